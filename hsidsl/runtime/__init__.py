@@ -1,0 +1,1 @@
+"""What generated programs import. It takes callables and settings, and never sees a spec."""

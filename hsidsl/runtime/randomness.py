@@ -1,0 +1,42 @@
+"""Random numbers that depend on a key alone: not on history, chunk sizes or the number of ranks."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+Key = tuple[int | str, ...]
+
+
+def seed_of(*key: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+def generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(seed_of(*key))
+
+
+class Draws:
+    """Draws for a batch. Each key seeds `count` rows of its own, and the caller keeps `rows` of them all.
+
+    Training uses one key per step and keeps its rank's rows. Sampling uses one key per case.
+    """
+
+    def __init__(
+        self, keys: Sequence[Key], count: int, device: torch.device | str = "cpu", rows: slice = slice(None)
+    ) -> None:
+        self.generators = [generator(*key, device=device) for key in keys]
+        self.count, self.device, self.rows = count, device, rows
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal values, (rows, *shape)."""
+        return self._draw(torch.randn, shape)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Values uniform on [0, 1), (rows, *shape)."""
+        return self._draw(torch.rand, shape)
+
+    def _draw(self, law: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        parts = [law((self.count, *shape), generator=g, device=self.device) for g in self.generators]
+        return torch.cat(parts)[self.rows]
