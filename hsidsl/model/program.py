@@ -1,0 +1,27 @@
+"""The typed program: everything that the checker and the code generator read."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from hsidsl.model.schema import Block
+
+B = TypeVar("B", bound=Block)
+
+
+@dataclass
+class Program:
+    """A spec's valid blocks, with defaults filled in. A block that has a fault is left out."""
+
+    name: str
+    folder: Path  # of the spec file
+    family: str  # "bridge" or "process": which kind of program the blocks describe
+    blocks: list[Block] = field(default_factory=list)
+
+    def all(self, kind: type[B]) -> list[B]:
+        """The blocks of a kind, the default one first."""
+        found = [block for block in self.blocks if isinstance(block, kind)]
+        return sorted(found, key=lambda block: not getattr(block, "default", False))
+
+    def one(self, kind: type[B]) -> B | None:
+        return next(iter(self.all(kind)), None)
