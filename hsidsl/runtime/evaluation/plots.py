@@ -1,0 +1,49 @@
+"""The figures' common style, and the learning curves that every kind of program has."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+History = Mapping[str, Sequence[Mapping[str, Any]]]
+
+
+def panels(rows: int, columns: int, width: float = 3.6, height: float = 2.6) -> tuple["Figure", Any]:
+    """A figure and its (rows, columns) array of axes, each `width` by `height` inches."""
+    from matplotlib.figure import Figure  # not pyplot, which would take over a notebook's backend
+
+    figure = Figure(figsize=(columns * width, rows * height), dpi=100, layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.tick_params(labelsize=8)
+    return figure, axes
+
+
+def literal(text: str) -> str:
+    """A user's name as a label: matplotlib would parse what stands between two dollar signs."""
+    return text.replace("$", r"\$")
+
+
+def png(figure: "Figure") -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def learning_curves(history: History) -> "Figure":
+    """One row for each trained thing: its training loss, and the validation score that chose its weights."""
+    figure, axes = panels(len(history), 2, width=5, height=2.4)
+    for row, (name, records) in zip(axes, history.items(), strict=True):
+        for panel, key, marker in zip(row, ("loss", "validation"), (None, "o"), strict=True):
+            points = [(record["step"], record[key]) for record in records if record.get(key) is not None]
+            panel.set_title(f"{literal(name)}: {key}", fontsize=10)
+            panel.set_xlabel("step", fontsize=9)
+            if points:
+                steps, values = zip(*points, strict=True)
+                panel.plot(steps, values, marker=marker if len(points) > 1 else "o", markersize=3, lw=1)
+                if 0 < 10 * min(values) < max(values):
+                    panel.set_yscale("log")
+    return figure
