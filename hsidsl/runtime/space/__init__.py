@@ -1,5 +1,20 @@
 """Grids, their bases, and Gaussian noise on them."""
 
+from hsidsl.runtime.space.basis import Basis, power_spectrum, radial_spectrum, spectral_filter, wave_numbers
+from hsidsl.runtime.space.covariance import Covariance, Noise
 from hsidsl.runtime.space.grid import Axis, Grid
+from hsidsl.runtime.space.resampling import differences, resample
 
-__all__ = ["Axis", "Grid"]
+__all__ = [
+    "Axis",
+    "Basis",
+    "Covariance",
+    "Grid",
+    "Noise",
+    "differences",
+    "power_spectrum",
+    "radial_spectrum",
+    "resample",
+    "spectral_filter",
+    "wave_numbers",
+]
