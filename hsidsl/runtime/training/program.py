@@ -1,0 +1,49 @@
+"""What the commands need from a generated program."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import torch
+
+from hsidsl.runtime.training.run import Run
+from hsidsl.runtime.training.task import Task, Training
+
+
+class Report(Protocol):
+    def write(self, folder: Path) -> Path:
+        """Write metrics.json and report.html, and return the latter's path."""
+
+    def table(self) -> str: ...
+
+
+class Program(Protocol):
+    """Every method is called on every rank."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def training(self) -> Training: ...
+
+    @property
+    def kind(self) -> str:
+        """What a task is called, "bridge" or "condition": the option that picks one."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The tasks' names, the default first."""
+
+    def tasks(self, names: Sequence[str], device: torch.device) -> Iterable[Task]: ...
+
+    def add_sample_options(self, parser: ArgumentParser) -> None:
+        """Add sample.py's options, beside --run, --device and the one that picks the task."""
+
+    def sample(self, run: Run, name: str, device: torch.device, options: Namespace) -> None: ...
+
+    def evaluate(self, run: Run, names: Sequence[str], device: torch.device) -> Report:
+        """Only the first rank's report is written."""

@@ -1,0 +1,42 @@
+"""Telling whether a run was trained with these settings, and naming what differs."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+LONGEST_VALUE = 40
+
+
+def probe(function: Callable[[Tensor], Tensor], low: float = 0.0, high: float = 1.0) -> list[float]:
+    """A function as a setting: its values at points inside (low, high) that no simple fraction meets."""
+    shares = (torch.arange(1, 34, dtype=torch.float64) * (math.sqrt(5) - 1) / 2) % 1
+    return function(low + (high - low) * shares).flatten().tolist()
+
+
+def differences(stored: Any, current: Any) -> list[str]:
+    """One phrase for each key that differs. Floats agree to 1e-6, since libraries round differently."""
+    return list(_differences(stored, json.loads(json.dumps(current)), ""))
+
+
+def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif not _same(old, new):
+        was, now = json.dumps(old), json.dumps(new)
+        brief = max(len(was), len(now)) <= LONGEST_VALUE
+        yield f"{key} was {was} and is now {now}" if brief else f"{key} has changed"
+
+
+def _same(old: Any, new: Any) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return not any(_differences(old, new, ""))
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_same, old, new))
+    if isinstance(old, float) and isinstance(new, float):
+        return math.isclose(old, new, rel_tol=1e-6) or (math.isnan(old) and math.isnan(new))
+    return old == new
