@@ -48,6 +48,8 @@ class Waves(nn.Module):
         constant = (indices == 0) & (axis.basis == "neumann")
         heights = ((2 - constant.double()) / axis.length).sqrt()
         amplitudes = torch.polar(heights, angles * (0.5 if axis.points == "centres" else 0.0) - phase)
+        doubled = torch.fft.fft(angles.new_ones(self.size), n=self.period)[2 * indices % self.period].conj()
+        self.mean_squares = (heights**2 + (amplitudes**2 * doubled).real / self.size) / 2
         matrix = None
         if self.size * len(indices) <= LARGEST_MATRIX:
             matrix = (amplitudes * torch.exp(1j * torch.arange(self.size)[:, None] * angles)).real.float()

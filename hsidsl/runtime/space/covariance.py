@@ -45,9 +45,9 @@ class Covariance:
 
     def on(self, grid: Grid, device: torch.device | str = "cpu") -> Noise:
         if self.kernel is not None:
-            waves, eigenvalues, volume = _embed(self.kernel, grid)
+            waves, eigenvalues = _embed(self.kernel, grid)
         elif self.spectrum is not None:
-            waves, volume = [Waves(axis) for axis in grid.axes], grid.volume
+            waves = [Waves(axis) for axis in grid.axes]
             eigenvalues = self.spectrum(lengths([axis.wave_numbers for axis in waves]))
         else:
             raise UserError("a covariance needs a spectrum or a kernel")
@@ -57,11 +57,14 @@ class Covariance:
                 "If it is infinite at k = 0, write (1 + k^2) for k^2, or (1 - Δ) for -Δ."
             )
         if self.unit_variance:
-            eigenvalues = eigenvalues * volume / eigenvalues.sum()
+            variance = eigenvalues
+            for axis in reversed(waves):
+                variance = variance @ axis.mean_squares
+            eigenvalues = eigenvalues / variance
         return Noise(waves, eigenvalues, device)
 
 
-def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor, float]:
+def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor]:
     """Diagonalise a kernel on a torus so wide that a box inside it does not feel the periodic images.
 
     Summing over images keeps every eigenvalue nonnegative, with no jitter.
@@ -87,7 +90,7 @@ def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor, float]:
         keep = eigenvalues.movedim(dim, 0).reshape(circle.size, -1).amax(1) > 1e-14 * eigenvalues.max()
         eigenvalues = eigenvalues.index_select(dim, keep.nonzero()[:, 0])
         waves.append(Waves(circle, axis.size, keep))
-    return waves, eigenvalues, math.prod(c.length for c in circles)
+    return waves, eigenvalues
 
 
 def _reach(kernel: Formula, grid: Grid) -> float:
