@@ -1,0 +1,129 @@
+"""Scores of predictions against the truth.
+
+Each chunk of cases is reduced to a few sums per case and channel, so memory does not grow with the fields.
+Fields are standardised, and a NaN in the truth marks a point that is not scored. A NaN in a prediction is
+never skipped: it makes the score NaN.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.evaluation.estimates import Estimate, ratio
+
+Sums = dict[str, Tensor]  # each (case, channel, ...)
+Scores = dict[str, Estimate]
+
+TAIL = 0.05
+FEWEST_FOR_COVERAGE = 19  # whose range is a 90% interval; with fewer, a miss would earn part of a hit
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A target channel: physical = offset + scale * standardised. `levels` are standardised."""
+
+    name: str
+    offset: float = 0.0
+    scale: float = 1.0
+    levels: tuple[float, float] | None = None
+    scalar: bool = False
+
+    @property
+    def convention(self) -> str:
+        """The error that heads the report. One number near the data's mean has no useful relative error."""
+        return "wrong_points" if self.levels else "rmse" if self.scalar else "relative_l2_standardised"
+
+
+def joined(parts: Sequence[Sums]) -> Sums:
+    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+
+
+def _by_channel(x: Tensor, leading: int) -> Tensor:
+    """(case, [draw,] *grid, channel) as (case, channel, point, draw)."""
+    return x.reshape(len(x), x.shape[1] if leading == 2 else 1, -1, x.shape[-1]).permute(0, 3, 2, 1)
+
+
+def _total(values: Tensor, scored: Tensor) -> Tensor:
+    return values.where(scored, 0).sum(2, dtype=torch.float64).cpu()
+
+
+def error_sums(guesses: Tensor, truth: Tensor, channels: Sequence[Channel]) -> Sums:
+    """For guesses (case, draw, *grid, channel). Each sum is (case, channel, draw or 1)."""
+    x, y = _by_channel(guesses, 2), _by_channel(truth, 1)
+    scored = ~y.isnan()
+    constants = [(c.offset / c.scale, sum(c.levels or ()) / 2) for c in channels]
+    shift, middle = y.new_tensor(constants).T[..., None, None]
+    return {
+        "points": _total(torch.ones_like(y), scored),
+        "squared": _total((x - y).square(), scored),
+        "wrong": _total(((x > middle) != (y > middle)) + 0 * x, scored),
+        "standardised": _total(y.square(), scored),
+        # A field of physical zeros comes back from float32 as rounding, which must not become a denominator.
+        "physical": _total((y + shift).square() * ((y + shift).abs() > 1e-6 * shift.abs()), scored),
+    }
+
+
+def errors(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
+    """Each channel's error in each convention. Over draws, it is the expected error of one."""
+    scores = {}
+    for index, channel in enumerate(channels):
+        s = {key: value[:, index] for key, value in sums.items()}
+        points = s["points"][:, 0]
+        scores[channel.name] = {
+            "relative_l2_standardised": _relative(s["squared"], s["standardised"]),
+            "relative_l2_physical": _relative(s["squared"], s["physical"]),
+            "rmse": ratio(s["squared"].mean(1) * channel.scale**2, points).map(math.sqrt),
+        }
+        if channel.levels:
+            scores[channel.name]["wrong_points"] = ratio(s["wrong"].mean(1), points, most=1)
+    return scores
+
+
+def _relative(squared: Tensor, reference: Tensor) -> Estimate:
+    """‖guess − truth‖ / ‖truth‖ for each case, then averaged over the cases whose truth is not zero."""
+    return ratio((squared / reference).sqrt().mean(1), reference[:, 0] > 0)
+
+
+def ensemble_sums(samples: Tensor, truth: Tensor) -> Sums:
+    """For samples (case, draw, *grid, channel). Each sum is (case, channel); `ranks` has one more axis."""
+    x, y = _by_channel(samples, 2), _by_channel(truth, 1)
+    scored, draws = ~y.isnan(), x.shape[-1]
+    misses = (x - y).contiguous().sort().values
+    average = misses.mean(-1, keepdim=True)
+    # Half the mean distance between two different draws, from their order.
+    weights = torch.arange(1 - draws, draws, 2, device=x.device) / max(draws * (draws - 1), 1)
+    crps = (misses.abs() / draws - weights * misses).sum(-1, keepdim=True)
+    variance = (misses - average).square().sum(-1, keepdim=True) / max(draws - 1, 1)
+    # Where draws equal the truth, it takes each of their ranks in equal shares.
+    below, up_to = (misses < 0).sum(-1), (misses <= 0).sum(-1)
+    share = scored[..., 0].double() / (up_to - below + 1) + 0 * variance[..., 0].where(scored[..., 0], 0)
+    rises = share.new_zeros(*share.shape[:2], draws + 2).scatter_add(2, below, share)
+    return {
+        "points": _total(torch.ones_like(y), scored)[..., 0],
+        "crps": _total(crps, scored)[..., 0],
+        "variance": _total(variance, scored)[..., 0],
+        "squared": _total(average.square(), scored)[..., 0],
+        "ranks": rises.scatter_add(2, up_to + 1, -share).cumsum(2)[..., :-1].cpu(),
+    }
+
+
+def calibration(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
+    """Fair CRPS in physical units, spread over skill, and the coverage of 90% intervals."""
+    draws = sums["ranks"].shape[-1] - 1
+    # A calibrated truth is uniform on the ranks, so the central 90% of them hold 90% for any ensemble size.
+    edges = torch.linspace(0, 1, draws + 2, dtype=torch.float64).clamp(TAIL, 1 - TAIL)
+    inside = edges.diff() * (draws + 1)
+    scores = {}
+    for index, channel in enumerate(channels):
+        s = {key: value[:, index] for key, value in sums.items()}
+        has_intervals = draws >= FEWEST_FOR_COVERAGE and not channel.levels
+        spread_over_skill = ratio((draws + 1) / draws * s["variance"], s["squared"]).map(math.sqrt)
+        scores[channel.name] = {
+            "crps": ratio(s["crps"] * channel.scale, s["points"]),
+            "spread_over_skill": spread_over_skill if draws > 1 else Estimate(),
+            "coverage_90": ratio(s["ranks"] @ inside, s["points"], most=1) if has_intervals else Estimate(),
+        }
+    return scores
