@@ -1,0 +1,54 @@
+"""Vorticity on the unit torus: ∂ω/∂t + u·∇ω = νΔω + f, from t = 0 to 1."""
+
+import math
+
+import torch
+from torch import Tensor
+
+VISCOSITY = 1e-3
+STEPS = 16
+
+
+def draw(generator: torch.Generator, count: int, size: int) -> tuple[Tensor, Tensor]:
+    kx, ky = _wave_numbers(size)
+    amplitude = size * (2 * 7**3 * (kx**2 + ky**2 + 49) ** -2.5).sqrt()
+    amplitude[0, 0] = 0
+    white = torch.randn(count, size, size, generator=generator)
+    initial = torch.fft.irfft2(amplitude * torch.fft.rfft2(white), s=(size, size))
+    x = torch.arange(size) / size
+    phase = 2 * math.pi * (x[:, None] + x)
+    return initial, solve(initial, 0.1 * (phase.sin() + phase.cos()))
+
+
+def solve(initial: Tensor, forcing: Tensor) -> Tensor:
+    """Pseudo-spectral integrating-factor RK4 on (batch, n, n), dealiased by the 2/3 rule."""
+    size, dt = initial.shape[-1], 1 / STEPS
+    kx, ky = _wave_numbers(size)
+    squared = kx**2 + ky**2
+    kept = (kx.abs() < 2 * math.pi * size / 3) & (ky < 2 * math.pi * size / 3)
+    stream = kept / squared.clamp(min=1)
+    to_velocity = torch.stack([1j * ky * stream, -1j * kx * stream])[:, None]
+    # u·∇ω = (∂xx - ∂yy)(uv) + ∂xy(v² - u²) needs four transforms where the plain form needs five.
+    from_product, from_squares = ((kept * factor).cfloat() for factor in (kx**2 - ky**2, kx * ky))
+    force = torch.fft.rfft2(forcing)
+    half = torch.exp(-VISCOSITY * squared * dt / 2).clamp(min=1e-12).cfloat()
+
+    def rate(vorticity: Tensor) -> Tensor:
+        u, v = torch.fft.irfft2(to_velocity * vorticity, s=(size, size))
+        result = torch.addcmul(force, from_product, torch.fft.rfft2(u * v))
+        return result.addcmul_(from_squares, torch.fft.rfft2((v * v).addcmul_(u, u, value=-1)))
+
+    w = torch.fft.rfft2(initial)
+    for _ in range(STEPS):
+        k1, w = half * rate(w), half * w
+        k2 = rate(w.add(k1, alpha=dt / 2))
+        k3 = rate(w.add(k2, alpha=dt / 2))
+        k4 = rate(half * w.add(k3, alpha=dt))
+        w = (half * w.add_(k1.add_(k2.add_(k3), alpha=2), alpha=dt / 6)).add_(k4, alpha=dt / 6)
+    return torch.fft.irfft2(w, s=(size, size))
+
+
+def _wave_numbers(size: int) -> tuple[Tensor, Tensor]:
+    return 2 * math.pi * size * torch.fft.fftfreq(size)[:, None], 2 * math.pi * size * torch.fft.rfftfreq(
+        size
+    )
