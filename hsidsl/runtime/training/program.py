@@ -3,19 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 
 from hsidsl.runtime.training.run import Run
 from hsidsl.runtime.training.task import Task, Training
 
-
-class Report(Protocol):
-    def write(self, folder: Path) -> Path:
-        """Write metrics.json and report.html, and return the latter's path."""
-
-    def table(self) -> str: ...
+if TYPE_CHECKING:
+    from hsidsl.runtime.evaluation import Report
 
 
 class Program(Protocol):
@@ -45,5 +41,7 @@ class Program(Protocol):
 
     def sample(self, run: Run, name: str, device: torch.device, options: Namespace) -> None: ...
 
-    def evaluate(self, run: Run, names: Sequence[str], device: torch.device) -> Report:
+    def add_evaluate_options(self, parser: ArgumentParser) -> None: ...
+
+    def evaluate(self, run: Run, names: Sequence[str], device: torch.device, options: Namespace) -> "Report":
         """Only the first rank's report is written."""

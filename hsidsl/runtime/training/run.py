@@ -66,9 +66,7 @@ class Run:
                 f"spec it was trained with ({path.with_name('spec.hsi')}), or train again with another --run."
             )
         if checkpoints and checkpoints[-1] > self._checkpoint_path(name, steps := record["summary"]["steps"]):
-            warn(
-                f"the extension of `{name}` is unfinished; using the weights that it had after {steps} steps"
-            )
+            warn(f"the extension of `{name}` is unfinished; using its weights as of step {steps}")
         return Trained(weights, **{f.name: record[f.name] for f in fields(Trained)[1:]})
 
     def history(self, name: str) -> list[Json]:

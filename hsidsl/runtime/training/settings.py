@@ -26,15 +26,20 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif _are_records(old) and _are_records(new) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(pair[0], pair[1], f"{key}[{index}]")
     elif not _same(old, new):
         was, now = json.dumps(old), json.dumps(new)
         brief = max(len(was), len(now)) <= LONGEST_VALUE
         yield f"{key} was {was} and is now {now}" if brief else f"{key} has changed"
 
 
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
 def _same(old: Any, new: Any) -> bool:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return not any(_differences(old, new, ""))
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and all(map(_same, old, new))
     if isinstance(old, float) and isinstance(new, float):

@@ -1,0 +1,171 @@
+"""A model with its optimiser and its moving average: one step, and the tensors that a resume needs."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import Draws, seed_of
+from hsidsl.runtime.training import optimiser, ranks
+from hsidsl.runtime.training.order import Order
+from hsidsl.runtime.training.plan import Plan
+from hsidsl.runtime.training.task import Json, Task
+
+
+class Learner:
+    def __init__(self, task: Task, plan: Plan, device: torch.device, compiled: bool = False) -> None:
+        if plan.batch < ranks.size():
+            raise UserError(
+                f"training.batch = {plan.batch} is the batch over all ranks, and cannot be shared among "
+                f"{ranks.size()}. Raise it, or start fewer ranks."
+            )
+        self.task, self.plan, self.device = task, plan, device
+        self.key = (plan.seed, task.name)
+        mine = ranks.share(plan.batch)
+        self.rows, self.part = slice(mine.start, mine.stop), len(mine) / plan.batch
+
+        self.model = self._build()
+        self.forward = _engine(self.model, device, compiled)
+        self.compiled = compiled
+        self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self.optimiser = optimiser.build(self.model, plan.rate, task.matrices)
+        self.best: dict[str, Tensor] = {}
+        self.logged: list[str] = []
+        self._weights: list[Any] = list(self.model.parameters())
+        self._averages: list[Any] = list(self.average.parameters())
+
+    def step(self, step: int, rate: float) -> Tensor:
+        """Returns the values that `self.logged` names, still on the device: nothing here waits for it."""
+        if self.compiled:
+            torch.compiler.cudagraph_mark_step_begin()
+        self.optimiser.zero_grad()
+        loss, statistics = self.forward(*self.batch(self.model, step))
+        # DDP gives each rank an equal say, and their numbers of rows may differ.
+        (loss if ranks.size() == 1 else loss * (self.part * ranks.size())).backward()
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate
+        self.optimiser.step()
+        with torch.no_grad():
+            torch._foreach_lerp_(self._averages, self._weights, self.plan.ema_weight(step))
+            means = self._over_ranks({**statistics, "loss": loss})
+            self.task.update(self.model, {name: means[name].detach() for name in statistics})
+            self.logged = [name for name, value in means.items() if value.ndim == 0]
+            return torch.stack([means[name] for name in self.logged])
+
+    def batch(self, model: nn.Module, step: int) -> tuple[Tensor, ...]:
+        self._seed("dropout", step, ranks.rank())
+        draws = Draws([("train", *self.key, step)], self.plan.batch, self.device, self.rows)
+        return self.task.batch(model, step, draws, Order(self.key, step, self.plan.batch, self.rows))
+
+    @torch.no_grad()
+    def validate(self) -> float:
+        for mine, theirs in zip(self.average.buffers(), self.model.buffers(), strict=True):
+            mine.copy_(theirs)
+        self._seed("validate")
+        return ranks.gather(float(self.task.validate(self.average)))[0]
+
+    def keep_as_best(self) -> None:
+        self.best = {name: t.to("cpu", copy=True) for name, t in self.average.state_dict().items()}
+
+    @torch.no_grad()
+    def finish(self) -> tuple[dict[str, Tensor], Json]:
+        self.average.load_state_dict(self.best)
+        self._seed("finish")
+        facts = self.task.finish(self.average)
+        return self.average.state_dict(), facts
+
+    def is_finite(self) -> bool:
+        return all_finite(self._weights)
+
+    def fails_untrained(self, step: int) -> bool:
+        """Whether this step's batch breaks even a new model, so that the rate is not to blame."""
+        model = self._build()
+        loss, _ = model(*self.batch(model, step))
+        loss.backward()
+        return not all_finite([loss, *(p.grad for p in model.parameters() if p.grad is not None)])
+
+    def state(self) -> dict[str, Tensor]:
+        parts = {
+            "model": self.model.state_dict(),
+            "average": self.average.state_dict(),
+            "best": self.best,
+            "task": self.task.state(),
+        }
+        for name, parameter in self.model.named_parameters():
+            parts[f"optimiser/{name}"] = self.optimiser.state.get(parameter, {})
+        return {f"{part}/{name}": t for part, tensors in parts.items() for name, t in tensors.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
+
+        shapes = [{k: t.shape for k, t in each.items()} for each in (part("model/"), self.model.state_dict())]
+        if changed := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
+            raise UserError(
+                f"the network of `{self.task.name}` has changed since this run was trained, starting at "
+                f"{changed[0]}. Undo the change, or train with another --run."
+            )
+        self.model.load_state_dict(part("model/"))
+        self.average.load_state_dict(part("average/"))
+        self.best = part("best/")
+        self.task.restore({name: t.to(self.device) for name, t in part("task/").items()})
+        for name, p in self.model.named_parameters():
+            for moment, t in part(f"optimiser/{name}/").items():
+                # Fused kernels need a moment laid out in memory as its parameter is.
+                like = torch.empty_like(p).copy_(t) if t.shape == p.shape else t.to(self.device)
+                self.optimiser.state[p][moment] = like
+
+    def _build(self) -> nn.Module:
+        self._seed("build")
+        return self.task.build().to(self.device).train()
+
+    def _seed(self, *purpose: int | str) -> None:
+        """Key the global generators too, which dropout and initialisers use, so they hold no state."""
+        seed = seed_of(*self.key, *purpose)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _over_ranks(self, values: dict[str, Tensor]) -> dict[str, Tensor]:
+        if ranks.size() == 1:
+            return values
+        packed = torch.cat([value.flatten() for value in values.values()]) * self.part
+        distributed.all_reduce(packed)
+        pieces = packed.split([value.numel() for value in values.values()])
+        return {name: piece.view(values[name].shape) for name, piece in zip(values, pieces, strict=True)}
+
+
+def all_finite(tensors: list[Tensor]) -> bool:
+    return bool(torch.stack([t.isfinite().all() for t in tensors]).all())
+
+
+def _engine(model: nn.Module, device: torch.device, compiled: bool) -> Callable[..., Any]:
+    forward: Any = model
+    if compiled:
+        # CUDA graphs pay because our kernels are small. They reuse the gradients' memory, which DDP holds.
+        graphs = device.type == "cuda" and ranks.size() == 1
+        forward = torch.compile(model, mode="reduce-overhead" if graphs else None, dynamic=False)
+    if ranks.size() == 1:
+        return forward
+    # A static graph lets a user's module leave parameters unused, at no cost per step.
+    parallel = nn.parallel.DistributedDataParallel(forward, static_graph=True)
+    parallel.broadcast_buffers = False  # Task.update keeps them equal
+    if device.type == "cpu":
+        parallel.register_comm_hook(None, _mean_in_rank_order)
+    return parallel
+
+
+def _mean_in_rank_order(_: object, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:
+    """A ring's rounding depends on where a number sits in its bucket, and DDP rearranges its buckets after
+    a process's first steps. From three ranks on, that would make a resumed run differ."""
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(ranks.size())]
+    work = distributed.all_gather(parts, bucket.buffer(), async_op=True)
+
+    def mean(gathered: torch.futures.Future) -> Tensor:
+        gathered.wait()  # raises if a rank was lost
+        return sum(parts[1:], parts[0]) / len(parts)
+
+    return work.get_future().then(mean)

@@ -1,0 +1,184 @@
+"""A tiny program with all that makes resuming hard, and ways to run it in other processes."""
+
+import math
+import multiprocessing
+import os
+import socket
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from hsidsl.runtime import commands
+from hsidsl.runtime.randomness import generator
+from hsidsl.runtime.training import Run, Task, Training, loop, ranks
+
+INPUTS = torch.randn(50, 3, generator=generator("toy"))
+TARGETS = INPUTS.sum(1, keepdim=True).sin()
+
+
+class Regressor(nn.Module):
+    def __init__(self, width, dropout):
+        super().__init__()
+        layers = [nn.Linear(3, width), nn.Tanh(), nn.Linear(width, width), nn.Dropout(dropout), nn.Tanh()]
+        self.network = nn.Sequential(*layers, nn.Linear(width, 1))
+        self.unused = nn.Parameter(torch.ones(2))
+        self.register_buffer("scale", torch.ones(()))
+
+    def forward(self, x, y):
+        error = (self.network(x) - y).square().mean()
+        return error / self.scale, {"error": error.detach(), "centre": x.mean(0)}
+
+
+@dataclass
+class Toy(Task):
+    name: str = "forward"
+    settings: dict = field(default_factory=lambda: {"network": {"depth": 2}})
+    defaults: Training = Training(minutes=1, batch=8, rate=0.01)
+    digest: str = "toy data"
+    choices: dict = field(default_factory=lambda: {"width": 16})
+    matrices: bool = True
+    validation_cost: float = 0.24  # every 8 steps
+    dropout: float = 0.1
+    remembers: bool = True
+    events: dict = field(default_factory=dict)  # step -> function of the batch, for making faults
+
+    def build(self):
+        self.memory = torch.zeros(3)
+        return Regressor(self.choices["width"], self.dropout)
+
+    def batch(self, model, step, draws, order):
+        rows = order(len(INPUTS))
+        noise = draws.normal(3)
+        x = INPUTS[rows].to(noise.device, non_blocking=True) + 0.01 * (noise + self.memory.to(noise.device))
+        batch = x, TARGETS[rows].to(noise.device, non_blocking=True)
+        if step in self.events:
+            self.events[step](batch)
+        return batch
+
+    def update(self, model, statistics):
+        model.scale.lerp_(statistics["error"], 0.05)
+        if self.remembers:
+            self.memory = statistics["centre"]
+
+    def validate(self, model):
+        return float(model(INPUTS.to(model.scale.device), TARGETS.to(model.scale.device))[1]["error"])
+
+    def finish(self, model):
+        return {"error": self.validate(model)}
+
+    def state(self):
+        return {"memory": self.memory} if self.remembers else {}
+
+    def restore(self, state):
+        self.memory = state.get("memory", self.memory)
+
+
+@dataclass
+class ToyProgram:
+    training: Training
+    task: Toy
+    name: str = "toy"
+    folder: Path = Path(__file__).parent
+    kind: str = "bridge"
+    names: tuple = ("forward",)
+
+    def tasks(self, names, device):
+        return [replace(self.task, name=name) for name in names]
+
+
+def train(path, task=None, arguments=(), **training):
+    """Returns the exit code."""
+    program = ToyProgram(Training(**training), task or Toy())
+    try:
+        commands.train(program, ["--run", str(path), "--device", "cpu", *arguments])
+    except SystemExit as stop:
+        return stop.code
+    return 0
+
+
+def trained(path):
+    return Run(path).load("forward", Toy().settings)
+
+
+def assert_same_training(path, other):
+    torch.testing.assert_close(trained(path).weights, trained(other).weights, rtol=0, atol=0)
+    states = [Run(each).last_checkpoint("forward")[0] for each in (path, other)]
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+    logs = [[entry | {"seconds": 0} for entry in Run(each).history("forward")] for each in (path, other)]
+    assert logs[0] == logs[1]
+
+
+def contents(path):
+    return {file: file.read_bytes() for file in Path(path).glob("*/*") if file.is_file()}
+
+
+@dataclass
+class Signal:
+    """An event: this process, if it is `rank`, sends itself a signal."""
+
+    number: int
+    rank: int = 0
+
+    def __call__(self, batch):
+        if ranks.rank() == self.rank:
+            os.kill(os.getpid(), self.number)
+
+
+def save_at_every_step(set_attribute=setattr):
+    set_attribute(loop, "BLOCK_SECONDS", 0)
+    set_attribute(loop, "CHECKPOINT_SECONDS", 0)
+    set_attribute(loop, "CHECKPOINT_SHARE", math.inf)
+
+
+def train_until(moment, number, path, **training):
+    """Signal this process at the trainer's `moment`th call or return, and write down how many there were."""
+    count = 0
+
+    def watch(frame, event, argument):
+        nonlocal count
+        if frame.f_globals["__name__"].startswith("hsidsl.runtime."):
+            count += 1
+            if count == moment:
+                os.kill(os.getpid(), number)
+
+    save_at_every_step()
+    sys.setprofile(watch)
+    code = train(path, **training)
+    sys.setprofile(None)
+    (path / "moments").write_text(str(count))
+    return code
+
+
+def in_processes(size, function, *arguments, **options):
+    """Run `function` as each of `size` ranks on loopback, and return their exit codes.
+
+    They fork from a server that has imported torch, so starting one takes milliseconds.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["hsidsl.runtime.commands", "torch._dynamo", "pytest"])
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(size)}
+    processes = [
+        context.Process(target=_as_rank, args=(world | {"RANK": str(rank)}, function, arguments, options))
+        for rank in range(size)
+    ]
+    try:
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(120)
+        return [process.exitcode for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def _as_rank(environment, function, arguments, options):
+    os.environ.update(environment, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+    torch.set_num_threads(1)
+    sys.exit(function(*arguments, **options))
