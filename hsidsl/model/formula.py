@@ -7,11 +7,13 @@ from typing import Any, Literal
 import sympy
 
 from hsidsl.diagnostics import Span
+from hsidsl.model.arithmetic import substitute
 
 t, k, r = sympy.symbols("t k r", real=True)
 
 # A SymPy expression, or a (nested) list of them.
 Value = Any
+Requirement = Literal["radicand", "denominator", "logarithm"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Obligation:
     `denominator` (also the base of a negative power, and the cosine under a tangent) ≠ 0.
     """
 
-    kind: Literal["radicand", "denominator", "logarithm"]
+    kind: Requirement
     expr: sympy.Expr
     span: Span
 
@@ -45,13 +47,3 @@ class Formula:
         obligations = tuple(replace(each, expr=substitute(each.expr, flip)) for each in self.obligations)
         expr, named = substitute(self.expr, flip), substitute(self.named, flip)
         return replace(self, expr=expr, named=named, obligations=obligations)
-
-
-def substitute(expr: sympy.Expr, values: Mapping[sympy.Symbol, sympy.Expr]) -> sympy.Expr:
-    """As `xreplace`, but leaving abs, min and max alone: SymPy would rewrite them with complex parts."""
-    if not expr.args:
-        return values.get(expr, expr)
-    arguments = [substitute(argument, values) for argument in expr.args]
-    if isinstance(expr, sympy.Abs | sympy.Min | sympy.Max):
-        return expr.func(*arguments, evaluate=all(argument.is_Rational for argument in arguments))
-    return expr.func(*arguments)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hsidsl.model.schema import Block
+from hsidsl.model.scope import Scope
 
 B = TypeVar("B", bound=Block)
 
@@ -16,6 +17,7 @@ class Program:
     name: str
     folder: Path  # of the spec file
     family: str  # "bridge" or "process": which kind of program the blocks describe
+    scope: Scope  # its top level
     blocks: list[Block] = field(default_factory=list)
 
     def all(self, kind: type[B]) -> list[B]:

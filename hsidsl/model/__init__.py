@@ -1,0 +1,36 @@
+"""A syntax tree to one typed program: pydantic schemas holding SymPy expressions."""
+
+from hsidsl.model.bridge import Bridge, Sampler, Schedule
+from hsidsl.model.coupling import Coupling, Field, File, Observe, Problem
+from hsidsl.model.formula import Formula, Obligation, k, r, t
+from hsidsl.model.kinds import KINDS
+from hsidsl.model.learning import Network, Training
+from hsidsl.model.program import Program
+from hsidsl.model.resolve import resolve
+from hsidsl.model.schema import Block
+from hsidsl.model.space import Axis, Covariance, Space
+
+__all__ = [
+    "KINDS",
+    "Axis",
+    "Block",
+    "Bridge",
+    "Coupling",
+    "Covariance",
+    "Field",
+    "File",
+    "Formula",
+    "Network",
+    "Obligation",
+    "Observe",
+    "Problem",
+    "Program",
+    "Sampler",
+    "Schedule",
+    "Space",
+    "Training",
+    "k",
+    "r",
+    "resolve",
+    "t",
+]

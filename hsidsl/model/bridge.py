@@ -1,0 +1,104 @@
+"""The `schedule`, `bridge` and `sampler` blocks."""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator
+
+from hsidsl.diagnostics import fault
+from hsidsl.model.formula import Formula, t
+from hsidsl.model.integrals import integral, normalised
+from hsidsl.model.schema import Block, Count, Word
+from hsidsl.model.term import Term
+
+
+def _coefficient(term: Term) -> Formula:
+    formula = term.function(t)
+    if not formula.proportional:
+        return formula
+    factor = normalised(formula.expr, t, formula.span)
+
+    expr = factor * formula.expr
+    return replace(formula, expr=expr, named=expr, constants={}, proportional=False)
+
+
+Coefficient = Annotated[Formula, PlainValidator(_coefficient)]
+
+
+class Schedule(Block):
+    """The interpolant x_t = α(t) x0 + β(t) x1 + γ(t) z."""
+
+    kind, family, built_in = "schedule", "bridge", "schedule"
+    defaults = "α(t) = 1 - t, β(t) = t, γ(t) = sqrt(0.01*t*(1 - t))"
+
+    alpha: Coefficient = Field(description="The source's weight, from 1 to 0.")
+    beta: Coefficient = Field(description="The target's weight, from 0 to 1.")
+    gamma: Coefficient = Field(description="The noise's weight: 0 at both ends, and positive between.")
+
+    def reversed(self) -> "Schedule":
+        """The same path from x1 to x0."""
+        ends = {"alpha": self.beta, "beta": self.alpha, "gamma": self.gamma}
+        return self.model_copy(update={key: formula.reflected() for key, formula in ends.items()})
+
+
+class Bridge(Block):
+    """A direction to learn. Declaring one drops the built-in `forward`."""
+
+    kind, family, several, built_in = "bridge", "bridge", True, "forward"
+
+    given: Annotated[Literal["x0", "x1"], Word] = Field(
+        "x0", description="The end that is known: `x0` or `x1`."
+    )
+    type: Annotated[Literal["conditional", "marginal"], Word] = Field(
+        "conditional",
+        description="`conditional` samples the other end given this one; `marginal` only carries law to law.",
+    )
+
+    def oriented(self, schedule: Schedule) -> Schedule:
+        return schedule.reversed() if self.given == "x1" else schedule
+
+
+def _constant(term: Term) -> Formula:
+    term.followed()  # refuses ε(t) and ε ∝
+    return term.function(None)
+
+
+def _rate(term: Term) -> Formula | Literal["auto"]:
+    if term.word(["auto"]):
+        return "auto"
+    formula = term.function(t)
+    total = None if formula.proportional else integral(formula.expr, t)
+    if total is not None and abs(total - 1) > 1e-9:
+        message = f"θ must run from 0 to 1, but this rate integrates to {total.evalf(4)}"
+        raise fault("value", message, formula.span, "write `∝` (or `propto`) in place of `=`")
+    return formula
+
+
+class Sampler(Block):
+    """A way to draw from every bridge. Declaring one drops the built-in `ensemble`, which has the defaults."""
+
+    kind, family, several, built_in = "sampler", "bridge", True, "ensemble"
+    defaults = "ε = 0"
+
+    epsilon: Annotated[Formula, PlainValidator(_constant)] = Field(
+        description="The diffusion coefficient: 0 gives the ODE, and more gives an SDE."
+    )
+    rate: Annotated[Formula | Literal["auto"], PlainValidator(_rate)] | None = Field(
+        None,
+        alias="theta'",
+        description="The time change's rate: `θ'(t) ∝ …`, or `θ' = auto`, which derives one from γ. "
+        "Without it `exponential` spaces its steps by noise level, and the other solvers take `auto`.",
+    )
+    solver: Annotated[Literal["exponential", "euler", "em2", "heun"], Word] = Field(
+        "exponential", description="`exponential` (exact in the noise), `euler`, `em2` or `heun`."
+    )
+    steps: Count | None = Field(None, description="The solver's steps.")
+    start: Annotated[Literal["noise", "zero"], Word] | None = Field(
+        None,
+        description="`noise` makes an ODE a true sampler, and `zero` a point estimate. "
+        "By default `noise` for `exponential`, else `zero`.",
+    )
+
+    @property
+    def time_change(self) -> Formula | Literal["auto"] | None:
+        return self.rate or (None if self.solver == "exponential" else "auto")

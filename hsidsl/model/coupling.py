@@ -1,0 +1,206 @@
+"""The `coupling` block: which data the bridge joins. Nothing here opens a file."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pydantic
+from pydantic import BeforeValidator, PlainValidator, model_validator
+
+from hsidsl.diagnostics import fault, suggestion
+from hsidsl.model.schema import (
+    Block,
+    Constructor,
+    Count,
+    NonNegative,
+    Number,
+    Text,
+    Whole,
+    Word,
+    called,
+    construct,
+    count,
+    listed,
+    words,
+)
+from hsidsl.model.term import Term
+
+# Each built-in problem's keys, so that `check` finds a slip without making any data.
+PROBLEMS = {
+    "darcy_1d": ("forcing", "pressure"),
+    "darcy_2d": ("permeability", "pressure"),
+    "navier_stokes": ("initial_vorticity", "final_vorticity"),
+}
+
+
+class File(Constructor):
+    """`file("path")`: data of your own."""
+
+    positional = "path"
+
+    path: Annotated[Path, BeforeValidator(Term.path)] = pydantic.Field(
+        description="A file, a folder or a glob, relative to the spec."
+    )
+
+
+class Problem(Constructor):
+    """`darcy_1d(…)`, `darcy_2d(…)` and `navier_stokes(…)`: built-in problems, solved once and cached."""
+
+    positional = "samples"
+
+    samples: Count | None = pydantic.Field(None, description="How many cases to make.")
+    seed: Whole = pydantic.Field(0, description="Another seed gives other cases.")
+    size: Count | None = pydantic.Field(None, description="Points along each axis; by default the space's.")
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+
+SOURCES: dict[str, type[File | Problem]] = {"file": File} | dict.fromkeys(PROBLEMS, Problem)
+
+
+def _stride(term: Term) -> int | tuple[int, ...]:
+    return listed(count)(term) if term.is_list() else count(term)
+
+
+def _time(term: Term) -> int | tuple[int, ...]:
+    if term.is_list() and len(term.items()) not in (2, 3):
+        raise term.expected("an index, [start, stop] or [start, stop, step]")
+    return listed(Term.integer)(term) if term.is_list() else term.integer()
+
+
+def _slices(term: Term) -> tuple[tuple[int, ...], ...]:
+    pair = listed(Term.integer, 2)
+    return listed(pair)(term) if any(item.is_list() for item in term.items()) else (pair(term),)
+
+
+Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
+Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
+_NOISE = "The instrument's standard deviation in physical units, added while training."
+
+
+class Field(Constructor):
+    """`field("key", …)`: an array in the data."""
+
+    positional = "key"
+
+    key: Text = pydantic.Field(
+        description="Its name. `/` goes into a group, and `*` matches one group a sample."
+    )
+    axes: Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")] | None = (
+        pydantic.Field(
+            None,
+            description="`sample`, `time`, `x`, `y`, `z` and `channel` in the file's order. `[sample]` is a scalar.",
+        )
+    )
+    time: Annotated[int | tuple[int, ...], PlainValidator(_time)] | None = pydantic.Field(
+        None, description="An index such as `-1`, or `[start, stop]` or `[start, stop, step]`."
+    )
+    stride: Stride | None = pydantic.Field(
+        None, description="Keep every nth point: one number, or one an axis."
+    )
+    slice: Annotated[tuple[tuple[int, ...], ...], PlainValidator(_slices)] | None = pydantic.Field(
+        None, description="`[[start, stop], …]` for each axis of the space."
+    )
+    values: Annotated[tuple[float, ...], BeforeValidator(listed(Term.real, 2))] | None = pydantic.Field(
+        None, description="The only two values that it takes, such as `[3, 12]`."
+    )
+    noise: NonNegative = pydantic.Field(0.0, description=_NOISE)
+    fill: Number | None = pydantic.Field(None, description="A value that marks missing points, as NaN does.")
+    data: Data | None = pydantic.Field(None, description="Where it is, if not in the coupling's `data`.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        axes = [axis for axis in self.axes or () if axis != "channel"]
+        if len(set(axes)) < len(axes):
+            raise fault("value", "only `channel` may appear twice in `axes`", self.span_of("axes"))
+        if self.values and self.values[0] == self.values[1]:
+            raise fault("value", "the two `values` must differ", self.span_of("values"))
+        return self
+
+
+def _fields(term: Term) -> tuple[Field, ...]:
+    if not term.items():
+        raise term.expected("at least one `field(…)`")
+    return listed(lambda item: construct(item, {"field": Field}))(term)
+
+
+Fields = Annotated[tuple[Field, ...], PlainValidator(_fields)]
+
+
+class Observe(Constructor):
+    """`observe(x1, …)`: readings at some points, drawn afresh for each batch."""
+
+    positional = "of"
+    alternatives = (("fraction", "count", "sensors", "stride"),)
+
+    of: Fields = pydantic.Field(description="`x1`, or other fields.")
+    fraction: Number | None = pydantic.Field(
+        None, gt=0, le=1, description="The share of points read, at random."
+    )
+    count: Count | None = pydantic.Field(None, description="The number of points read, at random.")
+    sensors: Annotated[tuple[tuple[float, ...], ...], BeforeValidator(listed(listed(Term.real)))] | None = (
+        pydantic.Field(
+            None, min_length=1, description="Fixed positions, `[[x, y], …]`, in the space's lengths."
+        )
+    )
+    stride: Stride | None = pydantic.Field(None, description="Read a coarse grid: every nth point.")
+    noise: NonNegative = pydantic.Field(0.0, description=_NOISE)
+
+
+def _source(term: Term) -> tuple[Field, ...] | Observe | Literal["gaussian"]:
+    if term.word(["gaussian"]):
+        return "gaussian"
+    if term.is_list() or called(term) == "field":
+        return _fields(term)
+    if called(term) == "observe":
+        return construct(term, {"observe": Observe})
+    close = suggestion(called(term) or term.span.text[:40], ["field", "observe", "gaussian"])
+    raise term.expected("`field(…)`, `observe(…)` or `gaussian`", close if close.startswith("did") else "")
+
+
+def _split(term: Term) -> tuple[float, ...]:
+    shares = listed(Term.number)(term)
+    counts = all(share.is_Integer for share in shares) and sum(shares) > 1
+    if len(shares) not in (2, 3) or min(shares) < 0 or shares[0] == 0 or not (counts or sum(shares) <= 1):
+        cure = "write counts such as [800, 100, 100], or fractions such as [0.8, 0.1, 0.1]"
+        raise term.expected("the sizes of the training, validation and test sets", cure)
+    return tuple(map(int if counts else float, shares))
+
+
+class Coupling(Block):
+    """The data: pairs of a source `x0` and a target `x1`."""
+
+    kind, family = "coupling", "bridge"
+
+    data: Data = pydantic.Field(
+        description='`file("…")`, or a built-in problem such as `darcy_2d(samples = n)`.'
+    )
+    x0: Annotated[tuple[Field, ...] | Observe | Literal["gaussian"], PlainValidator(_source)] = (
+        pydantic.Field(
+            description='The source: `field("key", …)`, a list of fields, `observe(x1, …)` or `gaussian`.'
+        )
+    )
+    x1: Fields = pydantic.Field(description='The target: `field("key", …)`, or a list of fields.')
+    test: Data | None = pydantic.Field(
+        None, description="Separate test data, which may have another resolution."
+    )
+    split: Annotated[tuple[float, ...], PlainValidator(_split)] | None = pydantic.Field(
+        None, description="Counts or fractions for training, validation and test."
+    )
+    lag: Count | None = pydantic.Field(
+        None, description="Pair `x0` at each time with `x1` this many steps later."
+    )
+    pairing: Annotated[Literal["paired", "independent", "optimal_transport"], Word] = pydantic.Field(
+        "paired", description="`paired` by index, `independent`, or `optimal_transport` within each batch."
+    )
+
+    @model_validator(mode="after")
+    def _keys_exist(self) -> Self:
+        source = self.x0.of if isinstance(self.x0, Observe) else () if self.x0 == "gaussian" else self.x0
+        for field in (*source, *self.x1):
+            data = field.data or self.data
+            if isinstance(data, Problem) and field.key not in (keys := PROBLEMS[data.name]):
+                message = f"`{data.name}` has no field `{field.key}`"
+                raise fault("value", message, field.span_of("key"), suggestion(field.key[:40], keys))
+        return self

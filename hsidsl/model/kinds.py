@@ -1,0 +1,13 @@
+"""Every kind of block. A new kind is a `Block` subclass listed here; the grammar does not change."""
+
+from hsidsl.model.bridge import Bridge, Sampler, Schedule
+from hsidsl.model.coupling import Coupling
+from hsidsl.model.learning import Network, Training
+from hsidsl.model.schema import Block
+from hsidsl.model.space import Covariance, Space
+
+# In the order that they are read: a schema's validators see the blocks before it.
+KINDS: dict[str, type[Block]] = {
+    schema.kind: schema
+    for schema in (Space, Coupling, Covariance, Schedule, Bridge, Sampler, Network, Training)
+}

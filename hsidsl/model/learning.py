@@ -1,0 +1,72 @@
+"""The `network` and `training` blocks. A key left out is chosen at run time, to suit the data and device."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from hsidsl.model.formula import Formula, t
+from hsidsl.model.schema import Block, Count, Counts, Number, Positive, Whole, Word
+from hsidsl.model.term import Term
+from hsidsl.syntax import tree
+
+ARCHITECTURES = ("spectral", "fno", "uno", "unet", "mlp")
+
+
+def _architecture(term: Term) -> str:
+    if term.word(ARCHITECTURES) or not isinstance(term.followed().node, tree.Text):
+        return term.choice(ARCHITECTURES)
+    if not re.fullmatch(r"(?!\d)\w+(\.\w+)*:\w+", term.text()):
+        raise term.expected('a built-in network, or your own as "package.module:Class"')
+    return term.text()
+
+
+class Network(Block):
+    """The architecture that every bridge uses."""
+
+    kind, built_in = "network", "network"
+
+    type: Annotated[str, BeforeValidator(_architecture)] = Field(
+        "spectral",
+        description='`spectral`, `fno`, `uno`, `unet`, `mlp`, or your own module as `"package.module:Class"`.',
+    )
+    width: Count | None = Field(None, description="Channels in the first level.")
+    depth: Count | None = Field(None, description="Layers, or layers in each level of a U.")
+    modes: Count | None = Field(None, description="Modes kept along each axis.")
+    multipliers: Counts | None = Field(
+        None, min_length=1, description="Each level's width, in units of `width`."
+    )
+    attention: Counts | None = Field(None, description="The resolutions at which `uno` and `unet` attend.")
+    rank: Number | None = Field(
+        None, gt=0, le=1, description="Tucker rank of `fno` and `uno`, as a share of the full weights."
+    )
+    dropout: Number = Field(0.0, ge=0, lt=1, description="Dropout's probability.")
+
+
+Weight = Annotated[Formula, PlainValidator(lambda term: term.function(t))]
+
+
+class Training(Block):
+    """How long and how to train. A key left out is chosen to suit the data and the device."""
+
+    kind, built_in = "training", "training"
+    alternatives = (("steps", "minutes"),)
+
+    steps: Count | None = Field(None, description="Optimiser steps for each bridge or condition.")
+    minutes: Positive | None = Field(
+        None, description="Minutes for each bridge or condition, in place of `steps`."
+    )
+    batch: Count | None = Field(None, description="Cases in a step, over all devices.")
+    rate: Positive | None = Field(None, description="The peak learning rate.")
+    warmup: Whole | None = Field(None, description="Steps over which the rate rises to its peak.")
+    ema_half_life: Positive | None = Field(
+        None, description="Half-life of the weights' moving average, in steps."
+    )
+    seed: Whole = Field(0, description="Seeds the weights, the order of the data and the noise.")
+    objective: Annotated[Literal["target", "velocity_denoiser"], Word] = Field(
+        "target", description="`target` learns E[x1 | x0, x_t]; `velocity_denoiser` learns φ and η apart."
+    )
+    weight: Weight | None = Field(None, description="`weight(t)` multiplies the velocity's loss.")
+    denoiser_weight: Weight | None = Field(
+        None, description="`denoiser_weight(t)` multiplies the denoiser's loss."
+    )

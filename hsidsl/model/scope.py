@@ -1,0 +1,65 @@
+"""Where names are looked up: a block, then the top level."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hsidsl.diagnostics import Diagnostic, Label, Span, SpecError, fault, suggestion
+from hsidsl.syntax.tree import Binding, Name
+
+DEFAULTS = "<defaults>"  # the name of the built-in defaults' source
+
+_CURES = {
+    "e": "write exp(…) for a power of e",
+    "ln": "write log(…), which is the natural logarithm",
+    "pow": "write a^b",
+    "rbf": "rbf(…) must be the whole of `C`; to scale or combine kernels, write k(r) = …",
+    "matern": "matern(…) must be the whole of `C`; to scale or combine them, write spectrum(k) = …",
+}
+
+
+@dataclass
+class Ledger:
+    """What reading one spec has used so far."""
+
+    folder: Path
+    operations: int = 0
+    paths: dict[Span, Path] = field(default_factory=dict)  # each text that names a file, and that file
+
+
+@dataclass(frozen=True)
+class Scope:
+    ledger: Ledger
+    top: Mapping[str, Binding]
+    block: Mapping[str, Binding] = field(default_factory=dict)
+
+    def find(self, name: str, asker: Span) -> tuple[Binding, "Scope"] | None:
+        """A name's definition, and the scope that the definition itself sees."""
+        if name in self.block:
+            return self.block[name], self
+        if name in self.top and asker.source.name != DEFAULTS:  # a user's `d` must not capture a default's
+            return self.top[name], replace(self, block={})
+        return None
+
+    def unknown(self, name: Name, others: Iterable[str]) -> SpecError:
+        known = {*self.block, *self.top, *others}
+        cuts = range(1, min(len(name.id), 40))
+        halves = [(name.id[:cut], name.id[cut:]) for cut in cuts]
+        cure = _CURES.get(name.id) or next((f"write `{a}*{b}`" for a, b in halves if {a, b} <= known), "")
+        if not cure and name.id in ("t", "k", "r", "s", "x"):
+            cure = f"a function lists its parameter on the left: f({name.id}) = …"
+        if not cure and (close := suggestion(name.id[:40], sorted(known)[:200])).startswith("did"):
+            cure = close
+        cure = cure or f"define it at the top level: {name.span.text} = …"
+        return fault("unknown_name", f"`{name.span.text}` is not defined", name.span, cure)
+
+
+def cycle(bindings: Sequence[Binding]) -> SpecError:
+    """The same diagnostic wherever the cycle is entered, so that it is reported once."""
+    first = min(range(len(bindings)), key=lambda i: (bindings[i].span.source.name, bindings[i].span.start))
+    ring = [*bindings[first:], *bindings[:first]]
+    route = " → ".join(binding.name.span.text for binding in [*ring, ring[0]])
+    related = tuple(Label(binding.name.span, "part of the cycle") for binding in ring[1:4])
+    cure = "a block's key hides a top-level name, so give that one another name" if len(ring) == 1 else ""
+    message = f"these definitions form a cycle: {route}"
+    return SpecError(Diagnostic("cycle", message, ring[0].name.span, related=related, help=cure))
