@@ -92,7 +92,7 @@ class Run:
                     lock.acquire()
                 except filelock.Timeout:
                     raise UserError(
-                        f"another process is training {self.path}. Wait for it, stop it, or use another --run."
+                        f"another process is training {self.path}. Wait for it, or use another --run."
                     ) from None
 
         ranks.on_first(acquire)
