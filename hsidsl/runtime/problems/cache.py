@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,7 +35,7 @@ def generate(
 
 
 def shards(
-    name: str, samples: int | None = None, seed: int = 0, size: int | None = None
+    name: str, samples: int | None, seed: int, size: int | None, keys: Sequence[str] | None = None
 ) -> Iterator[dict[str, np.ndarray]]:
     """The same pairs a shard at a time, solving first those that the cache lacks."""
     recipe = recipe_of(name)
@@ -49,7 +49,8 @@ def shards(
     try:
         _solve_missing([shard for shard in wanted if not shard.path.exists()])
         for shard in wanted:
-            yield {key: array[: samples - shard.first, *kept].copy() for key, array in shard.read().items()}
+            arrays = shard.read(keys or recipe.keys)
+            yield {key: arrays[key][: samples - shard.first, *kept].copy() for key in keys or recipe.keys}
     except OSError as error:
         raise UserError(
             f"cannot keep {name} in {cache_folder()}: {error}. Set HSIDSL_CACHE to a folder with room"
@@ -62,12 +63,12 @@ class _Shard:
         self.recipe = recipe_of(name)
         self.path = cache_folder() / f"{name}-v{VERSION}-size{size}-seed{seed}" / f"{first:08d}.npz"
 
-    def read(self) -> dict[str, np.ndarray]:
+    def read(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
         """The archive's checksums expose damage, and a damaged shard is solved again."""
-        if arrays := self._intact():
+        if arrays := self._intact(keys):
             return arrays
         with FileLock(self.path.with_suffix(".lock")):
-            return self._intact() or self._solve()
+            return self._intact(keys) or self._solve()
 
     def ensure(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -75,11 +76,11 @@ class _Shard:
             if not self.path.exists():
                 self._solve()
 
-    def _intact(self) -> dict[str, np.ndarray] | None:
+    def _intact(self, keys: Sequence[str]) -> dict[str, np.ndarray] | None:
         try:
             with zipfile.ZipFile(self.path) as archive:
                 # Reading a member whole verifies it before NumPy trusts its header.
-                members = {key: io.BytesIO(archive.read(f"{key}.npy")) for key in self.recipe.keys}
+                members = {key: io.BytesIO(archive.read(f"{key}.npy")) for key in keys}
         except (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile):
             return None
         return {key: np.load(member) for key, member in members.items()}

@@ -1,0 +1,135 @@
+"""From a coupling to its three sets of pairs: read, line up, split, and fit on the training part alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import numpy as np
+import torch
+
+from hsidsl.runtime.data.channels import fit_channels
+from hsidsl.runtime.data.column import Column, read_first, read_new
+from hsidsl.runtime.data.fitting import fit_side
+from hsidsl.runtime.data.frames import Frames, line_up
+from hsidsl.runtime.data.inputs import grid_of
+from hsidsl.runtime.data.pairs import Cases, Pairs, Store
+from hsidsl.runtime.data.settings import Coupling, Field, Observe
+from hsidsl.runtime.data.side import Side
+from hsidsl.runtime.data.sources import find_sources
+from hsidsl.runtime.data.splits import pair_starts, split_pairs
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.space import Grid
+
+Columns = dict[str, list[Column]]  # by side
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Pairs
+    validation: Pairs
+    test: Pairs
+    sides: dict[str, Side]
+    split: str  # in words
+
+    @property
+    def digest(self) -> str:
+        """Of all that training sees, which leaves out the test cases."""
+        return sha256((self.train.digest + self.validation.digest).encode()).hexdigest()
+
+
+def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> Dataset:
+    lag, device = coupling.lag or 0, torch.device(device)
+    fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
+    sources, test_sources = find_sources(coupling, _distinct(fields), grid)
+    read = {f: read_first(sources[f], replace(f, data=None), grid.shape, lag > 0) for f in sources}
+    if lag:
+        _find_time(read)
+    columns = {side: [read[field] for field in own] for side, own in fields.items()}
+    frames, starts = _pair_up(coupling, columns)
+
+    parameters = any(
+        column.selection.scalar and "sample" in column.selection.axes for column in read.values()
+    )
+    parameters |= any(c.selection.scalar and len(c.counts) == len(c) > 1 for c in read.values())
+    mix = parameters and (lag > 0 or not any(column.selection.series for column in read.values()))
+    splits = {
+        side: split_pairs(starts[side], frames[side].sample, lag, coupling.split, bool(test_sources), mix)
+        for side in columns
+    }
+    parts = [{side: splits[side].parts[part] for side in columns} for part in range(3)]
+
+    stores, masks = {}, {}
+    for column in read.values():
+        used = [
+            frames[s].rows[column][parts[0][s] + lag * (s == "x1")] for s in columns if column in columns[s]
+        ]
+        channels, masks[column] = fit_channels(column, np.unique(np.concatenate(used)))
+        stores[column] = Store(column, channels, device)
+    train, validation, test = (_pairs(grid, columns, stores, frames, part, lag) for part in parts)
+    sides = {}
+    for side, own in coupling.fields.items():
+        observe = coupling.x0 if side == "x0" and isinstance(coupling.x0, Observe) else None
+        sides[side] = fit_side(train.sides[side], own, observe, [masks[column] for column in columns[side]])
+    description = splits["x1"].description
+
+    if test_sources:
+        new = {f: read_new(test_sources[f], read[f].layout, grid.shape, need_time=lag > 0) for f in read}
+        stores = {new[field]: Store(new[field], stores[read[field]].channels, device) for field in read}
+        columns = {side: [new[field] for field in own] for side, own in fields.items()}
+        for field in fields["x0"] if "x0" in sides and not sides["x0"].gappy else ():
+            if new[field].gappy:
+                raise UserError(f"{new[field].name} has missing values, but the training data has none")
+        test = _pairs(grid_of(list(new.values()), grid), columns, stores, *_pair_up(coupling, columns), lag)
+        description += f"; {len(test):,} test pairs from data of their own"
+    return Dataset(train, validation, test, sides, description)
+
+
+def _distinct(by_side: dict[str, list[Field]]) -> Iterable[Field]:
+    return dict.fromkeys(field for fields in by_side.values() for field in fields)
+
+
+def _find_time(columns: dict[Field, Column]) -> None:
+    """With a lag, a lone leading axis that nobody named is time."""
+    if not any(column.selection.series for column in columns.values()):
+        unnamed = [
+            c for f, c in columns.items() if f.axes is None and f.time is None and "sample" in c.layout.axes
+        ]
+        if not unnamed:
+            raise UserError("`lag` needs a field with several times: name `time` in its `axes`")
+        for column in unnamed:
+            column.make_series()
+
+
+def _pair_up(coupling: Coupling, columns: Columns) -> tuple[dict[str, Frames], dict[str, np.ndarray]]:
+    """Each side's frames, and those at which a pair begins, but for pairs with a wholly missing field."""
+    lag = coupling.lag or 0
+    together = coupling.pairing == "paired" or lag or isinstance(coupling.x0, Observe)
+    frames, starts = {}, {}
+    for group in [list(columns)] if together else [[side] for side in columns]:
+        lined = line_up([column for side in group for column in columns[side]], lag > 0)
+        kept = pair_starts(lined.sample, lag)
+        for side in group:
+            kept = kept[~lined.blank(columns[side])[kept + lag * (side == "x1")]]
+            if not len(kept):
+                emptiest = max(columns[side], key=lambda column: np.mean(column.blank))
+                raise UserError(f"{emptiest.name} has no values: all are NaN or a fill value")
+        for side in group:
+            frames[side], starts[side] = lined, kept
+    return frames, starts
+
+
+def _pairs(
+    grid: Grid,
+    columns: Columns,
+    stores: dict[Column, Store],
+    frames: dict[str, Frames],
+    starts: dict[str, np.ndarray],
+    lag: int,
+) -> Pairs:
+    def cases(side: str) -> Cases:
+        own, rows = columns[side], frames[side].rows
+        return Cases(
+            grid, [stores[c] for c in own], [rows[c] for c in own], starts[side] + lag * (side == "x1")
+        )
+
+    return Pairs({side: cases(side) for side in columns}, lag)

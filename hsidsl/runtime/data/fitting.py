@@ -1,0 +1,59 @@
+"""Fitting a side to its training cases."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from hsidsl.runtime.data import formats
+from hsidsl.runtime.data.guard import extremes, fit_envelope
+from hsidsl.runtime.data.pairs import Cases
+from hsidsl.runtime.data.sensors import place_sensors
+from hsidsl.runtime.data.settings import Field, Observe
+from hsidsl.runtime.data.side import Side, pack_mask
+from hsidsl.runtime.randomness import Draws
+
+
+def fit_side(
+    cases: Cases, fields: Sequence[Field], observe: Observe | None, masks: Sequence[np.ndarray]
+) -> Side:
+    grid = cases.grid
+    mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
+    scales = tuple(channel for store in cases.stores for channel in store.channels)
+    noise = tuple(
+        (observe.noise if observe and observe.noise and not channel.scalar else field.noise) / channel.unit
+        for field, store in zip(fields, cases.stores, strict=True)
+        for channel in store.channels
+    )
+    present = torch.from_numpy((~mask & ~np.array([channel.scalar for channel in scales])).any(-1))
+    side = Side(
+        grid,
+        layouts=tuple(store.column.layout for store in cases.stores),
+        scales=scales,
+        noise=noise,
+        gappy=observe is not None or any(store.column.gappy for store in cases.stores),
+        packed_mask=pack_mask(mask),
+        sensors=place_sensors(observe, grid, present) if observe else None,
+    )
+    return _with_envelopes(side, cases)
+
+
+def _with_envelopes(side: Side, cases: Cases) -> Side:
+    """The range comes from every case, and the dearer statistics from an even selection of them."""
+    values = side.grid.size * side.channels
+    step = max(1, formats.LARGE // 16 // values)
+    ends = [extremes(cases.take(slice(start, start + step))) for start in range(0, len(cases), step)]
+    lows, highs = (torch.cat(parts).cpu() for parts in zip(*ends, strict=True))
+    count = min(len(cases), max(8, formats.LARGE // 4 // values), 2000)
+    # The golden ratio's steps never fall in time with a season or a trajectory's length.
+    chosen = np.sort(np.argsort(np.arange(len(cases)) * 0.6180339887 % 1)[:count])
+    measured = side.measure(cases.take(chosen).cpu(), Draws([("envelope",)], count))
+    envelopes = []
+    for i, (channel, noise) in enumerate(zip(side.scales, side.noise, strict=True)):
+        known = lows[:, i].isfinite()
+        smooth = not (side.sparse or channel.scalar or (channel.values and not noise))
+        envelopes.append(
+            fit_envelope(measured[..., i], lows[known, i] - 4 * noise, highs[known, i] + 4 * noise, smooth)
+        )
+    return replace(side, envelopes=tuple(envelopes))

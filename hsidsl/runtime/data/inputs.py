@@ -1,0 +1,148 @@
+"""New inputs for a trained model, read as its training data was and checked before any is used."""
+
+import itertools
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.data import formats
+from hsidsl.runtime.data.column import Column, read_new
+from hsidsl.runtime.data.frames import line_up
+from hsidsl.runtime.data.layout import SPACE, Selection
+from hsidsl.runtime.data.pairs import Cases, Indices, Store
+from hsidsl.runtime.data.records import Source, files_of, find_files
+from hsidsl.runtime.data.sensors import DENSITY_RANGE
+from hsidsl.runtime.data.side import Side
+from hsidsl.runtime.data.sources import refuse_keyless_twins
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import generator
+from hsidsl.runtime.space import Grid
+
+
+@dataclass(frozen=True)
+class Inputs:
+    side: Side
+    cases: Cases
+    grid: Grid
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def take(self, indices: Indices) -> Tensor:
+        """Standardised cases on the CPU, with only the readings that the model was trained to use."""
+        x, side = self.cases.take(indices), self.side
+        if self.grid != self.cases.grid:
+            assert side.sensors and side.sensors.stride
+            coarse, x = x, torch.full((len(x), *self.grid.shape, side.channels), math.nan)
+            x[:, *(slice(None, None, step) for step in side.sensors.stride)] = coarse
+            x = torch.where(torch.tensor(side.scalar), coarse[:, *[slice(1)] * self.grid.ndim], x)
+        if side.mask is not None and self.grid == side.grid:
+            x = x.masked_fill(side.mask, math.nan)
+        if side.sensors:
+            varying = ~torch.tensor(side.scalar)
+            if side.sensors.positions:
+                unused = ~side.sensors.fixed_points(self.grid, x.device)
+            else:
+                unused = _surplus((~x.isnan() & varying).any(-1), round(DENSITY_RANGE * side.sensors.count))
+            x = x.masked_fill(unused[..., None] & varying, math.nan)
+        return x
+
+
+def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: Side) -> Inputs:
+    """From a file or glob, arrays by key, or one array. Raises if any case is unlike the training data."""
+    sources = _sources(given, side)
+    columns = [
+        read_new(source, layout, side.grid.shape, need_time=False, narrow=_first_time)
+        for source, layout in zip(sources, side.layouts, strict=True)
+    ]
+    channels, stores = iter(side.scales), []
+    for column in columns:
+        stores.append(Store(column, tuple(itertools.islice(channels, column.shape[-1])), torch.device("cpu")))
+    frames, grid = line_up(columns, lagged=False), grid_of(columns, side.grid)
+    cases = Cases(grid, stores, [frames.rows[column] for column in columns], frames.sample)
+    stride = side.sensors.stride if side.sensors else None
+    coarse = stride and grid.shape == tuple(-(-n // s) for n, s in zip(side.grid.shape, stride, strict=True))
+    inputs = Inputs(side, cases, side.grid if coarse else grid)
+
+    step, unused = max(1, formats.LARGE // 4 // (inputs.grid.size * side.channels)), 0
+    for first in range(0, len(inputs), step):
+        x = inputs.take(slice(first, first + step))
+        side.refuse_unfamiliar(x, inputs.grid, first)
+        if side.sensors:
+            unused += int((~cases.take(slice(first, first + step)).isnan()).sum() - (~x.isnan()).sum())
+    if unused > 0:
+        print(
+            f"note: {unused:,} readings are unused: the model is for {side.readings} sensors a case",
+            file=sys.stderr,
+        )
+    return inputs
+
+
+def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
+    """The training domain at the resolution of these fields."""
+    shape = list(trained.shape)
+    for i, axis in enumerate(SPACE[: trained.ndim]):
+        having = [column for column in columns if axis in column.selection.axes]
+        for column in having:
+            shape[i] = column.shape[i]
+            if shape[i] != having[0].shape[i] or shape[i] < min(2, trained.shape[i]):
+                wanted = having[0].shape[:-1] if shape[i] > 1 else trained.shape
+                raise UserError(
+                    f"{column.name} is on a grid of {_sizes(column.shape[:-1])}, not {_sizes(wanted)}"
+                )
+
+    def distortion(sizes: Sequence[int]) -> float:
+        ratios = [new / old for new, old in zip(sizes, trained.shape, strict=True)]
+        return max(ratios) / min(ratios)
+
+    if (
+        distortion(shape) > 1.001
+        and min(map(distortion, itertools.permutations(shape))) < distortion(shape) ** 0.2
+    ):
+        raise UserError(
+            f"{columns[0].name} is on a grid of {_sizes(shape)}, but the space is {_sizes(trained.shape)}: "
+            "its axes seem to be swapped. Store them in the training data's order"
+        )
+    return trained.resized(shape)
+
+
+def _sizes(shape: Sequence[int]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def _sources(given: Any, side: Side) -> list[Source]:
+    fields = [layout.field for layout in side.layouts]
+    if isinstance(given, str | PathLike):
+        files = find_files(Path(given).expanduser())
+        sources: list[Source] = [files_of(files, field.key) for field in fields]
+        refuse_keyless_twins(dict(zip(fields, sources, strict=True)))
+        return sources
+    if not isinstance(given, Mapping):
+        if len(keys := {field.key for field in fields}) > 1:
+            raise UserError(f"the model takes several fields: give a dictionary with the keys {sorted(keys)}")
+        with formats.reading("the given arrays"):
+            given = {fields[0].key: given if isinstance(given, np.ndarray | Tensor) else np.asarray(given)}
+    return [given] * len(fields)
+
+
+def _first_time(selection: Selection, grouped: bool) -> Selection:
+    """A set of trajectories gives their initial states. A single history gives all its frames."""
+    if not (selection.series and (grouped or "sample" in selection.axes)):
+        return selection
+    kept = zip(selection.axes, selection.ranges, strict=True)
+    return replace(selection, ranges=tuple(times[:1] if axis == "time" else times for axis, times in kept))
+
+
+def _surplus(present: Tensor, most: int) -> Tensor:
+    """The readings beyond the densest layout of training, dropped in one fixed random order."""
+    order = torch.randperm(present[0].numel(), generator=generator("surplus"))
+    surplus = present.flatten(1)[:, order].cumsum(1) > most
+    return surplus[:, order.argsort()].view_as(present)

@@ -1,0 +1,115 @@
+"""Standardised cases, held on the device if they fit and read from disk for each batch if not."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.data.channels import Channel, standardise
+from hsidsl.runtime.data.column import Column
+from hsidsl.runtime.space import Grid
+
+Indices = Tensor | np.ndarray | slice | Sequence[int]
+RESIDENT_BYTES = 1 << 27  # for each field on a CPU, where a batch comes from the page cache almost as fast
+
+
+class Store:
+    """A column's rows, standardised."""
+
+    def __init__(self, column: Column, channels: tuple[Channel, ...], device: torch.device) -> None:
+        self.column, self.channels, self.device = column, channels, device
+        room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else RESIDENT_BYTES
+        self.resident: Tensor | None = None
+        if 4 * len(column) * math.prod(column.shape) <= room:
+            self.resident, start = torch.empty(len(column), *column.shape, device=device), 0
+            for block in column.blocks(np.arange(len(column))):
+                self.resident[start : start + len(block)] = torch.from_numpy(standardise(block, channels))
+                start += len(block)
+
+    def take(self, rows: Tensor) -> Tensor:
+        if self.resident is not None:
+            return self.resident.index_select(0, self._send(rows))
+        return self._send(torch.from_numpy(standardise(self.column.read(rows.numpy()), self.channels)))
+
+    def _send(self, values: Tensor) -> Tensor:
+        if self.device.type == "cuda":
+            values = values.pin_memory()  # or the copy would wait for the device
+        return values.to(self.device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Some frames of one side."""
+
+    grid: Grid
+    stores: Sequence[Store]
+    rows: Sequence[np.ndarray]  # for each store, the row of every frame in the data
+    frames: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def take(self, indices: Indices, later: int = 0) -> Tensor:
+        """(n, *grid, channel), from `later` frames on."""
+        frames = self.frames[_positions(indices)] + later
+        parts = [
+            store.take(torch.from_numpy(rows[frames])).expand(-1, *self.grid.shape, -1)
+            for store, rows in zip(self.stores, self.rows, strict=True)
+        ]
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
+
+    def hashes(self) -> bytes:
+        tables = (np.frombuffer(store.column.hashes, "V16") for store in self.stores)
+        return b"".join(
+            table[rows[self.frames]].tobytes() for table, rows in zip(tables, self.rows, strict=True)
+        )
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The training, validation or test cases of both sides."""
+
+    sides: dict[str, Cases]
+    lag: int = 0
+
+    def __len__(self) -> int:
+        return max(map(len, self.sides.values()))
+
+    @property
+    def grid(self) -> Grid:
+        return self.sides["x1"].grid
+
+    @property
+    def digest(self) -> str:
+        """A hash of the values, the same whatever format, dtype or order of axes they were stored in."""
+        return hashlib.sha256(b"/".join(cases.hashes() for cases in self.sides.values())).hexdigest()
+
+    @property
+    def horizons(self) -> Tensor:
+        """For each pair, the number of steps of a rollout whose truth is in this part."""
+        frames = self.sides["x1"].frames.tolist()
+        steps: dict[int, int] = {}
+        for frame in reversed(frames):
+            steps[frame] = 1 + steps.get(frame + self.lag, 0)
+        return torch.tensor([steps[frame] for frame in frames], dtype=torch.long)
+
+    def count(self, side: str) -> int:
+        """Unpaired sets may differ in size."""
+        return len(self.sides[side])
+
+    def take(self, indices: Indices, side: str, step: int = 1) -> Tensor:
+        """Clean standardised cases, (n, *grid, channel). The smaller of two unpaired sets repeats."""
+        cases, positions = self.sides[side], _positions(indices)
+        if len(cases) < len(self):
+            positions = np.arange(len(self))[positions] % len(cases)
+        return cases.take(positions, (step - 1) * self.lag)
+
+
+def _positions(indices: Indices) -> np.ndarray | slice:
+    if isinstance(indices, slice):
+        return indices
+    return indices.numpy(force=True) if isinstance(indices, Tensor) else np.asarray(indices, int)

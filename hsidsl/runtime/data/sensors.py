@@ -1,0 +1,100 @@
+"""Where an instrument takes its readings. Nothing here waits for the device."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.data.settings import Observe
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.space import Axis, Grid
+
+DENSITY_RANGE = 3.0  # training also sees layouts up to this many times sparser and denser
+
+
+@dataclass(frozen=True)
+class Sensors:
+    count: int  # the same at every resolution: a finer grid buys no more instruments
+    positions: tuple[tuple[float, ...], ...] | None = None  # None if they are drawn for each case
+    stride: tuple[int, ...] | None = None  # if the positions are a coarse grid
+
+    def layout(self, present: Tensor, grid: Grid, draws: Draws, vary: bool) -> Tensor:
+        """Which points, of (batch, *grid), are read. `vary` adds the layouts that use may bring."""
+        chance, (usual, density) = draws.uniform(*grid.shape), draws.uniform(2, *[1] * grid.ndim).unbind(1)
+        if self.positions is not None:
+            fixed = self.fixed_points(grid, present.device)
+            return fixed & ((usual < 0.75) | (chance > density / 2)) if vary else fixed.expand_as(present)
+        chance = chance.masked_fill(~present, 2)
+        if not vary:
+            first = chance.flatten(1).topk(min(self.count, grid.size), largest=False, sorted=False).indices
+            return torch.zeros_like(present.flatten(1)).scatter_(1, first, True).view_as(present)
+        # Half of the rows have the declared density, a quarter another, and a quarter are clustered too.
+        weight = torch.where(usual < 0.75, 1.0, _clusters(grid, draws)) * present
+        count = self.count * torch.where(usual < 0.5, 1.0, DENSITY_RANGE ** (2 * density - 1))
+        return chance * weight.sum(tuple(range(1, grid.ndim + 1)), keepdim=True) < weight * count
+
+    def fixed_points(self, grid: Grid, device: torch.device) -> Tensor:
+        key = (grid, device)
+        if key not in self._points:
+            positions = torch.tensor(self.positions, dtype=torch.float64)
+            points = torch.zeros(grid.shape, dtype=torch.bool)
+            points[tuple(nearest(axis, positions[:, i]) for i, axis in enumerate(grid.axes))] = True
+            self._points[key] = points.to(device)
+        return self._points[key]
+
+    @functools.cached_property
+    def _points(self) -> dict[tuple[Grid, torch.device], Tensor]:
+        return {}
+
+
+def place_sensors(observe: Observe, grid: Grid, present: Tensor) -> Sensors:
+    """`present` marks the points that have values, so that a fraction of the sea is not wasted on land."""
+    available = int(present.sum())
+    if (
+        sum(way is not None for way in (observe.fraction, observe.count, observe.sensors, observe.stride))
+        != 1
+    ):
+        raise UserError("`observe` takes exactly one of fraction, count, sensors and stride")
+    if observe.sensors is None and observe.stride is None:
+        count = observe.count or max(1, round((observe.fraction or 0) * available))
+        if count > available:
+            raise UserError(f"`observe` asks for {count:,} points, but the field has {available:,}")
+        return Sensors(count)
+    stride = (observe.stride,) * grid.ndim if isinstance(observe.stride, int) else observe.stride
+    if stride is not None:
+        if len(stride) != grid.ndim:
+            raise UserError(
+                f"the stride of `observe` needs an entry for each of the space's {grid.ndim} axes"
+            )
+        lines = [axis.coordinates()[::step] for axis, step in zip(grid.axes, stride, strict=True)]
+        positions = tuple(map(tuple, torch.cartesian_prod(*lines).reshape(-1, grid.ndim).tolist()))
+    else:
+        positions = observe.sensors or ()
+    sides = [axis.length for axis in grid.axes]
+    for position in positions:
+        inside = all(-1e-9 <= x / side <= 1 + 1e-9 for x, side in zip(position, sides, strict=False))
+        if len(position) != grid.ndim or not inside:
+            domain = " × ".join(f"[0, {side:g}]" for side in sides)
+            raise UserError(f"the sensor at {list(position)} is outside the space {domain}: give coordinates")
+    count = int((Sensors(0, positions).fixed_points(grid, present.device) & present).sum())
+    if not count:
+        raise UserError("every sensor lies on a point where the data is missing")
+    return Sensors(count, positions, stride)
+
+
+def nearest(axis: Axis, coordinates: Tensor) -> Tensor:
+    index = ((coordinates - axis.coordinates()[0]) / axis.spacing).round().long()
+    return index % axis.size if axis.periodic else index.clamp(0, axis.size - 1)
+
+
+def _clusters(grid: Grid, draws: Draws) -> Tensor:
+    """Smooth random weights that leave parts of the domain nearly empty."""
+    waves = draws.uniform(grid.ndim, 2, *[1] * grid.ndim)
+    height = torch.zeros((), device=waves.device)
+    for i, size in enumerate(grid.shape):
+        x = torch.linspace(0, 1, size, device=waves.device).view(size, *[1] * (grid.ndim - i - 1))
+        height = height + torch.cos(2 * math.pi * (1.5 * waves[:, i, 0] * x + waves[:, i, 1]))
+    return torch.sigmoid(5 * height)

@@ -1,0 +1,63 @@
+"""Where each field's training and test data are, checked before anything is read."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hsidsl.runtime import problems
+from hsidsl.runtime.data.formats import open_arrays
+from hsidsl.runtime.data.records import Source, files_of, find_files, unknown_key
+from hsidsl.runtime.data.settings import Coupling, Field, File, Problem
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.space import Grid
+
+
+def find_sources(
+    coupling: Coupling, fields: Iterable[Field], grid: Grid
+) -> tuple[dict[Field, Source], dict[Field, Source]]:
+    training = {field: _locate(field.data or coupling.data, field, grid) for field in fields}
+    test = {field: _locate(coupling.test, field, grid) for field in training if coupling.test}
+    for field, held_out in test.items():
+        training[field] = _without(training[field], held_out)
+    refuse_keyless_twins(training)
+    refuse_keyless_twins(test)
+    return training, test
+
+
+def refuse_keyless_twins(sources: dict[Field, Source]) -> None:
+    """A lone array answers to any key, so two keys could be given the same one by mistake."""
+    seen: dict[tuple, str] = {}
+    for field, source in sources.items():
+        if isinstance(source, tuple):
+            other = seen.setdefault((source, field.time, field.slice, field.stride), field.key)
+            if other != field.key and source[0].suffix.lower() in (".npy", ".pt", ".pth"):
+                with open_arrays(source[0]) as arrays:
+                    if "" in arrays:
+                        raise UserError(
+                            f"{source[0]} holds one array, which cannot be both `{other}` and "
+                            f"`{field.key}`. Use a folder with {other}.npy and {field.key}.npy, or a .npz"
+                        )
+
+
+def _locate(data: File | Problem, field: Field, grid: Grid) -> Source:
+    if isinstance(data, File):
+        return files_of(find_files(data.path), field.key)
+    recipe = problems.recipe_of(data.name)
+    if field.key not in recipe.keys:
+        raise unknown_key(field.key, data.name, dict.fromkeys(recipe.keys))
+    if recipe.ndim != grid.ndim:
+        raise UserError(f"{data.name} has {recipe.ndim} axes, but the space is declared with {grid.ndim}")
+    return data if data.size or field.stride or field.slice else replace(data, size=grid.shape[0])
+
+
+def _without(training: Source, test: Source) -> Source:
+    """A glob often matches the test file too."""
+    if isinstance(training, Problem) and isinstance(test, Problem):
+        if (training.name, training.seed) == (test.name, test.seed):
+            raise UserError("the test cases would be training cases: give `test` another `seed`")
+    elif isinstance(training, tuple) and isinstance(test, tuple):
+        held_out = {path.resolve() for path in test}
+        if not (training := tuple(path for path in training if path.resolve() not in held_out)):
+            raise UserError(
+                f"{test[0]} is both `data` and `test`. Leave out `test`, and part is held out for it"
+            )
+    return training
