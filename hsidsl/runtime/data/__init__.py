@@ -1,6 +1,7 @@
 """From files and built-in problems to standardised tensors, and back."""
 
 from hsidsl.runtime.data.dataset import Dataset, load
+from hsidsl.runtime.data.drafting import Draft, draft
 from hsidsl.runtime.data.inputs import Inputs, read_inputs
 from hsidsl.runtime.data.pairs import Pairs
 from hsidsl.runtime.data.rollout import advance, feedback
@@ -11,6 +12,7 @@ from hsidsl.runtime.data.writer import write_arrays
 __all__ = [
     "Coupling",
     "Dataset",
+    "Draft",
     "Field",
     "File",
     "Gaussian",
@@ -20,6 +22,7 @@ __all__ = [
     "Problem",
     "Side",
     "advance",
+    "draft",
     "feedback",
     "load",
     "read_inputs",

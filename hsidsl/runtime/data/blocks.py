@@ -33,15 +33,17 @@ def frames(record: Record, selection: Selection, fill: float | None) -> Iterator
     with reading(record.name):
         for block in _in_order(record.array, selection.ranges, leading):
             block = np.asarray(block).transpose(selection.order).reshape(-1, *selection.shape[2:])
-            dtype = np.result_type(block.dtype.newbyteorder("="), np.float32)
-            block = np.array(block, dtype if dtype.char in "fdFD" else np.float64, order="C")
-            _mark_missing(block, fills, guess=not selection.scalar)
+            block = with_gaps(block, fills, guess=not selection.scalar)
             if np.isinf(block).any():
                 raise UserError(f"{record.name} has infinite values. Remove those cases, or put NaN there")
             yield block
 
 
-def _mark_missing(block: np.ndarray, fills: tuple[float, ...], guess: bool) -> None:
+def with_gaps(stored: np.ndarray, fills: tuple[float, ...], guess: bool) -> np.ndarray:
+    """A copy in native floats, with NaN for the fill values and, if `guess`, for the usual marks."""
+    dtype = np.result_type(stored.dtype.newbyteorder("="), np.float32)
+    block = np.array(stored, {"g": "d", "G": "D"}.get(dtype.char, dtype.char), order="C")
+
     def equal(mark: float) -> np.ndarray:
         with np.errstate(over="ignore"):
             return (block == block.dtype.type(mark)) | (block == np.float32(mark))
@@ -61,6 +63,7 @@ def _mark_missing(block: np.ndarray, fills: tuple[float, ...], guess: bool) -> N
                 block[hit & ~doubt] = np.nan
     gaps = np.isnan(block)  # one NaN for all, whatever its bits, so that equal data hash equally
     block[gaps] = complex(np.nan, np.nan) if block.dtype.kind == "c" else np.nan
+    return block
 
 
 def _in_order(array: Array, ranges: Ranges, leading: list[int]) -> Iterator[np.ndarray]:

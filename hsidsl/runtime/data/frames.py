@@ -22,7 +22,7 @@ class Frames:
 
 
 def line_up(columns: Sequence[Column], lagged: bool) -> Frames:
-    counts = {c: np.array(c.counts if lagged else [(s * t, 1) for s, t in c.counts]) for c in columns}
+    counts = {column: np.array(_counts(column, lagged)) for column in columns}
     longest = max(columns, key=lambda column: counts[column][:, 0].sum())
     samples = {column: _samples(column, longest, counts, lagged) for column in columns}
     lengths = {column: np.repeat(counts[column][:, 1], counts[column][:, 0]) for column in columns}
@@ -37,6 +37,15 @@ def line_up(columns: Sequence[Column], lagged: bool) -> Frames:
             raise UserError(f"{column.name} has {found} times where another field has {wanted}")
         rows[column] = (own.cumsum() - own)[samples[column]][sample] + time * moves
     return Frames(sample, rows)
+
+
+def _counts(column: Column, lagged: bool) -> list[tuple[int, int]]:
+    if not lagged:
+        return [(samples * times, 1) for samples, times in column.counts]
+    snapshots = column.selection.series and set(column.counts) == {
+        (1, 1)
+    }  # one history, a file for each time
+    return [(1, len(column.counts))] if snapshots else column.counts
 
 
 def _samples(column: Column, longest: Column, counts: dict[Column, np.ndarray], lagged: bool) -> np.ndarray:

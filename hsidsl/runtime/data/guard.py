@@ -112,7 +112,7 @@ def _fit_roughness(x: Tensor) -> tuple[Roughness, ...]:
                 top, middle = float(floors[known].max()), float(floors[known].median())
                 margin = min(max(top / max(middle, ROUNDING), 4) ** 0.5, 4) * (1 + 20 / int(known.sum()))
                 # Fields with edges and fronts have no floor, but their edges give the octave some power.
-                limit = max(top * margin, float(overall[known].median()) / 2, ROUNDING)
+                limit = max(top * margin, float(overall[known].median()) / 4, ROUNDING)
                 limits.append(Roughness(axis, lag, order, limit))
     return tuple(limits)
 

@@ -186,7 +186,7 @@ def _infer(field: Field, record: Record, grid: Shape, lagged: bool) -> Axes:
     options = []
     for start in range(len(shape) - ndim + 1):
         kept = tuple(len(_points(field, i, shape[start + i], ndim)) for i in range(ndim))
-        if kept == grid and (axes := usual_axes(record, start, ndim, lagged or field.time is not None)):
+        if kept == grid and (axes := _usual_axes(record, start, ndim, lagged or field.time is not None)):
             options.append(axes)
     if lagged and options == [("sample", *SPACE[:ndim], "time")]:
         options.append(("time", *SPACE[:ndim], "channel"))
@@ -201,18 +201,20 @@ def _infer(field: Field, record: Record, grid: Shape, lagged: bool) -> Axes:
         return options[0]
     if sum(size != 1 for size in shape) > 1:
         raise _wrong_shape(field, record, grid, None)
-    role = "time" if time_axis(record) is not None else "sample"  # a list of numbers: one parameter a case
+    role = (
+        "time" if time_axis(record.array.dims) is not None else "sample"
+    )  # a list of numbers: one parameter a case
     return tuple("channel" if size == 1 else role for size in shape)
 
 
-def time_axis(record: Record) -> int | None:
-    names = [dim.lower() for dim in record.array.dims or ()]
+def time_axis(dims: tuple[str, ...] | None) -> int | None:
+    names = [dim.lower() for dim in dims or ()]
     return next((i for i, name in enumerate(names) if name == "t" or "time" in name), None)
 
 
-def usual_axes(record: Record, start: int, ndim: int, timed: bool) -> Axes | None:
+def _usual_axes(record: Record, start: int, ndim: int, timed: bool) -> Axes | None:
     """The convention for an array whose axes of space begin at `start`: sample first, then time."""
-    rank, time = len(record.array.shape), time_axis(record)
+    rank, time = len(record.array.shape), time_axis(record.array.dims)
     others = [i for i in range(rank) if not start <= i < start + ndim]
     if time in others:
         roles = ["time" if i == time else "channel" if i or record.grouped else "sample" for i in others]
