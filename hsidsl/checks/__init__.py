@@ -1,0 +1,58 @@
+"""From a program to verdicts. Each family of rules is a module with `RULES` and `judge(program)`."""
+
+from collections.abc import Iterator
+
+from hsidsl.checks import covariance, schedule, spaces, time_change, weights
+from hsidsl.checks.analysis.budget import forget
+from hsidsl.checks.findings import DEFINED, Finding
+from hsidsl.diagnostics import Diagnostic, Verdict, suggestion
+from hsidsl.model import Program
+
+FAMILIES = (spaces, schedule, time_change, covariance, weights)
+RULES = {rule.name: rule for rule in (DEFINED, *(rule for family in FAMILIES for rule in family.RULES))}
+GRAVITY = ("proved", "undecided", "refuted")
+
+
+def check(program: Program) -> tuple[list[Verdict], list[Diagnostic]]:
+    """One verdict for each rule and subject, and a diagnostic for each failure that is not waived."""
+    forget()
+    findings = [finding for family in FAMILIES for finding in family.judge(program)]
+    verdicts: dict[tuple[str, str], Verdict] = {}
+    for finding in sorted(findings, key=lambda finding: list(RULES).index(finding.rule)):
+        subject = ", ".join(block.subject for block in (finding.block, finding.partner) if block)
+        verdict = Verdict(finding.rule, subject, finding.verdict, _is_waived(finding))
+        earlier = verdicts.get((finding.rule, subject), verdict)
+        verdicts[finding.rule, subject] = max(earlier, verdict, key=lambda each: GRAVITY.index(each.verdict))
+
+    failed = [finding for finding in findings if finding.failure and not _is_waived(finding)]
+    if any(finding.rule == "defined" and finding.verdict == "refuted" for finding in failed):
+        failed = [finding for finding in failed if not finding.unreal]
+    diagnostics = [*_unknown_waivers(program), *map(_diagnostic, failed)]
+    return list(verdicts.values()), list(dict.fromkeys(diagnostics))
+
+
+def _is_waived(finding: Finding) -> bool:
+    blocks = (block for block in (finding.block, finding.partner) if block)
+    return finding.verdict != "proved" and any(finding.rule in block.allow for block in blocks)
+
+
+def _diagnostic(finding: Finding) -> Diagnostic:
+    assert finding.failure
+    failure, advice = finding.failure, [finding.failure.help]
+    if finding.verdict == "undecided":
+        advice.append(
+            f"if you know that it holds, add `allow = [{finding.rule}]` to `{finding.block.subject}`"
+        )
+    cure = "; ".join(filter(None, advice)) or RULES[finding.rule].cure
+    span, level = failure.span or finding.span, RULES[finding.rule].level
+    return Diagnostic(finding.rule, failure.message, span, level, failure.label, failure.related, cure)
+
+
+def _unknown_waivers(program: Program) -> Iterator[Diagnostic]:
+    for block in program.blocks:
+        for name in block.allow:
+            if name not in RULES:
+                cure = suggestion(name[:40], RULES) or "the manual's page of rules lists them"
+                yield Diagnostic(
+                    "unknown_rule", f"there is no rule `{name[:40]}`", block.span_of("allow"), help=cure
+                )

@@ -1,0 +1,209 @@
+"""Every zero of a formula that is analytic on an interval: by structure, exact roots, or branch and bound."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterable, Iterator
+
+import sympy
+from flint import arb, arb_poly, fmpq_poly, fmpz_mat
+from sympy import Expr, Mul, Rational
+
+from hsidsl.checks.analysis.balls import Root, ball, evaluate, excludes_zero, narrow, symbols_in, taylor, x
+from hsidsl.checks.analysis.budget import Undecided, remembered, spend
+from hsidsl.checks.analysis.exact import compare, is_zero, numerator, sign
+from hsidsl.checks.analysis.germ import Germ
+from hsidsl.checks.analysis.trees import (
+    as_ratio,
+    build,
+    derivative,
+    from_polynomial,
+    rational,
+    size,
+    substitute,
+)
+
+ORDER = 8  # of the Taylor models, and one more than the highest multiplicity that they can isolate
+MOST_BOXES = 1500
+MOST_ZEROS = 200
+OFF_CENTRE = 0.4871394637  # boxes are cut here, where no zero that anyone writes down will lie
+
+
+def inside(start: Expr, end: Expr) -> Rational:
+    """A short decimal near the middle of an interval."""
+    low, high = ball(start), ball(end)
+    middle = ((low + high) / 2).mid().fmpq()
+    for digits in range(1, 110):
+        point = Rational(int((middle * 10**digits).round()), 10**digits)
+        if 3 * low + high < 4 * ball(point) < low + 3 * high:
+            return point
+    raise Undecided("two of its special points are too close together")
+
+
+def sign_at(formula: Expr, point: Expr) -> int:
+    if excludes_zero(value := evaluate(formula, {x: ball(point)})):
+        return 1 if value > 0 else -1
+    return sign(substitute(formula, x, point))
+
+
+def in_order(points: Iterable[Expr]) -> tuple[Expr, ...]:
+    """Sorted and without repeats, keeping a closed form where there is one."""
+    closed_first = sorted(dict.fromkeys(points), key=lambda point: isinstance(point, Root))
+    ranked = sorted(closed_first, key=functools.cmp_to_key(compare))
+    if len(ranked) > MOST_ZEROS:
+        raise Undecided(f"it has more than {MOST_ZEROS} zeros and kinks")
+    return tuple(point for n, point in enumerate(ranked) if n == 0 or compare(ranked[n - 1], point))
+
+
+@remembered
+def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
+    """The zeros strictly between two points. No radicand, denominator or logarithm's argument may have one."""
+    if not symbols_in(formula):
+        if not sign(formula):
+            raise Undecided("a factor of it is zero throughout")
+        return ()
+    if formula.is_Mul:
+        return in_order(zero for factor in formula.args for zero in zeros(factor, start, end))
+    if formula.is_Pow:
+        return zeros(formula.base, start, end) if formula.exp.is_Integer and formula.exp > 0 else ()
+    if formula.func is sympy.exp:
+        return ()
+    if formula.func is sympy.log:
+        return zeros(formula.args[0] - 1, start, end)
+    if (ratio := as_ratio(formula)) and ratio[0]:
+        spend(len(ratio[0]) ** 2)
+        roots = (root for factor, _ in ratio[0].factor()[1] for root in _real_roots(tuple(factor.coeffs())))
+        return in_order(root for root in roots if compare(start, root) < 0 < compare(end, root))
+    if formula.is_Add:
+        with contextlib.suppress(Undecided):
+            if _terms_agree(formula, start, end):
+                return ()
+        shared = set.intersection(*(set(Mul.make_args(term)) for term in formula.args))
+        if symbols_in(factor := Mul(*shared)):
+            rest = sympy.Add(*(term / factor for term in formula.args))
+            return in_order([*zeros(factor, start, end), *zeros(rest, start, end)])
+    try:
+        return _search(formula, start, end)
+    except Undecided:
+        # Over one denominator, terms that balls cannot cancel may cancel exactly.
+        plain = numerator(formula)
+        return _search(plain, start, end) if plain.is_Add or plain == formula else zeros(plain, start, end)
+
+
+def _terms_agree(formula: Expr, start: Expr, end: Expr) -> bool:
+    """Whether every term keeps one sign, and the same one."""
+    values = [evaluate(term, {x: ball(inside(start, end))}) for term in formula.args]
+    agree = all(value > 0 for value in values) or all(value < 0 for value in values)
+    return agree and not any(zeros(term, start, end) for term in formula.args)
+
+
+@remembered
+def _real_roots(coefficients: tuple) -> list[Expr]:
+    """Of an irreducible polynomial."""
+    polynomial = fmpq_poly(list(coefficients))
+    if polynomial.degree() == 1:
+        return [rational(-polynomial[0] / polynomial[1])]
+    if polynomial.degree() == 2:
+        c, b, a = map(rational, coefficients)
+        if (square := b * b - 4 * a * c) < 0:
+            return []
+        return [(side * build(sympy.Pow, [square, sympy.S.Half]) - b) / (2 * a) for side in (-1, 1)]
+    whole = polynomial.numer()
+    spend(whole.degree() ** 2 * (10 + whole.height_bits()) // 4)
+    boxes = [root.real for root, _ in whole.complex_roots() if root.imag.is_zero()]
+    return [Root.of(from_polynomial(polynomial), box, whole) for box in boxes]
+
+
+@remembered
+def _search(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
+    left, right = ball(start), ball(end)
+    room = (right - left) / 3
+    low = (left + Germ(formula, start, 1).collar(room) * OFF_CENTRE).mid()
+    high = (right - Germ(formula, end, -1).collar(room) * OFF_CENTRE).mid()
+    boxes, found = [(low, high)], []
+    for _ in range(MOST_BOXES):
+        if not boxes:
+            return in_order(found)
+        low, high = boxes.pop()
+        is_tiny = (high - low) * 2**12 < (low - left).min(right - high)
+        if (within := _isolate(formula, low, high, is_tiny)) is not None:
+            found += within
+        elif (high - low) * 2**100 < (low - left).min(right - high):
+            break
+        else:
+            middle = cut(low, high, left, right)
+            boxes += [(middle, high), (low, middle)]
+    raise Undecided(f"its sign could not be settled about {float(low):.6g} of the way along")
+
+
+def cut(low: arb, high: arb, left: arb, right: arb) -> arb:
+    """Where to halve a box: by ratio when it comes close to an end of the interval, where formulas are steep."""
+    if 16 * (low - left) < high - left:
+        return (left + ((low - left) * (high - left)).sqrt() * 2 * OFF_CENTRE).mid()
+    if 16 * (right - high) < right - low:
+        return (right - ((right - high) * (right - low)).sqrt() * 2 * OFF_CENTRE).mid()
+    return (low + (high - low) * OFF_CENTRE).mid()
+
+
+def _isolate(formula: Expr, low: arb, high: arb, is_tiny: bool) -> list[Expr] | None:
+    """The zeros in a box, or None if it has to be cut.
+
+    If the nth derivative has one sign there are at most n zeros, so a zero of multiplicity n is the only one.
+    """
+    box = low.union(high)
+    rough = taylor(formula, box, ORDER + 1)
+    if excludes_zero(rough[0]):
+        return []
+    spend(size(formula))
+    model = arb_poly([*taylor(formula, box.mid(), ORDER), rough[ORDER]])
+    for n in range(ORDER if is_tiny else 2):
+        slope = model(arb(0, box.rad())) / math.factorial(n)
+        if excludes_zero(slope) or excludes_zero(rough[n]):
+            break
+        model = model.derivative()
+    else:
+        return None
+    if n == 0:
+        return []
+    change = taylor(formula, low, n)[-1] * taylor(formula, high, n)[-1]
+    if not change < 0:
+        return [] if n == 1 and change > 0 else None
+    derivatives = [formula]
+    while len(derivatives) < n:
+        derivatives.append(derivative(derivatives[-1]))
+    value = narrow(derivatives[-1], box)
+    if not value.rad() * 2**200 < box.rad() or any(map(excludes_zero, taylor(formula, value, n))):
+        return None
+    for root in (*_closed_forms(value), Root.of(derivatives[-1], box)):
+        conditions = derivatives[:-1] if isinstance(root, Root) else derivatives
+        if all(is_zero(substitute(each, x, root)) for each in conditions):
+            return [root]
+    raise Undecided(f"it seems to touch zero about {float(value):.6g} of the way along")
+
+
+def _closed_forms(value: arb) -> Iterator[Expr]:
+    """Guesses at a number, for an exact identity to confirm. Unbounded intervals have k = x/(1 - x)."""
+    for number, back in ((value, lambda y: y), (value / (1 - value), lambda y: y / (1 + y))):
+        for image, unit, undo in (
+            (number, sympy.pi, lambda y: y),
+            (number, 1 / sympy.pi, lambda y: y),
+            (number * number, sympy.sqrt(5), sympy.sqrt),
+            (number, sympy.log(2), lambda y: y),
+            (number.log(), sympy.log(2), lambda y: build(sympy.exp, [y])),
+            (number.exp(), sympy.E, sympy.log),
+        ):
+            if (guess := _combination(image, unit)) is not None:
+                root = back(undo(guess))
+                if ball(root).overlaps(value):
+                    yield root
+
+
+def _combination(number: arb, unit: Expr) -> Expr | None:
+    """The number as p + q * unit with small rationals, found by lattice reduction."""
+    if not 2**-60 < abs(number) < 2**60:
+        return None
+    spend(30)
+    scaled = [(each * 2**180).mid().floor().unique_fmpz() for each in (number, arb(1), ball(unit))]
+    rows = [[int(i == j) for j in range(3)] + [entry] for i, entry in enumerate(scaled)]
+    a, b, c, _ = map(int, fmpz_mat(rows).lll().tolist()[0])
+    return -(b + c * unit) / a if a and max(abs(a), abs(b), abs(c)) < 2**44 else None

@@ -1,0 +1,76 @@
+"""Whether the coupling's fields fit the space, as far as the spec tells without opening any data."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from hsidsl.checks.findings import Failure, Finding, Rule, decide
+from hsidsl.diagnostics import Label
+from hsidsl.model import Coupling, Field, Observe, Problem, Program, Space
+
+RULES = (
+    Rule(
+        "spaces_agree",
+        "Whatever the spec says of its fields' axes and channels fits the space.",
+        "With `H = L2(D)` the path adds x0 to x1, so they need the same channels. What only the data can tell "
+        "is checked when it is read.",
+        "Give `D` as many axes as the fields have, and use `H = L2(D) × L2(D)` for different quantities.",
+    ),
+)
+PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2}
+
+
+def judge(program: Program) -> Iterator[Finding]:
+    space, coupling = program.one(Space), program.one(Coupling)
+    if space and coupling:
+        for test in (_other_dimension, _other_channels):
+            yield decide("spaces_agree", coupling, coupling.span, partial(test, space, coupling))
+
+
+def _source_fields(coupling: Coupling) -> tuple[Field, ...]:
+    source = coupling.x0
+    return source.of if isinstance(source, Observe) else () if isinstance(source, str) else source
+
+
+def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
+    fields = (*_source_fields(coupling), *coupling.x1)
+    sources = (coupling.data, coupling.test, *(field.data for field in fields))
+    claims = [(PROBLEM_DIMENSIONS.get(s.name), s.span) for s in sources if isinstance(s, Problem)]
+    for field in fields:
+        claims.append((sum(axis in "xyz" for axis in field.axes or ()), field.span_of("axes")))
+        claims.append((len(field.slice or ()), field.span_of("slice")))
+    for strided in (*fields, coupling.x0):
+        if isinstance(strided, Field | Observe) and isinstance(strided.stride, tuple):
+            claims.append((len(strided.stride), strided.span_of("stride")))
+    if isinstance(coupling.x0, Observe):
+        claims += [(len(sensor), coupling.x0.span_of("sensors")) for sensor in coupling.x0.sensors or ()]
+    for dimension, span in claims:
+        if dimension and dimension != space.dimension:
+            message = f"this is for {dimension}D fields, but the space is {space.dimension}D"
+            related = (Label(space.span_of("D"), f"{space.dimension}D"),)
+            return Failure(message, help="give both the same number of axes", related=related, span=span)
+    return None
+
+
+def _channels(field: Field, coupling: Coupling) -> int | None:
+    if isinstance(field.time, tuple):
+        return None
+    if isinstance(field.data or coupling.data, Problem):
+        return 1
+    is_known = (
+        field.axes and "channel" not in field.axes and ("time" not in field.axes or field.time is not None)
+    )
+    return 1 if is_known else None
+
+
+def _other_channels(space: Space, coupling: Coupling) -> Failure | None:
+    sides = [
+        [_channels(field, coupling) for field in side] for side in (_source_fields(coupling), coupling.x1)
+    ]
+    if not space.shared or not sides[0]:
+        return None
+    # Every field has at least one channel.
+    if not any(all(side) and len(side) < len(other) for side, other in (sides, sides[::-1])):
+        return None
+    message = f"x0 has {len(sides[0])} field(s) and x1 has {len(sides[1])}, so they cannot share channels"
+    related = (Label(space.span_of("H"), "this makes them share channels"),)
+    return Failure(message, help="write H = L2(D) × L2(D)", related=related, span=coupling.span_of("x1"))
