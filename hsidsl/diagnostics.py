@@ -2,9 +2,28 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
+
+# Faults in a spec's text or files. The mathematical rules are in `hsidsl.checks`.
+LANGUAGE_RULES = {
+    "syntax": "The text does not follow the grammar.",
+    "limit": "The spec is past one of the stated limits on size, nesting or numbers.",
+    "file": "A file cannot be read or written.",
+    "unknown_block": "No kind of block has this name, or `--set` names no single block.",
+    "unknown_key": "The block or call has no such key. Names of your own go at the top level.",
+    "unknown_name": "The name is not a parameter, a key of its block, a top-level binding or a built-in.",
+    "missing_key": "A key that has no default is left out.",
+    "missing_block": "The spec can be checked, but it lacks a block that a program needs.",
+    "duplicate": "Something is given twice in one place.",
+    "cycle": "A name, block or file is defined by way of itself.",
+    "type": "A value is of the wrong sort, such as text where a number belongs.",
+    "value": "A value is of the right sort, but out of range or at odds with another.",
+    "unused": "A binding has no effect: an error for a misplaced key or a `--set`, and else a warning.",
+    "edited": "Writing would overwrite your own work.",
+    "stale": "`compile --check` found that compiling would change the generated folder.",
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,12 @@ class Diagnostic:
     related: tuple[Label, ...] = ()
     help: str = ""
 
+    def prose(self) -> str:
+        """Everything it says, for a place that cannot draw the source."""
+        labels = [Label(self.span, self.label)] if self.span and self.label else []
+        notes = [f"`{label.span.text}`: {label.message}" for label in (*labels, *self.related)]
+        return "\n".join([self.message, *notes, *([f"help: {self.help}"] if self.help else [])])
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -66,6 +91,22 @@ class Verdict:
     subject: str
     verdict: Literal["proved", "refuted", "undecided"]
     waived: bool = False
+
+    def as_json(self) -> dict[str, str | bool]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """All that one run learned about one spec."""
+
+    path: str
+    verdicts: tuple[Verdict, ...]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def failed(self) -> bool:
+        return any(diagnostic.severity == "error" for diagnostic in self.diagnostics)
 
 
 class SpecError(ValueError):

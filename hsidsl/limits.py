@@ -2,15 +2,27 @@
 
 from hsidsl.diagnostics import Span, SpecError, fault
 
-CHARACTERS = 100_000  # in one file
+CHARACTERS = 100_000
 BLOCKS = 100
-BASES = 20  # files or blocks in a chain of `extends`
-NESTING = 50  # brackets, and the depth of a formula once its names are expanded
-DEFINITIONS = 200  # depth of operations and names that refer to one another
-DIGITS = 400  # above or below the bar of an exact number
+BASES = 20
+NESTING = 50
+DEFINITIONS = 500
+DIGITS = 400
 EXPONENT = 1_000
-NODES = 5_000  # in one expanded formula
-OPERATIONS = 20_000  # to expand all of a spec's formulas
+NODES = 5_000
+OPERATIONS = 20_000
+
+STATED = {
+    "Characters in a file": CHARACTERS,
+    "Blocks in a spec": BLOCKS,
+    "Files, or blocks, in a chain of `extends`": BASES,
+    "Nesting of brackets, and of a formula with its names expanded": NESTING,
+    "Depth of operations and names that refer to one another": DEFINITIONS,
+    "Digits of an exact number, above or below the bar": DIGITS,
+    "Size of an exponent": EXPONENT,
+    "Parts of a formula with its names expanded": NODES,
+    "Operations to expand all of a spec's formulas": OPERATIONS,
+}
 
 
 def exceeded(what: str, limit: int, span: Span | None) -> SpecError:

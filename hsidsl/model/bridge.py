@@ -1,6 +1,5 @@
 """The `schedule`, `bridge` and `sampler` blocks."""
 
-from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field, PlainValidator
@@ -14,12 +13,7 @@ from hsidsl.model.term import Term
 
 def _coefficient(term: Term) -> Formula:
     formula = term.function(t)
-    if not formula.proportional:
-        return formula
-    factor = normalised(formula.expr, t, formula.span)
-
-    expr = factor * formula.expr
-    return replace(formula, expr=expr, named=expr, constants={}, proportional=False)
+    return formula.scaled(normalised(formula.expr, t, formula.span)) if formula.proportional else formula
 
 
 Coefficient = Annotated[Formula, PlainValidator(_coefficient)]
@@ -75,7 +69,7 @@ def _rate(term: Term) -> Formula | Literal["auto"]:
 
 
 class Sampler(Block):
-    """A way to draw from every bridge. Declaring one drops the built-in `ensemble`, which has the defaults."""
+    """A way to draw from every bridge. Declaring one drops the built-in `ensemble`."""
 
     kind, family, several, built_in = "sampler", "bridge", True, "ensemble"
     defaults = "ε = 0"

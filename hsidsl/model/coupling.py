@@ -33,7 +33,7 @@ PROBLEMS = {
 
 
 class File(Constructor):
-    """`file("path")`: data of your own."""
+    """Data of your own."""
 
     positional = "path"
 
@@ -43,7 +43,7 @@ class File(Constructor):
 
 
 class Problem(Constructor):
-    """`darcy_1d(…)`, `darcy_2d(…)` and `navier_stokes(…)`: built-in problems, solved once and cached."""
+    """Built-in problems, solved once and cached."""
 
     positional = "samples"
 
@@ -80,7 +80,7 @@ _NOISE = "The instrument's standard deviation in physical units, added while tra
 
 
 class Field(Constructor):
-    """`field("key", …)`: an array in the data."""
+    """An array in the data."""
 
     positional = "key"
 
@@ -90,7 +90,7 @@ class Field(Constructor):
     axes: Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")] | None = (
         pydantic.Field(
             None,
-            description="`sample`, `time`, `x`, `y`, `z` and `channel` in the file's order. `[sample]` is a scalar.",
+            description="`sample`, `time`, `x`, `y`, `z`, `channel` in file order. `[sample]` is a scalar.",
         )
     )
     time: Annotated[int | tuple[int, ...], PlainValidator(_time)] | None = pydantic.Field(
@@ -129,7 +129,7 @@ Fields = Annotated[tuple[Field, ...], PlainValidator(_fields)]
 
 
 class Observe(Constructor):
-    """`observe(x1, …)`: readings at some points, drawn afresh for each batch."""
+    """Readings at some points, drawn afresh for each batch."""
 
     positional = "of"
     alternatives = (("fraction", "count", "sensors", "stride"),)
@@ -174,7 +174,7 @@ class Coupling(Block):
     kind, family = "coupling", "bridge"
 
     data: Data = pydantic.Field(
-        description='`file("…")`, or a built-in problem such as `darcy_2d(samples = n)`.'
+        description='`file("…")`, or one of `darcy_1d(…)`, `darcy_2d(…)` and `navier_stokes(…)`.'
     )
     x0: Annotated[tuple[Field, ...] | Observe | Literal["gaussian"], PlainValidator(_source)] = (
         pydantic.Field(

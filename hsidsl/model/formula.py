@@ -41,6 +41,11 @@ class Formula:
     named: Value  # as `expr`, but the spec's top-level constants stay as symbols
     constants: Mapping[sympy.Symbol, sympy.Expr] = field(hash=False)  # their exact values
 
+    def scaled(self, factor: sympy.Expr) -> "Formula":
+        """The formula normalised by a factor, which holds only for its constants' present values."""
+        expr = factor * self.expr
+        return replace(self, expr=expr, named=expr, constants={}, proportional=False)
+
     def reflected(self) -> "Formula":
         """The same formula with time running backwards."""
         flip = {t: 1 - t}

@@ -38,7 +38,7 @@ def integral(expr: Expr, variable: sympy.Symbol) -> sympy.Rational | None:
 
     try:
         with mpmath.workdps(30):
-            total, error = mpmath.quad(integrand, [0, 0.5, 1], error=True, maxdegree=4)
+            total, error = mpmath.quad(integrand, [0, 0.5, 1], error=True, maxdegree=5)
     except (TypeError, ArithmeticError):  # complex or infinite somewhere
         return None
     settled = mpmath.isfinite(total) and error <= 1e-12 * abs(total) and 1e-100 < abs(total) < 1e100

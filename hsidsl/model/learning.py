@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from hsidsl.model.formula import Formula, t
+from hsidsl.model.integrals import integral
 from hsidsl.model.schema import Block, Count, Counts, Number, Positive, Whole, Word
 from hsidsl.model.term import Term
 from hsidsl.syntax import tree
@@ -28,7 +29,7 @@ class Network(Block):
 
     type: Annotated[str, BeforeValidator(_architecture)] = Field(
         "spectral",
-        description='`spectral`, `fno`, `uno`, `unet`, `mlp`, or your own module as `"package.module:Class"`.',
+        description='`spectral`, `fno`, `uno`, `unet`, `mlp`, or your own as `"package.module:Class"`.',
     )
     width: Count | None = Field(None, description="Channels in the first level.")
     depth: Count | None = Field(None, description="Layers, or layers in each level of a U.")
@@ -43,7 +44,14 @@ class Network(Block):
     dropout: Number = Field(0.0, ge=0, lt=1, description="Dropout's probability.")
 
 
-Weight = Annotated[Formula, PlainValidator(lambda term: term.function(t))]
+def _weight(term: Term) -> Formula:
+    """A weight with no integral stays as written, for the checker to refute."""
+    formula = term.function(t)
+    total = integral(formula.expr, t) if formula.proportional else None
+    return formula.scaled(1 / total) if total is not None and total > 0 else formula
+
+
+Weight = Annotated[Formula, PlainValidator(_weight)]
 
 
 class Training(Block):

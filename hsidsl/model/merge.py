@@ -111,7 +111,7 @@ class Merged:
 
 
 def merge(source: Source, settings: Sequence[str]) -> Merged:
-    """Raises SpecError if a file cannot be parsed: what follows from a missing statement would only be noise."""
+    """Raises SpecError if a file cannot be parsed: faults that follow from that would only be noise."""
     merged = Merged()
     for statements in reversed(_files(source)):
         merged.add_file(statements)

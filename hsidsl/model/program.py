@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from hsidsl.diagnostics import Diagnostic, SpecError
 from hsidsl.model.schema import Block
 from hsidsl.model.scope import Scope
 
@@ -27,3 +28,17 @@ class Program:
 
     def one(self, kind: type[B]) -> B | None:
         return next(iter(self.all(kind)), None)
+
+    def require(self, *kinds: type[Block]) -> tuple[Any, ...]:
+        """The default block of each kind, or a fault for each kind that the spec lacks."""
+        blocks = tuple(self.one(kind) for kind in kinds)
+        faults = [
+            Diagnostic(
+                "missing_block", f"to compile, the spec needs a `{kind.kind}`", help=f"add {kind.example()}"
+            )
+            for kind, block in zip(kinds, blocks, strict=True)
+            if block is None
+        ]
+        if faults:
+            raise SpecError(*faults)
+        return blocks

@@ -1,7 +1,7 @@
 """From merged statements to the typed program, gathering every fault on the way."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from functools import cache
 from pathlib import Path
 
 from hsidsl import limits
@@ -13,11 +13,11 @@ from hsidsl.model.schema import Block, Origin
 from hsidsl.model.scope import DEFAULTS, Ledger, Scope
 from hsidsl.model.term import Term
 from hsidsl.model.usage import idle_faults
-from hsidsl.syntax import parse, tree
 
 
 def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list[Diagnostic]]:
     """Raises SpecError only if the text cannot be parsed."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 10 * limits.DEFINITIONS))
     merged = merge(source, settings)
     if len(merged.drafts) > limits.BLOCKS:
         raise limits.exceeded("the spec has too many blocks", limits.BLOCKS, Span(source, 0, 0))
@@ -57,19 +57,15 @@ def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list
     return program, list(dict.fromkeys(faults))
 
 
-@cache
-def default_bindings(schema: type[Block]) -> dict[str, tree.Binding]:
-    statements = parse(Source(DEFAULTS, schema.defaults))
-    return {each.name.id: each for each in statements if isinstance(each, tree.Binding)}
-
-
 def _terms(draft: Draft, top: Scope) -> dict[str, Term]:
     scope = Scope(top.ledger, top.top, draft.bindings)
     return {key: Term(binding.value, scope, binding) for key, binding in draft.bindings.items()}
 
 
 def _read(schema: type[Block], draft: Draft, scope: Scope, program: Program) -> Block:
-    missing = {key: binding for key, binding in default_bindings(schema).items() if key not in draft.bindings}
+    missing = {
+        key: binding for key, binding in schema.default_bindings().items() if key not in draft.bindings
+    }
     whole = Draft(draft.kind, draft.name, draft.span, bindings=missing)
     whole.update(draft.bindings.values())
     return schema.read(Origin(draft.name, draft.span, _terms(whole, scope), draft.declared), program)

@@ -5,15 +5,17 @@ A schema's keys arrive as `Term`s. Each key's type reads its term, and pydantic 
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.fields import FieldInfo
 
-from hsidsl.diagnostics import Diagnostic, Label, Span, SpecError, fault, suggestion
+from hsidsl.diagnostics import Diagnostic, Label, Source, Span, SpecError, fault, suggestion
+from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
-from hsidsl.syntax import tree
+from hsidsl.syntax import parse, tree
 
 T = TypeVar("T")
 
@@ -191,6 +193,22 @@ class Block(Schema):
     )
     enabled: Flag = Field(True, description="`false` drops the block, such as one from a base file.")
     default: Flag = Field(False, description="Among several, commands use this one; else the first declared.")
+
+    @classmethod
+    @cache
+    def default_bindings(cls) -> dict[str, tree.Binding]:
+        statements = parse(Source(DEFAULTS, cls.defaults))
+        return {each.name.id: each for each in statements if isinstance(each, tree.Binding)}
+
+    @classmethod
+    def example(cls) -> str:
+        """The shortest block of this kind."""
+        needed = [
+            key
+            for key, info in cls.keys().items()
+            if info.is_required() and key not in cls.default_bindings()
+        ]
+        return f"`{cls.kind} {{ {', '.join(f'{key} = …' for key in needed)} }}`"
 
     @property
     def name(self) -> str:

@@ -35,7 +35,7 @@ class Axis:
 
 
 class Torus(Constructor):
-    """`torus(n, …)`: periodic axes, with points at i/n and a Fourier basis."""
+    """Periodic axes, with points at i/n and a Fourier basis."""
 
     positional, variadic = "sizes", True
 
@@ -62,7 +62,7 @@ class Torus(Constructor):
 
 
 class Box(Torus):
-    """`box(n, …)`: axes with two ends."""
+    """Axes with two ends."""
 
     points: Annotated[tuple[str, ...], words("nodes", "centres", "left")] = Field(
         ("nodes",), description="`nodes` includes both ends, `centres` are those of cells, and `left` is i/n."
@@ -117,7 +117,7 @@ class Space(Block):
 
 
 class Rbf(Constructor):
-    """`rbf(length)`: the kernel exp(-r²/2ℓ²)."""
+    """The kernel exp(-r²/2ℓ²)."""
 
     positional = "length"
 
@@ -125,7 +125,7 @@ class Rbf(Constructor):
 
 
 class Matern(Rbf):
-    """`matern(length, nu)`: the Matérn kernel, of variance 1."""
+    """The Matérn kernel, of variance 1."""
 
     nu: Exact = Field(sympy.Rational(3, 2), description="The smoothness ν.")
 
@@ -186,7 +186,7 @@ class Covariance(Block):
     operator: Annotated[Formula, PlainValidator(_operator)] | None = Field(
         None,
         alias="C",
-        description="A function of the Laplacian `Δ`, or `rbf(…)` or `matern(…)`. `d` is the space's dimension.",
+        description="A function of the Laplacian `Δ`, or `rbf(…)` or `matern(…)`. `d` is the dimension.",
     )
 
     @property

@@ -1,5 +1,6 @@
 """Syntax errors in words, with the fix for what people paste from papers and other languages."""
 
+import unicodedata
 from collections.abc import Collection
 
 from lark import Token
@@ -49,4 +50,10 @@ def _cure(token: Token, previous: Token | None) -> str:
         return "a comma separates values: write thousands as 10_000 and decimals as 0.05"
     if token.type == "EQUALS":
         return "a binding has one `=`, and needs a value before the next one starts"
+    if token.type == "STRAY" and (plain := unicodedata.normalize("NFKC", token)) != token:
+        return (
+            f"write a plain `{plain}`"
+            if plain.isalpha() or plain.isascii()
+            else "write it in plain characters"
+        )
     return next((cure for marks, cure in _CURES.items() if token and token.value in marks), "")

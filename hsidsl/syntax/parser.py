@@ -1,5 +1,6 @@
 """Run the Lark grammar, recover after each syntax error, and build the tree."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,11 @@ def parse_setting(text: str) -> tree.Setting:
     return _parse(Source("--set", text.strip()), "setting")
 
 
+def lex(text: str) -> Iterator[Token]:
+    """`Lark.lex` would build its lexer again for each text."""
+    return grammar().parse_interactive(text, "spec").lexer_thread.lex(None)
+
+
 @cache
 def grammar(strict: bool = False) -> Lark:
     package = Path(__file__).parents[1]
@@ -56,7 +62,7 @@ def grammar(strict: bool = False) -> Lark:
 def _parse(source: Source, start: str) -> Any:
     if len(source.text) > limits.CHARACTERS:
         raise limits.exceeded("the file has too many characters", limits.CHARACTERS, Span(source, 0, 0))
-    tokens, faults = join_lines(list(grammar().lex(source.text)), source)
+    tokens, faults = join_lines(list(lex(source.text)), source)
     if faults:
         raise SpecError(*faults[:_MOST_SYNTAX_ERRORS])
     try:

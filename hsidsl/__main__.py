@@ -1,0 +1,3 @@
+from hsidsl.cli import main
+
+main()

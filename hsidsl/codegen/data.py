@@ -1,0 +1,32 @@
+"""The grid and the coupling, as settings."""
+
+from hsidsl.codegen.literals import Call, Code
+from hsidsl.codegen.module import Module
+from hsidsl.model import Coupling, Field, File, Observe, Problem, Program, Space
+
+
+def grid(module: Module, space: Space) -> Code:
+    axes = []
+    for axis in space.axes:
+        length = None if axis.length == 1 else module.scalar(axis.length)
+        axes.append(module.call("space.Axis", axis.size, basis=axis.basis, points=axis.points, length=length))
+    return module.assign("GRID", module.call("space.Grid", tuple(axes)))
+
+
+def coupling(module: Module, program: Program, block: Coupling) -> Code:
+    def source(data: File | Problem | None) -> Call | None:
+        if isinstance(data, File):
+            relative = data.path in program.scope.ledger.paths.values()
+            return module.call("data.File", module.path(data.path, as_written=not relative))
+        return data and module.settings("data.Problem", data, data.name)
+
+    def fields(items: tuple[Field, ...]) -> tuple[Call, ...]:
+        return tuple(module.settings("data.Field", f, f.key, key=None, data=source(f.data)) for f in items)
+
+    x0: Call | tuple[Call, ...]
+    if isinstance(block.x0, Observe):
+        x0 = module.settings("data.Observe", block.x0, of=fields(block.x0.of))
+    else:
+        x0 = module.call("data.Gaussian") if block.x0 == "gaussian" else fields(block.x0)
+    parts = {"data": source(block.data), "x0": x0, "x1": fields(block.x1), "test": source(block.test)}
+    return module.assign("COUPLING", module.settings("data.Coupling", block, **parts))

@@ -1,0 +1,1 @@
+"""Editor support: a language server, and the descriptions that it shares with the manual."""
