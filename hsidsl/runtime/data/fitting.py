@@ -43,8 +43,11 @@ def _with_envelopes(side: Side, cases: Cases) -> Side:
     """The range comes from every case, and the dearer statistics from an even selection of them."""
     values = side.grid.size * side.channels
     step = max(1, formats.LARGE // 16 // values)
-    ends = [extremes(cases.take(slice(start, start + step))) for start in range(0, len(cases), step)]
-    lows, highs = (torch.cat(parts).cpu() for parts in zip(*ends, strict=True))
+    # Filled in place: small results kept between the large blocks would fragment the heap without bound.
+    lows, highs = torch.empty(2, len(cases), side.channels)
+    for start in range(0, len(cases), step):
+        block = slice(start, start + step)
+        lows[block], highs[block] = extremes(cases.take(block))
     count = min(len(cases), max(8, formats.LARGE // 4 // values), 2000)
     # The golden ratio's steps never fall in time with a season or a trajectory's length.
     chosen = np.sort(np.argsort(np.arange(len(cases)) * 0.6180339887 % 1)[:count])

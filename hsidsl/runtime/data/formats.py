@@ -161,18 +161,20 @@ def _open_hdf5(path: Path, stack: ExitStack, matlab: bool = False) -> dict[str, 
     file = stack.enter_context(h5py.File(path, "r"))
     arrays: dict[str, Array] = {}
 
-    def visit(key: str, item: h5py.Group | h5py.Dataset) -> None:
+    def visit(key: str, link: object = None) -> None:
+        item = file.get(key or "/")
         if isinstance(item, h5py.Dataset):
             numeric = item.dtype.kind in NUMERIC or item.dtype.names == ("real", "imag")
-            if numeric and item.shape is not None and not key.startswith("#refs#"):
+            text = item.attrs.get("MATLAB_class") == b"char"
+            if numeric and item.shape is not None and not (text or key.startswith("#refs#")):
                 arrays[key] = _hdf5_array(item, matlab)
-        elif not matlab:
+        elif isinstance(item, h5py.Group) and not matlab:
             for name, value in item.attrs.items():
                 if isinstance(value, np.number):
                     arrays.update(in_memory(value, f"{key}@{name}"))
 
-    visit("", file)
-    file.visititems(visit)
+    visit("")
+    file.visititems_links(visit)  # not visititems, which skips an array's second name
     return arrays
 
 

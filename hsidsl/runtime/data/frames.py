@@ -54,6 +54,7 @@ def _samples(column: Column, longest: Column, counts: dict[Column, np.ndarray], 
     if own.sum() == wanted.sum():
         return np.arange(own.sum())
     shared = "sample" not in column.selection.axes and (lagged or not column.selection.series)
+    shared |= column.selection.scalar and bool((own == 1).all())
     if shared and len(own) == 1 and column.selection.grid == (wanted.sum(),) and not column.layout.field.axes:
         raise UserError(f"{column.name} may be a field or a parameter: write axes = [x] or axes = [sample]")
     if shared and len(own) == 1:

@@ -128,8 +128,9 @@ def _sources(given: Any, side: Side) -> list[Source]:
     if not isinstance(given, Mapping):
         if len(keys := {field.key for field in fields}) > 1:
             raise UserError(f"the model takes several fields: give a dictionary with the keys {sorted(keys)}")
-        with formats.reading("the given arrays"):
-            given = {fields[0].key: given if isinstance(given, np.ndarray | Tensor) else np.asarray(given)}
+        given = {fields[0].key: given}
+    with formats.reading("the given arrays"):
+        given = {key: np.asarray(item) if isinstance(item, list) else item for key, item in given.items()}
     return [given] * len(fields)
 
 

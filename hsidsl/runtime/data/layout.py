@@ -95,15 +95,21 @@ def select_like_first(layout: Layout, record: Record) -> Selection:
 
 def select_new(layout: Layout, record: Record, grid: Shape, need_time: bool) -> Selection:
     """Test data or new inputs: laid out as in training or plainly as (case, *grid, channel), at any size."""
-    shape, options = record.array.shape, []
+    shape, options, faults = record.array.shape, [], []
     for axes in _variants(layout, record):
         if len(axes) == len(shape) and ("time" in axes or not (need_time and layout.series)):
             as_trained = _stored(axes, shape, len(grid)) == layout.stored
-            selection = _select(layout, axes, record, crop=as_trained)
+            try:
+                selection = _select(layout, axes, record, crop=as_trained)
+            except UserError as fault:  # such as a time past the end; another reading may still fit
+                faults.append(fault)
+                continue
             if selection.shape[-1] == layout.channels:
                 options.append(selection)
     # A slice counts points, so at another size it would cut out another region.
     usable = [option for option in options if option.fits(grid)] or ([] if layout.field.slice else options)
+    if faults and not usable:
+        raise faults[0]
     if not usable:
         plain = ", ".join(["case", *(str(n) for n, kept in zip(grid, layout.stored, strict=True) if kept)])
         plain += f", {layout.channels}" if layout.channels > 1 else ""
@@ -171,7 +177,10 @@ def _declared_axes(field: Field, record: Record, ndim: int) -> Axes:
     roles = ("sample", "time", *SPACE[:ndim])
     if any(axis != "channel" and (axis not in roles or axes.count(axis) > 1) for axis in axes):
         raise UserError(f"the axes of `{field.key}` may name channel, and once each {', '.join(roles)}")
-    if len(shape) != len(axes) == sum(size != 1 for size in shape):  # MATLAB has no vectors
+    if len(shape) != len(axes) and sum(size != 1 for size in shape) in (
+        0,
+        len(axes),
+    ):  # MATLAB has no vectors
         names = iter(axes)
         return tuple("channel" if size == 1 else next(names) for size in shape)
     if len(shape) != len(axes):

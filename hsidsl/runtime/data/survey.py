@@ -31,7 +31,7 @@ def survey(files: tuple[Path, ...]) -> list[Entry]:
     """The arrays of the first file, or of each file if they hold one array and are named for it."""
     with open_arrays(files[0]) as arrays:
         if "" not in arrays:
-            groups = grouped_keys(key for key in arrays if key.isprintable() and math.prod(arrays[key].shape))
+            groups = grouped_keys(key for key in arrays if key.isprintable() and 0 not in arrays[key].shape)
             return [
                 _entry(files[0], key, arrays[keys[0]], len(keys) * len(files), grouped=len(keys) > 1)
                 for key, keys in groups.items()
@@ -39,7 +39,7 @@ def survey(files: tuple[Path, ...]) -> list[Entry]:
     paths, entries = {path.stem: path for path in files}, []
     for key, stems in grouped_keys(paths).items():
         with open_arrays(paths[stems[0]]) as arrays:
-            if "" in arrays and math.prod(arrays[""].shape):
+            if "" in arrays and 0 not in arrays[""].shape:
                 entries.append(_entry(paths[stems[0]], key, arrays[""], len(stems), grouped=False))
     return entries
 

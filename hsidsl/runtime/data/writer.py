@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -37,7 +38,8 @@ def write_arrays(
 
 
 def _gather(chunks: Iterable[Mapping[str, np.ndarray]], folder: Path) -> Arrays:
-    files, kinds = {}, {}
+    files: dict[str, BinaryIO] = {}
+    kinds: dict[str, np.dtype] = {}
     with ExitStack() as stack:
         for chunk in chunks:
             for key, array in chunk.items():

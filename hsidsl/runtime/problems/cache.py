@@ -91,7 +91,7 @@ class _Shard:
         arrays = {key: torch.cat([b[i] for b in batches]).numpy() for i, key in enumerate(recipe.keys)}
         partial = self.path.with_suffix(".partial")  # the lock makes this name ours
         with partial.open("wb") as file:
-            np.savez(file, **arrays)
+            np.savez(file, **arrays)  # type: ignore[arg-type]
         partial.replace(self.path)
         return arrays
 

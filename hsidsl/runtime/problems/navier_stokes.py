@@ -29,9 +29,9 @@ def solve(initial: Tensor, forcing: Tensor) -> Tensor:
     stream = kept / squared.clamp(min=1)
     to_velocity = torch.stack([1j * ky * stream, -1j * kx * stream])[:, None]
     # u·∇ω = (∂xx - ∂yy)(uv) + ∂xy(v² - u²) needs four transforms where the plain form needs five.
-    from_product, from_squares = ((kept * factor).cfloat() for factor in (kx**2 - ky**2, kx * ky))
+    from_product, from_squares = ((kept * factor).to(torch.complex64) for factor in (kx**2 - ky**2, kx * ky))
     force = torch.fft.rfft2(forcing)
-    half = torch.exp(-VISCOSITY * squared * dt / 2).clamp(min=1e-12).cfloat()
+    half = torch.exp(-VISCOSITY * squared * dt / 2).clamp(min=1e-12).to(torch.complex64)
 
     def rate(vorticity: Tensor) -> Tensor:
         u, v = torch.fft.irfft2(to_velocity * vorticity, s=(size, size))

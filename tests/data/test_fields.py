@@ -1,0 +1,164 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from data.samples import box, couple, noise, save, values
+
+from hsidsl.runtime.data import (
+    Coupling,
+    Field,
+    File,
+    Gaussian,
+    Observe,
+    Side,
+    load,
+    read_inputs,
+    write_arrays,
+    writer,
+)
+from hsidsl.runtime.data.formats import open_arrays
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import Draws
+
+X, GRID = noise(30, 5, 7), box(5, 7)
+
+
+def alone(folder, y, field="y", name="a.npz"):
+    dataset = couple(save(folder, name, y=y), GRID, Gaussian(), field)
+    return dataset, dataset.sides["x1"]
+
+
+def test_scales_come_from_training_and_apply_to_every_part(tmp_path):
+    y = X + np.arange(30)[:, None, None]
+    dataset, side = alone(tmp_path, y)
+    train = y[: len(dataset.train)]
+    assert side.mean == pytest.approx([train.mean()]) and side.std == pytest.approx([train.std()])
+    expected = (y[len(train) :][: len(dataset.validation)] - train.mean()) / train.std()
+    assert np.allclose(dataset.validation.take(slice(None), "x1")[..., 0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("offset, scale", [(1e9, 1), (0, 1e-60), (3e19, 1e19)])
+def test_offsets_and_scales_survive_float32(tmp_path, offset, scale):
+    y = offset + scale * X.astype(float)
+    dataset, side = alone(tmp_path, y)
+    assert abs(side.export(torch.from_numpy(values(dataset, "x1"))) - y).max() < 1e-5 * scale
+
+
+@pytest.mark.parametrize("constant", [0, 0.1, 1e5])
+def test_a_constant_channel_is_finite_and_comes_back_exactly(tmp_path, constant):
+    dataset, side = alone(tmp_path, np.stack([X, np.full(X.shape, constant)], -1))
+    standardised = dataset.train.take(slice(None), "x1")
+    assert side.constant == (False, True) and (standardised[..., 1] == 0).all()
+    assert (side.physical(standardised + 0.3)[..., 1] == constant).all()
+
+
+@pytest.mark.parametrize(
+    "y, field", [(X > 0, "y"), (np.where(X > 0, 12, 3).astype(">i2"), Field("y", values=(12, 3)))]
+)
+def test_two_valued_fields_are_found(tmp_path, y, field):
+    dataset, side = alone(tmp_path, y, field)
+    assert dataset.train.take(slice(None), "x1").unique().tolist() == pytest.approx(side.levels[0])
+    assert alone(tmp_path, X.round())[1].levels == (None,)
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.pt", "a.h5", "v5.mat", "v73.mat"])
+def test_complex_values_are_two_channels_and_back(tmp_path, name):
+    y = X + 1j * noise(30, 5, 7, seed=1)
+    dataset, side = alone(tmp_path, y, name=name)
+    assert side.names == ("y.real", "y.imag")
+    assert np.allclose(side.export(torch.from_numpy(values(dataset, "x1"))), y, atol=1e-5)
+    assert side.export(torch.tensor([[3.0, 4.0]]), spread=True).tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    "mark, fill", [(np.nan, None), (1e20, None), (-9999, None), (-1.5e3, -1.5e3), (0, 0)]
+)
+def test_fill_values_become_a_mask(tmp_path, mark, fill):
+    y = X.copy()
+    y[:, :2, 0] = y[4, 4, 4] = mark
+    dataset, side = alone(tmp_path, y, Field("y", fill=fill))
+    assert side.gappy and side.mask.nonzero().tolist() == [[0, 0, 0], [1, 0, 0]]
+    assert np.isnan(values(dataset, "x1")).sum() == 61 and side.std == pytest.approx([1], abs=0.1)
+    assert torch.equal(side.mask_on(box(9, 13))[::2, ::2], side.mask)
+
+
+def test_values_that_only_resemble_fill_values_are_kept(tmp_path):
+    for y in (np.where(X > 2, 1e20, 1e19 * abs(X)), np.where(X > 2, -999, 1000 * X)):
+        assert not alone(tmp_path, y)[1].gappy
+
+
+def test_a_wholly_missing_case_is_left_out(tmp_path):
+    y = X.copy()
+    y[3] = np.nan
+    dataset, side = alone(tmp_path, y)
+    assert not side.gappy and np.allclose(values(dataset, "x1")[..., 0], np.delete(X, 3, 0), atol=1e-6)
+
+
+def test_netcdf_packing_and_the_order_of_named_axes(tmp_path):
+    import xarray
+
+    y = np.where(X > 2, np.nan, X)[:, :, :5]
+    data = xarray.Dataset({"y": (("time", "lat", "lon"), y)})
+    packing = {"y": {"dtype": "int16", "scale_factor": 1e-3, "_FillValue": -5000}}
+    data.to_netcdf(tmp_path / "1.nc", engine="h5netcdf", encoding=packing)
+    data.transpose("lon", "time", "lat").to_netcdf(tmp_path / "2.nc", engine="h5netcdf")
+    read = values(couple(tmp_path / "*.nc", box(5, 5), Gaussian()), "x1")[..., 0]
+    assert np.allclose(read, np.concatenate([y, y]), atol=1e-3, equal_nan=True)
+
+
+def test_a_side_survives_json_and_then_needs_no_training_data(tmp_path):
+    y = np.where(np.arange(7) == 3, np.nan, noise(30, 10, 7))
+    path, field = save(tmp_path, y=y), Field("y", stride=(2, 1), noise=0.1)
+    dataset = couple(path, GRID, Observe((field,), stride=2), field)
+    assert str(tmp_path) not in (
+        text := json.dumps([s.to_json() for s in dataset.sides.values()], allow_nan=False)
+    )
+    path.unlink()
+    assert [Side.from_json(stored) for stored in json.loads(text)] == list(dataset.sides.values())
+    read = read_inputs(y[:2], Side.from_json(json.loads(text)[1])).take(slice(None))
+    assert torch.equal(read.nan_to_num(9), dataset.train.take([0, 1], "x1").nan_to_num(9))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("name", ["o.npz", "O.NPZ", "o.pt", "o.h5", "o.mat", "big.mat", "o.nc"])
+def test_the_writer_joins_chunks_in_every_format(tmp_path, name, dtype, monkeypatch):
+    if name == "big.mat":
+        monkeypatch.setattr(writer, "MATLAB_5_BYTES", 10)
+    whole = np.where(X > 2, np.nan, X).astype(dtype)
+    chunks = ({"samples": whole[i : i + 8], "mean": whole[i : i + 8, :, 0]} for i in range(0, 30, 8))
+    write_arrays(tmp_path / name, chunks, {"samples": ["case", "x", "draw"], "mean": ["case", "x"]})
+    with open_arrays(tmp_path / name) as arrays:
+        read = arrays["samples"].read((slice(None),) * 3)
+        assert read.dtype == dtype and np.array_equal(read, whole, equal_nan=True)
+        assert arrays["mean"].shape == (30, 5)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_a_failed_write_loses_nothing(tmp_path):
+    def chunks():
+        yield {"mean": X}
+        raise KeyboardInterrupt
+
+    (tmp_path / "o.npz").write_text("earlier results")
+    with pytest.raises(KeyboardInterrupt):
+        write_arrays(tmp_path / "o.npz", chunks())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier results"]
+    with pytest.raises(UserError, match=r"\.npz"):
+        write_arrays(tmp_path / "o.csv", chunks())
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_batch_is_taken_and_measured_without_waiting_for_the_device(tmp_path):
+    y = (Field("y"),)
+    dataset = load(Coupling(File(save(tmp_path, y=X)), Observe(y, count=9, noise=0.1), y), GRID, "cuda")
+    try:
+        for mode in ("default", "error"):
+            torch.cuda.set_sync_debug_mode(mode)
+            batch = dataset.sides["x0"].measure(
+                dataset.train.take([1, 2], "x0"), Draws([(0,)], 2, "cuda"), True
+            )
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert batch.is_cuda and batch.isnan().any()

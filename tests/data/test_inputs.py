@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+import torch
+from data.samples import box, couple, noise, save, waves
+
+from hsidsl.runtime.data import Coupling, Field, Observe, Problem, load, read_inputs
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.problems import generate
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.space import Axis, Grid
+
+TORUS = Grid((Axis(21, "fourier"), Axis(33, "fourier")))
+KELVIN, NEW = 280 + waves(200, 21, 33), 280 + waves(100, 21, 33, seed=1)
+LAND = np.arange(33) < 11
+
+
+def source(folder, x0="y", y=KELVIN):
+    dataset = couple(save(folder, y=y), TORUS, x0)
+    return dataset.sides["x0"], dataset.train.take(slice(100), "x0")
+
+
+def observed(folder, y=KELVIN, **how):
+    return source(folder, Observe((Field("y"),), **how), y)
+
+
+def readings(x):
+    return (~x.isnan()).flatten(1).sum(1)
+
+
+def darcy_pressure(noise=0.0):
+    pressure = (Field("pressure", noise=noise),)
+    return load(Coupling(Problem("darcy_1d", 1000), pressure, pressure), box(128)).sides["x0"]
+
+
+def test_a_tenth_of_a_percent_of_noise_is_refused_until_it_is_declared():
+    clean = generate("darcy_1d", 1000, seed=1)["pressure"]
+    noisy, side = clean + 1.47e-4 * noise(1000, 128), darcy_pressure()
+    assert len(read_inputs(clean, side)) == 1000
+    for case in range(20):
+        with pytest.raises(UserError, match=r'field\("pressure", noise = (0\.000[012]|\d\.?\d?e-05)'):
+            read_inputs(noisy[case], side)
+    with pytest.raises(UserError, match="case 700 has"):
+        read_inputs(np.concatenate([clean[:700], noisy[:1]]), side)
+    assert len(read_inputs(np.concatenate([clean, noisy]), darcy_pressure(1.47e-4))) == 2000
+
+
+@pytest.mark.parametrize("size", [33, 64, 100, 127, 200, 512])
+def test_other_resolutions_pass_and_are_still_guarded(size):
+    clean, side = generate("darcy_1d", 200, seed=1, size=size)["pressure"], darcy_pressure()
+    assert read_inputs(clean, side).grid == box(size)
+    with pytest.raises(UserError, match="noise"):
+        read_inputs(clean + 1e-2 * noise(200, size), side)
+
+
+@pytest.mark.parametrize("count", [10, 200])
+@pytest.mark.parametrize(
+    "shape", [lambda u: u, lambda u: np.exp(u / 3), lambda u: np.maximum(u, 0), np.sign, np.round]
+)
+def test_ordinary_inputs_pass_together_alone_and_at_other_sizes(tmp_path, shape, count):
+    side, _ = source(tmp_path, y=shape(waves(count, 21, 33)))
+    cases = 100 if count > 10 else 5
+    for sizes in [(21, 33), (45, 64), (12, 16)]:
+        assert read_inputs(shape(waves(cases, *sizes, seed=1)), side).grid.shape == sizes
+    assert all(len(read_inputs(shape(case), side)) == 1 for case in waves(5, 21, 33, seed=2))
+
+
+@pytest.mark.parametrize(
+    "inputs, message",
+    [
+        (NEW - 273.15, "far outside the training data's range.*units"),
+        (280 + (NEW - 280) / 100, "varies by only"),
+        (np.where(LAND, np.nan, NEW), "missing.*`observe`"),
+        (NEW.transpose(0, 2, 1), "swapped"),
+        (np.stack([NEW, NEW], -1), r"has shape \(100, 21, 33, 2\)\. Expected \(case, 21, 33\)"),
+        (NEW + 0j, "complex"),
+        (NEW[:0], "keeps nothing"),
+        ({"u": NEW}, "no numeric array `y`.*`u`"),
+    ],
+)
+def test_unfamiliar_inputs_are_refused(tmp_path, inputs, message):
+    with pytest.raises(UserError, match=message):
+        read_inputs(inputs, source(tmp_path)[0])
+
+
+def test_other_codes_for_a_two_valued_field_are_refused(tmp_path):
+    side, _ = source(tmp_path, y=np.where(KELVIN > 280, 12, 3))
+    with pytest.raises(UserError, match="two values, 3 and 12"):
+        read_inputs(np.where(NEW > 280, 10, 4), side)
+
+
+def test_inputs_may_be_laid_out_as_the_training_file_or_plainly(tmp_path):
+    stored = np.stack([waves(50, 42, 66)] * 3, -1)
+    dataset = couple(save(tmp_path, u=stored), TORUS, *[Field("u", time=2, stride=2)] * 2)
+    side, expected = dataset.sides["x0"], dataset.train.take([0, 1], "x0")
+    plain = stored[:2, ::2, ::2, 2]
+    np.save(tmp_path / "new.npy", plain)
+    for inputs in (
+        stored[:2],
+        stored[:2, ..., 2],
+        {"u": torch.tensor(plain)},
+        plain[..., None],
+        plain.tolist(),
+        tmp_path / "new.npy",
+    ):
+        assert torch.equal(read_inputs(inputs, side).take(slice(None)), expected)
+
+
+def test_random_sensors_are_fresh_exact_in_number_and_off_the_land(tmp_path):
+    side, clean = observed(tmp_path, np.where(LAND, np.nan, KELVIN), fraction=0.1, noise=0.5)
+    first, again, second = (side.measure(clean, Draws([(step,)], 100)) for step in (0, 0, 1))
+    assert side.readings == 46 and (readings(first) == 46).all()
+    assert torch.equal(first.isnan(), again.isnan()) and not torch.equal(first.isnan(), second.isnan())
+    errors = side.physical(first) - side.physical(clean)
+    assert errors[~errors.isnan()].std() == pytest.approx(0.5, rel=0.05)
+
+
+def test_ranks_share_one_batch_of_layouts(tmp_path):
+    side, clean = observed(tmp_path, count=60, noise=0.1)
+    whole = side.measure(clean, Draws([(0,)], 100), vary=True)
+    half = side.measure(clean[50:], Draws([(0,)], 100, rows=slice(50, 100)), vary=True)
+    assert torch.equal(whole[50:].nan_to_num(), half.nan_to_num())
+    counts = readings(whole)
+    assert counts.min() < 30 and counts.max() > 120 and 50 < counts.median() < 70
+
+
+def test_any_layout_of_about_the_trained_density_is_served(tmp_path, capsys):
+    side, _ = observed(tmp_path, count=60)
+    chance = np.random.default_rng(0).permutation(693).reshape(21, 33)
+    for count in (25, 60, 150):
+        assert (
+            readings(read_inputs(np.where(chance < count, NEW, np.nan), side).take(slice(None))) == count
+        ).all()
+    with pytest.raises(UserError, match="5 points observed, far fewer than the 60 sensors"):
+        read_inputs(np.where(chance < 5, NEW, np.nan), side)
+    assert not capsys.readouterr().err
+    assert (
+        readings(read_inputs(NEW, side).take(slice(None))) == 180
+    ).all() and "unused" in capsys.readouterr().err
+
+
+def test_fixed_sensors_keep_their_places_at_every_resolution(tmp_path):
+    side, clean = observed(tmp_path, sensors=((0, 1 / 3), (2 / 3, 0.999)))
+    draws = Draws([(0,)], 1)
+    assert (~side.measure(clean[:1], draws).isnan())[0, ..., 0].nonzero().tolist() == [[0, 11], [14, 0]]
+    assert (~side.measure(torch.ones(1, 42, 66, 1), draws).isnan())[0, ..., 0].nonzero().tolist() == [
+        [0, 22],
+        [28, 0],
+    ]
+    with pytest.raises(UserError, match="at the sensors' positions"):
+        read_inputs(np.where(np.arange(33) == 5, NEW, np.nan), side)
+    with pytest.raises(UserError, match=r"sensor at \[3, 7\] is outside"):
+        observed(tmp_path, sensors=((3, 7),))
+
+
+def test_a_coarse_grid_may_be_given_as_it_is(tmp_path):
+    side, clean = observed(tmp_path, stride=4)
+    inputs = read_inputs(KELVIN[:100, ::4, ::4], side)
+    expected = side.measure(clean, Draws([(0,)], 100))
+    assert inputs.grid == TORUS and torch.equal(
+        inputs.take(slice(None)).nan_to_num(9), expected.nan_to_num(9)
+    )
