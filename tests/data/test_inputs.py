@@ -82,6 +82,13 @@ def test_unfamiliar_inputs_are_refused(tmp_path, inputs, message):
         read_inputs(inputs, source(tmp_path)[0])
 
 
+def test_a_faint_case_passes_where_amplitudes_vary_widely(tmp_path):
+    side, _ = source(tmp_path, y=waves(40, 21, 33) * noise(40, 1, 1))
+    assert len(read_inputs(waves(1, 21, 33) / 1000, side)) == 1
+    with pytest.raises(UserError, match="varies by only"):
+        read_inputs(waves(50, 21, 33) / 1000, side)
+
+
 def test_other_codes_for_a_two_valued_field_are_refused(tmp_path):
     side, _ = source(tmp_path, y=np.where(KELVIN > 280, 12, 3))
     with pytest.raises(UserError, match="two values, 3 and 12"):

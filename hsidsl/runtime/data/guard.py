@@ -30,6 +30,7 @@ class Envelope:
     seen: tuple[float, float]
     allowed: tuple[float, float]
     faintest: float  # the least variation over the grid
+    usual: float  # its median
     missing: float  # the greatest share of missing points
     roughness: tuple[Roughness, ...]
 
@@ -44,6 +45,7 @@ def fit_envelope(x: Tensor, lows: Tensor, highs: Tensor, smooth: bool) -> Envelo
         seen=(low, high),
         allowed=(low - max(margin, below), high + max(margin, above)),
         faintest=float(_variation(x).nan_to_num().min()),
+        usual=float(_variation(x).nanmedian()),
         missing=float(x.isnan().flatten(1).float().mean(1).max()),
         roughness=_fit_roughness(x) if smooth else (),
     )
@@ -77,7 +79,10 @@ def refuse_range(x: Tensor, channel: Channel, envelope: Envelope, first: int, ex
                 f"values, {channel.values[0]:g} and {channel.values[1]:g}. Convert it to those units, "
                 "or if it is noisy, train with `noise = …` in its field"
             )
-    elif (variation := float(_variation(x).nanmedian())) < envelope.faintest / 4:
+        return
+    # Where amplitudes vary widely, one faint case is ordinary; many together are not.
+    leeway = (envelope.faintest / max(envelope.usual, ROUNDING)) ** (2 / len(x))
+    if (variation := float(_variation(x).nanmedian())) < leeway * envelope.faintest / 4:
         raise UserError(
             f"`{channel.name}` varies by only {variation * channel.unit:.3g} over the grid, far below the "
             f"training data's range, where the least was {envelope.faintest * channel.unit:.3g}. {CURE}"
@@ -96,8 +101,9 @@ def refuse_roughness(
                 noise = f"{float(floors[floors > known.limit].median()) * channel.unit:.2g}"
                 raise UserError(
                     f"`{channel.name}` of case {first + case} has far more fine detail in its spectrum than "
-                    f"the training data, like noise of standard deviation {noise}, which this model would "
-                    f'amplify. Train with the instrument\'s noise: field("{channel.key}", noise = {noise})'
+                    f"the training data, like noise of standard deviation {noise} from an instrument, "
+                    "rounding or interpolation. This model would amplify it. Train with that noise: "
+                    f'field("{channel.key}", noise = {noise})'
                 )
 
 
@@ -110,7 +116,7 @@ def _fit_roughness(x: Tensor) -> tuple[Roughness, ...]:
             floors, overall = _noise_floor(differences), differences.square().nanmean(1).sqrt()
             if (known := ~floors.isnan()).any():
                 top, middle = float(floors[known].max()), float(floors[known].median())
-                margin = min(max(top / max(middle, ROUNDING), 4) ** 0.5, 4) * (1 + 20 / int(known.sum()))
+                margin = min(max(top / max(middle, ROUNDING), 4) ** 0.5, 4) * (1 + 50 / int(known.sum()))
                 # Fields with edges and fronts have no floor, but their edges give the octave some power.
                 limit = max(top * margin, float(overall[known].median()) / 4, ROUNDING)
                 limits.append(Roughness(axis, lag, order, limit))
