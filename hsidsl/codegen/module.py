@@ -22,7 +22,7 @@ from hsidsl.model.scope import DEFAULTS
 
 # Besides Python's own: what the module imports, the functions' parameters and locals, and ruff's dislikes.
 _TAKEN = {*keyword.kwlist, *dir(builtins), "math", "torch", "Path", "Tensor", "HERE", "PROGRAM", "value"}
-_TAKEN |= set("tkrsxylIO")
+_TAKEN |= {*"tkrsxyzXlIO", "coordinates", "distances", "laplacian", "on_grid"}
 _ROOM = WIDTH - 24  # for an expression, after its indent and the name it is given
 
 

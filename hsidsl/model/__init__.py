@@ -1,10 +1,12 @@
 """A syntax tree to one typed program: pydantic schemas holding SymPy expressions."""
 
 from hsidsl.model.bridge import Bridge, Sampler, Schedule
+from hsidsl.model.condition import Condition, Score
 from hsidsl.model.coupling import Coupling, Field, File, Observe, Problem
 from hsidsl.model.formula import Formula, Obligation, k, r, t
 from hsidsl.model.kinds import KINDS
 from hsidsl.model.learning import Network, Training
+from hsidsl.model.process import Process
 from hsidsl.model.program import Program
 from hsidsl.model.resolve import resolve
 from hsidsl.model.schema import Block
@@ -15,6 +17,7 @@ __all__ = [
     "Axis",
     "Block",
     "Bridge",
+    "Condition",
     "Coupling",
     "Covariance",
     "Field",
@@ -24,9 +27,11 @@ __all__ = [
     "Obligation",
     "Observe",
     "Problem",
+    "Process",
     "Program",
     "Sampler",
     "Schedule",
+    "Score",
     "Space",
     "Training",
     "k",

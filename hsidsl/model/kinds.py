@@ -1,15 +1,29 @@
 """Every kind of block. A new kind is a `Block` subclass listed here; the grammar does not change."""
 
 from hsidsl.model.bridge import Bridge, Sampler, Schedule
+from hsidsl.model.condition import Condition, Score
 from hsidsl.model.coupling import SOURCES, Coupling, Field, Observe
 from hsidsl.model.learning import Network, Training
+from hsidsl.model.process import Process
 from hsidsl.model.schema import Block, Constructor
 from hsidsl.model.space import DOMAINS, KERNELS, Covariance, Space
 
 # In the order that they are read: a schema's validators see the blocks before it.
 KINDS: dict[str, type[Block]] = {
     schema.kind: schema
-    for schema in (Space, Coupling, Covariance, Schedule, Bridge, Sampler, Network, Training)
+    for schema in (
+        Space,
+        Coupling,
+        Covariance,
+        Schedule,
+        Bridge,
+        Sampler,
+        Process,
+        Condition,
+        Score,
+        Network,
+        Training,
+    )
 }
 
 # The calls that keys take, for the manual and the editor.

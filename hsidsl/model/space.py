@@ -171,7 +171,7 @@ def _operator(term: Term, info: ValidationInfo) -> Formula:
 class Covariance(Block):
     """The noise N(0, C) on standardised fields. `=` takes it as written; `∝` scales it to unit variance."""
 
-    kind, family, built_in = "covariance", "bridge", "covariance"
+    kind, built_in = "covariance", "covariance"
     defaults = "C ∝ (2500 - Δ)^(-d/2 - 0.1)"
     alternatives = (("k", "spectrum", "C"),)
 

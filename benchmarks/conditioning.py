@@ -1,0 +1,133 @@
+"""Conditioning's figures, through the compiler and the trainer, as Markdown tables.
+
+python benchmarks/conditioning.py wells --minutes 1
+python benchmarks/conditioning.py weights --steps 1500
+python benchmarks/conditioning.py examples --steps 3000
+python benchmarks/conditioning.py shapes --steps 300
+"""
+
+import argparse
+import contextlib
+import runpy
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from hsidsl import compiler, formats
+from hsidsl.runtime import commands
+from hsidsl.runtime.conditioning import TrainedCondition
+from hsidsl.runtime.conditioning.evaluation import measure
+from hsidsl.runtime.evaluation import Table
+
+SPECS = Path(__file__).resolve().parents[1] / "specs"
+WELLS = {
+    "double well": ("double_well", []),
+    "double well, 2D": ("double_well_2d", []),
+    "tilted": ("double_well", ["V(x) = 3*(x^2 - 1)^2 - 1.5*x", "process.T = 2"]),
+    "state-dependent σ": ("double_well", ["process.dX = -∇V(X)*dt + (1 + 0.3*sin(2*X))*dB"]),
+    "triple well": ("double_well", ["V(x) = 12*x^2*(x^2 - 1)^2"]),
+}
+# The slides' MV and Dist.
+WEIGHTS = {
+    "learned": (None, None),
+    "window": (None, None),
+    "first": (0.21, 0.33),
+    "optimal": (0.31, 0.30),
+    "average": (0.34, 0.30),
+    "reparametrisation": (0.55, 0.52),
+    "last": (0.59, 1.1),
+}
+
+
+def trained(
+    spec: str, settings: Sequence[str], options: argparse.Namespace
+) -> tuple[TrainedCondition, float]:
+    """The spec's default condition, and the processor seconds that training took."""
+    budget = f"training.steps = {options.steps}" if options.steps else f"training.minutes = {options.minutes}"
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
+        folder, source = Path(scratch), SPECS / f"{spec}.hsi"
+        files, findings = compiler.generate(source, folder, [*settings, budget])
+        if findings.failed:
+            raise SystemExit(formats.text([findings]))
+        compiler.write(files, folder, source)
+        program, started = runpy.run_path(str(folder / "model.py"))["PROGRAM"], time.process_time()
+        commands.train(program, ["--run", str(folder / "run"), "--condition", program.names[0]])
+        return program.load(folder / "run"), time.process_time() - started
+
+
+def figures(model: TrainedCondition, draws: int) -> dict[str, float]:
+    y = model.value(None)
+    return measure(model, y, model.unchecked(y, draws, seed=0))[0]
+
+
+def wells(options: argparse.Namespace) -> Table:
+    rows = []
+    for name, (spec, settings) in WELLS.items():
+        model, seconds = trained(spec, settings, options)
+        found = figures(model, options.draws)
+        error = 100 * abs(found["density"] / found["exact_density"] - 1)
+        rows.append([name, seconds, found["mvw2"], found["mvc"], found["ess"], found["exact_density"], error])
+    header = ["process", "CPU s", "MVw2", "MVc", "ESS", "exact density", "its error, %"]
+    return Table(header, rows, f"{options.draws:,} unweighted paths against the Euler chain's exact bridge.")
+
+
+def weights(options: argparse.Namespace) -> Table:
+    rows = []
+    for weight, published in WEIGHTS.items():
+        runs = []
+        for seed in range(options.seeds):
+            settings = [f"crossing.weight = {weight}", f"crossing.method = {options.method}"]
+            model, seconds = trained("double_well", [*settings, f"training.seed = {seed}"], options)
+            runs.append(figures(model, options.draws) | {"seconds": seconds})
+        keys = ("seconds", "mvc", "mvw2", "dist", "ess")
+        rows.append([weight, *(statistics.median(run[key] for run in runs) for key in keys), *published])
+    return Table(
+        ["weight", "CPU s", "MVc", "MVw2", "Dist", "ESS", "slides' MV", "slides' Dist"],
+        rows,
+        f"Double well, method = {options.method}: the median of {options.seeds} seeds at {options.draws:,} "
+        "paths. The slides' exact setting is unknown, and so is which MV they report.",
+    )
+
+
+def examples(options: argparse.Namespace) -> Table:
+    rows = []
+    for spec in ("sphere", "allen_cahn", "shapes"):
+        model, seconds = trained(spec, [], options)
+        y = model.value(None)
+        rows.append([spec, seconds, TrainedCondition(model.task, None).quality(y).ess, model.quality(y).ess])
+    return Table(["spec", "CPU s", "ESS untrained", "ESS"], rows)
+
+
+def shapes(options: argparse.Namespace) -> Table:
+    """By Algorithm 1, so nothing is guided or pinned, and the last step keeps all its noise."""
+    settings = ["larger.method = reference", "larger.weight = average", "process.steps = 400"]
+    model, seconds = trained("shapes", settings, options)
+    y, distances = model.value(None), []
+    for each in (TrainedCondition(model.task, None), model):
+        ends = each.unchecked(y, 512, seed=0).paths[:, -1]
+        distances.append(float((ends - y.reshape(-1, 2).cpu()).norm(dim=2).mean()))
+    header = ["CPU s", "untrained distance", "trained distance", "ratio", "slides' ratio"]
+    return Table(header, [[seconds, *distances, distances[1] / distances[0], 0.085 / 1.396]])
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (wells, weights, examples, shapes)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("--steps", type=int, help="optimiser steps for each training, in place of --minutes")
+    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--draws", type=int, default=100_000)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--method", choices=("guided", "reference"), default="guided")
+    options = parser.parse_args()
+    print(tables[options.table](options).markdown())
+    print(f"\ntorch {torch.__version__}, {torch.get_num_threads()} threads")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The part of `hsidsl explain` about a process: its coefficients, and what each condition learns."""
+
+import sympy
+
+from hsidsl.checks.typeset import Document
+from hsidsl.model import Condition, Process, Program, Score
+from hsidsl.model.condition import s
+from hsidsl.model.lists import leaves
+
+OPTIMAL_POWER = sympy.Rational(618, 1000)
+MOST_SHOWN = 16  # entries of a list
+SHARES = {
+    "first": "1",
+    "last": "0",
+    "average": "dt/(T - t_k)",
+    "window": "max(dt/(T - t_k), dt/w)",
+    "learned": "λ(t_k, X_k, Y)",
+}
+
+
+def explain_process(page: Document, program: Program, process: Process) -> None:
+    page.heading("Process")
+    page.show("dX = b dt + σ dB,  T = {},  dt = {}", process.horizon, process.horizon / process.steps)
+    _coefficients(page, process)
+    if conditions := program.all(Condition):
+        page.heading("Estimator")
+        page.say("$A_k$ is the Jacobian of step $k$, and $z_k$ is its noise over $σ dt$. Back from the end,")
+        page.show("D_k = λ_k z_k + (1 - λ_k) S_{k+1},  S_k = A_k^T D_k - λ_k ∇log |det σ|")
+        page.say(
+            "Given $X_k$ and $Y$, the mean of $S_k$ is $∇log p(Y | X_k)$, and the mean $d$ of $D_k$ gives the "
+            "conditioned step's mean $X_k + (b + σ σ^T d) dt$. The last $λ$ is 1."
+        )
+    for condition in conditions:
+        _condition(page, condition, process)
+    for score in program.all(Score):
+        page.heading(f"Score `{score.name}`")
+        page.show("R_{k+1} = -λ_k z_k + (1 - λ_k) A_k^{-T} (R_k - ∇log |det A_k|)")
+        page.show("λ_k = max(dt/t_{k+1}, dt/w)" if score.weight == "window" else "λ_k = dt/t_{k+1}")
+        page.say("The mean of $R_k$ given $X_k$ is $∇log p_k(X_k)$.")
+    page.heading("Assumed, not proved")
+    page.say(
+        "Paths stay finite and meet no singular $σ$, and $Y$ has a density at the value given. Sampling "
+        "measures all three, and fails if its paths do not cover the observation."
+    )
+
+
+def _coefficients(page: Document, process: Process) -> None:
+    if not process.equation:
+        page.say("The trained bridge's denoiser gives the drift, on a clock $θ(t)$, from $X = 0$:")
+        page.show("b = θ' (E[x1 | X] - X)/(1 - θ),  σ σ^T = θ' C")
+    elif parts := process.coefficients(process.equation.named):
+        _show(page, "b", parts.drift)
+        if diagonal := parts.diagonal:
+            _show(page, "σ", diagonal if len(set(diagonal)) > 1 else diagonal[:1])
+        for i, row in enumerate([] if diagonal else parts.diffusion[:MOST_SHOWN]):
+            _show(page, f"σ[{i}]", row)
+        for symbol, value in process.equation.constants.items():
+            page.show("{} = {}", symbol, value)
+    if process.manifold == "sphere":
+        page.say("Each increment is projected on the sphere's tangent plane, and follows a great circle.")
+
+
+def _condition(page: Document, condition: Condition, process: Process) -> None:
+    page.heading(f"Condition `{condition.name}`: {condition.method}")
+    if (observed := condition.observation.expr) == process.state.entries:
+        page.show("Y = X(T)")
+    else:
+        _show(page, "Y", leaves(observed))
+    if condition.noise is not None:
+        page.say("$Y$ is measured with Gaussian noise.")
+    if condition.given is None:
+        page.say("One training serves every value of $Y$.")
+    if condition.beta or condition.weight == "optimal":
+        page.show("λ_k = β(t_k) dt / ∫_{t_k}^T β ds")
+        weight = condition.beta.expr if condition.beta else (process.horizon - s) ** OPTIMAL_POWER
+        _show(page, "β(s)", leaves(weight))
+    elif condition.weight == "reparametrisation":
+        page.show("λ_k = dt/(T - t_k),  S_k = A_k^T z_k - ∇log |det σ| + D_k - z_k")
+    else:
+        page.show(f"λ_k = {SHARES[condition.weight]}")
+
+
+def _show(page: Document, name: str, entries: list[sympy.Expr]) -> None:
+    slots = ", ".join(["{}"] * len(entries[:MOST_SHOWN]) + ["..."] * (len(entries) > MOST_SHOWN))
+    page.show(f"{name} = [{slots}]" if len(entries) > 1 else f"{name} = {slots}", *entries[:MOST_SHOWN])

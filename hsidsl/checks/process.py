@@ -1,0 +1,199 @@
+"""A process is an Itô equation with noise in every direction, and each weight can be normalised."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import sympy
+from flint import arb, arb_mat
+from sympy import Expr, Rational
+
+from hsidsl.checks.analysis import Function, Undecided, first, number, sign
+from hsidsl.checks.analysis.balls import ball, evaluate, excludes_zero
+from hsidsl.checks.findings import OPERANDS, Failure, Finding, Rule, decide, defined, name_of
+from hsidsl.model import Condition, Formula, Process, Program, Space, t
+from hsidsl.model.arithmetic import substitute
+from hsidsl.model.condition import s
+from hsidsl.model.lists import leaves
+from hsidsl.model.process import Coefficients
+from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, X
+
+RULES = (
+    Rule(
+        "process_linear",
+        "`dX` is a drift times `dt` plus a diffusion times `dB`.",
+        "That is what an Itô equation is, and the compiler reads b and σ off it.",
+        "Multiply each term by exactly one of `dt` and `dB`. `dB` already has variance dt.",
+    ),
+    Rule(
+        "diffusion_nondegenerate",
+        "σσᵀ is invertible at the start, and at every time before `T` if σ depends on time alone.",
+        "The estimator divides each step by σ, and a bridge needs noise to steer by in every direction. "
+        "σ may vanish in states that paths do not reach, as it does at 0 for geometric Brownian motion.",
+        "Give every coordinate some noise of its own, however small.",
+    ),
+    Rule(
+        "weight_normalisable",
+        "β is nonnegative, and its integral over each [t, T] is finite and above 0.",
+        "The score is an average of the future noise, so β is rescaled to integrate to 1 over [t, T].",
+        "Keep β positive up to `T`, and let it grow more slowly than 1/s and 1/(T - s).",
+    ),
+)
+LARGEST_EXPANDED = 4  # rows of a determinant that is written out
+
+
+def judge(program: Program) -> Iterator[Finding]:
+    if not (process := program.one(Process)):
+        return
+    if equation := process.equation:
+        yield from _defined(process, equation)
+        yield decide("process_linear", process, equation.span, partial(_linear, process, equation))
+        if parts := process.coefficients():
+            test = partial(_nondegenerate, process, parts, program.one(Space))
+            yield decide("diffusion_nondegenerate", process, equation.span, test)
+    for condition in program.all(Condition):
+        if beta := condition.beta:
+            yield defined(condition, beta, high=process.horizon)
+            tests = [partial(_normalisable, beta, each, process.horizon) for each in leaves(beta.expr)]
+            yield decide("weight_normalisable", condition, beta.span, partial(first, tests))
+
+
+def _starts(process: Process, space: Space | None = None) -> Iterator[dict[Expr, Expr]]:
+    """The symbols' values at t = 0: once for a vector, and at each point of a field or number of a shape."""
+    state = process.state
+    if state.layout == "vector":
+        yield {t: sympy.S.Zero, **dict(zip(leaves(state.entries), leaves(state.start), strict=True))}
+    elif state.layout == "landmarks":
+        yield from ({t: sympy.S.Zero, X: value} for value in dict.fromkeys(leaves(state.start)))
+    elif space:
+        lines = []
+        for axis in space.axes:
+            cells = max(axis.size - (axis.points == "nodes"), 1)
+            offset = Rational(axis.points == "centres", 2)
+            lines.append([axis.length * (i + offset) / cells for i in range(axis.size)])
+        for point in itertools.product(*lines):
+            yield {t: sympy.S.Zero, **dict(zip(COORDINATES, point, strict=False))}
+
+
+def _defined(process: Process, equation: Formula) -> Iterator[Finding]:
+    """Where paths go is not known, so a formula of the state can be refuted at the start but not proved."""
+    timed = tuple(each for each in equation.obligations if each.expr.free_symbols <= {t})
+
+    def at_start() -> Failure | None:
+        starts = list(_starts(process)) or [{t: sympy.S.Zero, X: process.state.start}]
+        for obligation, start in itertools.product(equation.obligations, starts):
+            value = substitute(obligation.expr, start)
+            with contextlib.suppress(Undecided):
+                allowed = {"radicand": (0, 1), "logarithm": (1,), "denominator": (-1, 1)}[obligation.kind]
+                if not value.free_symbols and sign(value) not in allowed:
+                    message = (
+                        f"dX has no real value at the start: {OPERANDS[obligation.kind]} is {number(value)}"
+                    )
+                    return Failure(message, help="start inside the equation's domain", span=obligation.span)
+        return None
+
+    start = decide("defined", process, equation.span, at_start)
+    over_time = defined(process, replace(equation, obligations=timed), high=process.horizon)
+    if start.verdict == "refuted":
+        yield start
+    elif over_time.failure or timed == equation.obligations:
+        yield over_time
+
+
+def _linear(process: Process, equation: Formula) -> Failure | None:
+    if process.coefficients():
+        return None
+    differentials = set(process.differentials)
+    for line, offset in itertools.product(leaves(equation.expr), range(3)):
+        symbols = sorted(line.free_symbols, key=str)
+        point = {symbol: Rational(2 * i + 3 + 10 * offset**2, 2 * i + 11) for i, symbol in enumerate(symbols)}
+        for factor in (0, 4, -2):
+            scaled = point | {symbol: factor * point[symbol] for symbol in differentials & point.keys()}
+            with contextlib.suppress(Undecided):
+                if sign(substitute(line, scaled) - factor * substitute(line, point)):
+                    claim = "is not linear in dt and dB" if factor else "has a term with neither dt nor dB"
+                    return Failure(f"dX {claim}")
+    raise Undecided("it is not written as a sum of terms that each have one factor dt or dB")
+
+
+def _nondegenerate(process: Process, parts: Coefficients, space: Space | None) -> Failure | None:
+    if parts.pairwise:
+        return _pairwise(process, parts.diffusion[0][0])
+    rows, state = parts.diffusion, process.state
+    if silent := [i for i, row in enumerate(rows) if all(entry == 0 for entry in row)]:
+        return Failure(f"{f'X[{silent[0]}]' if len(rows) > 1 else 'the process'} has no noise")
+    if len(rows[0]) < len(rows):
+        return Failure(f"{len(rows)} coordinates cannot all be steered by {len(rows[0])} noises")
+    if state.layout == "field":
+        rows = [[substitute(rows[0][0], {X: state.start})]]
+    symbols = set().union(*(entry.free_symbols for row in rows for entry in row))
+    for start in itertools.islice(_starts(process, space), None if symbols - {t} else 1):
+        if _singular([[substitute(entry, start) for entry in row] for row in rows]):
+            return Failure("the diffusion is singular at the start, so some direction has no noise")
+    if symbols == {t} and not parts.diffusion[0][0].has(X):
+        for factor in _determinant_factors(rows):
+            function = Function(factor, t, 0, process.horizon)
+            if witness := function.vanishing() or [f"is 0 at t = {number(z)}" for z in function.zeros()][:1]:
+                return Failure(f"the diffusion is singular: its determinant {''.join(witness)}")
+    return None
+
+
+def _determinant_factors(rows: list[list[Expr]]) -> list[Expr]:
+    """Expressions of which one vanishes exactly where σσᵀ is singular."""
+    matrix = sympy.Matrix(rows)
+    if matrix.is_square and not all(any(rows[i][j] != 0 for i, j in half) for half in _triangles(len(rows))):
+        return list(dict.fromkeys(matrix.diagonal()))
+    if all(entry.is_Rational for entry in matrix):
+        return [(matrix * matrix.T).to_DM().to_field().det() * sympy.S.One]
+    if len(rows) > LARGEST_EXPANDED:
+        raise Undecided(f"its determinant has more than {LARGEST_EXPANDED} rows")
+    return [(matrix if matrix.is_square else matrix * matrix.T).det(method="laplace")]
+
+
+def _triangles(size: int) -> tuple[list[tuple[int, int]], ...]:
+    above = list(itertools.combinations(range(size), 2))
+    return above, [(j, i) for i, j in above]
+
+
+def _singular(rows: list[list[Expr]]) -> bool:
+    matrix = arb_mat([[ball(entry) for entry in row] for row in rows])
+    if excludes_zero((matrix * matrix.transpose()).det()):
+        return False
+    return not all(map(sign, _determinant_factors(rows)))
+
+
+def _pairwise(process: Process, entry: Expr) -> Failure | None:
+    points = process.state.start
+    if not entry.has(IDENTITY) and len({tuple(point) for point in points}) < len(points):
+        return Failure(
+            "two landmarks coincide, so they share all their noise", help="add a multiple of `identity`"
+        )
+    size, entry = len(points), substitute(entry, {t: sympy.S.Zero})
+    balls, matrix = [[ball(x) for x in point] for point in points], arb_mat(size, size)
+    for i, j in itertools.combinations_with_replacement(range(size), 2):
+        squares = ((a - b) * (a - b) for a, b in zip(balls[i], balls[j], strict=True))
+        distance = sum(squares, arb(0)).sqrt() if points[i] != points[j] else arb(0)
+        matrix[i, j] = matrix[j, i] = evaluate(entry, {DISTANCE: distance, IDENTITY: arb(int(i == j))})
+    if not excludes_zero(matrix.det()):
+        raise Undecided("its determinant at the start cannot be told from 0; add a multiple of `identity`")
+    return None
+
+
+def _normalisable(beta: Formula, weight: Expr, horizon: Expr) -> Failure | None:
+    function, name = Function(weight, s, 0, horizon), name_of(beta)
+
+    def negative() -> Failure | None:
+        witness = function.not_positive(strict=False)
+        return Failure(f"{name} is negative: it {witness}") if witness else None
+
+    def infinite() -> Failure | None:
+        witness = function.not_integrable()
+        return Failure(f"{name} has an infinite integral: it {witness}") if witness else None
+
+    def ends_early() -> Failure | None:
+        witness = function.vanishing_on(function.pieces[-1])
+        return Failure(f"{name} leaves no weight for the last steps: it {witness}") if witness else None
+
+    return first([negative, infinite, ends_early])

@@ -1,0 +1,205 @@
+"""A process program: the drift and the diffusion, and each condition's observation and weight."""
+
+import itertools
+from typing import Any
+
+import sympy
+from sympy import Expr
+
+from hsidsl.codegen import data
+from hsidsl.codegen.functions import define
+from hsidsl.codegen.literals import Call, Code
+from hsidsl.codegen.module import Module, quote
+from hsidsl.diagnostics import fault
+from hsidsl.model import Condition, Covariance, Formula, Network, Process, Program, Score, Space, Training, t
+from hsidsl.model.arithmetic import substitute
+from hsidsl.model.condition import s
+from hsidsl.model.formula import Value
+from hsidsl.model.lists import leaves
+from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, LAPLACIAN, MEAN, State, X, shape_of
+
+_SUMMARY = """The process, and the same process given an observation Y of its end, are
+
+    dX = b dt + σ dB
+    dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
+
+where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1.
+The network learns u. Each function below takes a batch of states, whose first axis is the path."""
+
+
+def write(program: Program, module: Module) -> None:
+    (process,) = program.require(Process)
+    learned = sorted([*program.all(Condition), *program.all(Score)], key=lambda block: not block.default)
+    if not learned:
+        program.require(Condition)
+    network, training = program.require(Network, Training)
+    _refuse_bridge_keys(network, training)
+    module.summary = _SUMMARY
+
+    module.section("The process")
+    space = program.one(Space)
+    grid = data.grid(module, space) if space else None
+    diffusion = module.assign("PROCESS", _process(module, program, process, grid))
+
+    module.section("What is learned, the default first")
+    conditions = {
+        block.name: _condition(module, block, process.state, grid)
+        if isinstance(block, Condition)
+        else module.settings("conditioning.Score", block)
+        for block in learned
+    }
+    named = module.assign("CONDITIONS", conditions)
+
+    module.section("The program")
+    whole = module.call(
+        "conditioning.ProcessProgram",
+        name=program.name,
+        folder=Code("HERE"),
+        process=diffusion,
+        conditions=named,
+        network=module.settings("conditioning.Perceptron", network, type=None),
+        training=module.settings("training.Training", training),
+    )
+    module.assign("PROGRAM", whole)
+
+
+def _refuse_bridge_keys(network: Network, training: Training) -> None:
+    keys = [(network, key) for key in ("modes", "multipliers", "attention", "rank", "dropout")]
+    keys += [(training, key) for key in ("objective", "weight", "denoiser_weight")]
+    for block, key in keys + [(network, "type")] * (network.type != "mlp"):
+        if key in block.model_fields_set:
+            cure = "its network is an `mlp` with a `width` and a `depth`; a weight goes in the `condition`"
+            raise fault("value", f"`{key}` does not apply to a process", block.span_of(key), cure)
+
+
+def _process(module: Module, program: Program, process: Process, grid: Code | None) -> Call:
+    state, equation = process.state, process.equation
+    if not equation:
+        written = program.scope.ledger.paths.values()
+        bridge, run = (
+            module.path(path, path not in written) for path in (process.bridge, process.run) if path
+        )
+        return module.call(
+            "conditioning.FrozenBridge", program=bridge, run=run, grid=grid, steps=process.steps
+        )
+    parts = process.coefficients(equation.named) or process.coefficients()
+    if not parts:
+        raise fault(
+            "process_linear",
+            "b and σ cannot be read off this equation",
+            equation.span,
+            "write dX = … * dt + … * dB",
+        )
+
+    def coefficient(name: str, letter: str, value: Value) -> Code:
+        tensors = _tensors(module, state, value, grid)
+        doc = f"{letter} in {quote(equation)}"
+        return module.function(name, value, doc, tensors, equation.constants, parameters=("t", "X"))
+
+    settings: dict[str, Any] = {"drift": coefficient("drift", "b", _elementwise(parts.drift, state))}
+    if parts.pairwise:
+        settings["matrix"] = coefficient("diffusion", "σ, for each pair of landmarks,", parts.diffusion[0][0])
+    elif (diagonal := parts.diagonal) is None:
+        exact = [[substitute(entry, equation.constants) for entry in row] for row in parts.diffusion]
+        varies = any(entry.free_symbols for entry in leaves(exact))
+        settings["matrix"] = coefficient("diffusion", "σ", parts.diffusion) if varies else _numbers(exact)
+    elif set(diagonal) != {1}:
+        settings["scale"] = coefficient("diffusion", "σ, elementwise,", _elementwise(diagonal, state))
+    settings |= {"horizon": module.scalar(process.horizon), "steps": process.steps}
+    if not grid:
+        sphere = process.manifold == "sphere" or None
+        return module.call("conditioning.Process", **settings, start=_numbers(state.start), sphere=sphere)
+
+    (covariance,) = program.require(Covariance)
+    formula = {covariance.form: define(module, covariance.form, covariance.formula)}
+    noise = module.call("space.Covariance", **formula, unit_variance=covariance.formula.proportional)
+    start = _on_grid(module, "start", "X0", state.start, state, grid)
+    return module.call("conditioning.FieldProcess", grid=grid, covariance=noise, **settings, start=start)
+
+
+def _elementwise(lines: list[Expr], state: State) -> Value:
+    """One formula in the whole state if every coordinate follows it, and else a formula for each."""
+    entries = leaves(state.symbols)
+    shared = {substitute(line, {entry: X}) for line, entry in zip(lines, entries, strict=True)}
+    if len(shared) == 1 and (len(lines) == 1 or not any(line.has(*entries) for line in shared)):
+        return shared.pop()
+    return lines
+
+
+def _tensors(module: Module, state: State, value: Value, grid: Code | None) -> dict[sympy.Symbol, str]:
+    """Each symbol's code. A coefficient that ignores the state is computed once for all paths."""
+    used = sympy.Tuple(*leaves(value)).free_symbols
+    if isinstance(value, list):
+        entries = {
+            entry: f"X[:, {i}]" if state.shape else "X" for i, entry in enumerate(leaves(state.entries))
+        }
+        if used.isdisjoint(entries):
+            return {t: "t"}
+        lone_time = any(line.has(t) and not line.has(*entries) for line in leaves(value))
+        return entries | {t: "t.expand(len(X))" if lone_time else "t"}
+    tensors = {t: "t", X: "X", IDENTITY: "torch.eye(X.shape[1]).to(X)"}
+    calls = {LAPLACIAN: ("laplacian", f"(X, {grid})"), DISTANCE: ("distances", "(X)")}
+    calls |= {axis: ("coordinates", f"({grid}, X.device)[{i}]") for i, axis in enumerate(COORDINATES)}
+    for symbol, (name, arguments) in calls.items():
+        if symbol in used:
+            tensors[symbol] = module.call(f"conditioning.{name}").function + arguments
+    return tensors
+
+
+def _numbers(value: Value) -> Any:
+    return tuple(map(_numbers, value)) if isinstance(value, list) else float(value)
+
+
+def _on_grid(module: Module, name: str, key: str, profile: Expr, state: State, grid: Code) -> Call:
+    axes = {axis: axis.name for axis in COORDINATES[: len(state.shape)]}
+    function = module.function(name, profile, f"{key}, as a function of the coordinates", axes)
+    return module.call("conditioning.on_grid", function, grid)
+
+
+def _condition(module: Module, block: Condition, state: State, grid: Code | None) -> Call:
+    observation, beta, given = block.observation, block.beta, block.given
+    whole = observation.expr == state.entries
+    if grid and whole and isinstance(given, Expr):
+        given = _on_grid(module, f"{block.name}_given", "The value given", given, state, grid)
+    elif given is not None:
+        given = _numbers(given)
+    weight: Any = block.weight
+    if beta:
+        weight = module.function(
+            f"{block.name}_weight", beta.named, quote(beta), {s: "s"}, beta.constants, role="β"
+        )
+    return module.settings(
+        "conditioning.Condition",
+        block,
+        observation=None,
+        observe=None if whole else _observe(module, block.name, observation, state),
+        noise=None if block.noise is None else _numbers(block.noise),
+        given=given,
+        weight=weight,
+        beta=None,
+    )
+
+
+def _observe(module: Module, name: str, formula: Formula, state: State) -> Code:
+    indices = dict(zip(leaves(state.entries), itertools.product(*map(range, state.shape)), strict=True))
+    value, tensors = formula.named, {entry: _subscript(*index) for entry, index in indices.items()}
+    tensors[MEAN] = f"X.flatten(1, {len(state.shape)}).mean(1)"
+    # A block of entries is a slice, however large it is.
+    picked = [indices.get(entry) for entry in leaves(value)]
+    if isinstance(value, list) and picked[0] is not None and picked[-1] is not None:
+        spans = [range(low, high + 1) for low, high in zip(picked[0], picked[-1], strict=True)]
+        shape = shape_of(value)
+        sliced = [len(span) > 1 or len(shape) == len(spans) for span in spans]
+        kept = tuple(len(span) for span, keep in zip(spans, sliced, strict=True) if keep)
+        if picked == list(itertools.product(*spans)) and kept == shape:
+            parts = (
+                f"{r.start}:{r.stop}" if keep else r.start for r, keep in zip(spans, sliced, strict=True)
+            )
+            value, tensors = X, {X: _subscript(*parts)}
+    return module.function(
+        f"{name}_observe", value, quote(formula), tensors, formula.constants, parameters=("X",), role="Y"
+    )
+
+
+def _subscript(*parts: object) -> str:
+    return f"X[:, {', '.join(map(str, parts))}]" if parts else "X"

@@ -1,0 +1,195 @@
+"""The `process` block, whose equation is split into a drift and a diffusion."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import sympy
+from pydantic import Field, PlainValidator, ValidationInfo, model_validator
+from sympy import Expr
+
+from hsidsl import limits
+from hsidsl.diagnostics import SpecError, fault
+from hsidsl.model.formula import Formula, Value
+from hsidsl.model.lists import leaves
+from hsidsl.model.schema import Block, Count, Word
+from hsidsl.model.space import Covariance, Exact, Space
+from hsidsl.model.state import (
+    DISTANCE,
+    DT,
+    IDENTITY,
+    LAPLACIAN,
+    MOST_COORDINATES,
+    State,
+    X,
+    described,
+    shape_of,
+)
+from hsidsl.model.term import Term
+
+MOST_STEPS, MOST_PATH_NUMBERS = 20_000, 500_000
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """dX = b dt + σ dB, with one entry of b and one row of σ for each line of the equation."""
+
+    drift: list[Expr]
+    diffusion: list[list[Expr]]
+
+    @property
+    def diagonal(self) -> list[Expr] | None:
+        """σ's diagonal, if each line has a noise of its own."""
+        rows = self.diffusion
+        if len(rows) != len(rows[0]) or any(
+            rows[i][j] != 0 for i in range(len(rows)) for j in range(len(rows)) if i != j
+        ):
+            return None
+        return [row[i] for i, row in enumerate(rows)]
+
+    @property
+    def pairwise(self) -> bool:
+        """Whether σ is a formula for each pair of landmarks."""
+        return self.diffusion[0][0].has(DISTANCE, IDENTITY)
+
+
+def _by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, Expr] | None:
+    """Each differential's coefficient, with 1 for a term that has none. None unless it is plainly linear."""
+    if expr in differentials:
+        return {expr: sympy.S.One}
+    moving = [part for part in expr.args if not part.free_symbols.isdisjoint(differentials)]
+    if not moving:
+        return {sympy.S.One: expr}
+    if not (expr.is_Add or (expr.is_Mul and len(moving) == 1)):
+        return None
+    factor = sympy.Mul(*(part for part in expr.args if part is not moving[0])) if expr.is_Mul else sympy.S.One
+    terms = defaultdict(list)
+    for part in moving if expr.is_Mul else expr.args:
+        if (inner := _by_differential(part, differentials)) is None:
+            return None
+        for differential, coefficient in inner.items():
+            terms[differential].append(factor * coefficient)
+    return {differential: sympy.Add(*parts) for differential, parts in terms.items()}
+
+
+def _start(term: Term, info: ValidationInfo) -> State:
+    return State.read(term, info.context and info.context.one(Space))
+
+
+def _equation(term: Term, info: ValidationInfo) -> Formula:
+    if "start" not in info.data or "noises" not in info.data:
+        raise SpecError  # their own faults are reported
+    if (state := info.data["start"]) is None:
+        raise fault("missing_key", "`process` needs `X0`", term.span, "add the start, such as X0 = 0")
+    if info.data["noises"] and state.layout != "vector":
+        raise fault(
+            "value",
+            "a field or a set of landmarks has one noise for each of its numbers",
+            term.span,
+            "remove `noises`",
+        )
+    formula = term.formula(state.names(info.data["noises"]))
+    found, wanted = shape_of(formula.expr), shape_of(state.symbols)
+    if found != wanted:
+        raise fault("type", f"`dX` has {described(found)}, and `X` has {described(wanted)}", term.span)
+    return formula
+
+
+Folder = Annotated[Path, PlainValidator(Term.path)]
+
+
+class Process(Block):
+    """A diffusion to condition. With a `space`, its state is a function, with the `covariance` as noise."""
+
+    kind, family = "process", "process"
+    defaults = "T = 1, steps = 100"
+    alternatives = (("dX", "bridge"), ("X0", "bridge"))
+
+    horizon: Exact = Field(alias="T", description="The time at which paths end.")
+    steps: Count = Field(ge=2, le=MOST_STEPS, description="Euler–Maruyama steps from 0 to `T`.")
+    noises: Count | None = Field(
+        None, le=4 * MOST_COORDINATES, description="The length of `dB`, if it is not that of `X`."
+    )
+    manifold: Annotated[Literal["flat", "sphere"], Word] = Field(
+        "flat", description="On the unit `sphere`, each step is projected and follows a great circle."
+    )
+    start: Annotated[State, PlainValidator(_start)] | None = Field(
+        None,
+        alias="X0",
+        description="A number, a list, landmarks such as `circle(12, 1)`, or a function of `x`, `y`, `z`.",
+    )
+    equation: Annotated[Formula, PlainValidator(_equation)] | None = Field(
+        None, alias="dX", description="The Itô equation, `… * dt + … * dB`, in `X` and `t`."
+    )
+    bridge: Folder | None = Field(
+        None, description="In place of `dX`: the compiled folder of a bridge whose `x0` is `gaussian`."
+    )
+    run: Folder | None = Field(None, description="The run in which that bridge was trained.")
+
+    _state: State
+
+    @model_validator(mode="after")
+    def _whole(self, info: ValidationInfo) -> Self:
+        space, covariance = (info.context and info.context.one(kind) for kind in (Space, Covariance))
+        if self.bridge and not (space and self.run):
+            cure = 'add run = "…" to the process, and the bridge\'s own `space` to the spec'
+            raise fault("missing_key", "a trained bridge needs its `run` and a `space`", self.span, cure)
+        if not (self.bridge or self.equation):
+            raise fault("missing_key", "`process` needs `dX`", self.span, "add dX = … * dt + … * dB")
+        if self.run and not self.bridge:
+            raise fault("value", "`run` goes with `bridge`, not with `dX`", self.span_of("run"))
+        if covariance and covariance.declared and (self.bridge or not space):
+            cause = "a trained bridge brings its own noise" if space else "the process has no `space`"
+            raise fault("value", f"this `covariance` would have no effect: {cause}", covariance.span)
+        self._state = self.start or State.on(space, sympy.S.Zero, space.span)
+        if self.steps * self._state.size > MOST_PATH_NUMBERS:
+            raise limits.exceeded(
+                "steps times the state's size is too large", MOST_PATH_NUMBERS, self.span_of("steps")
+            )
+        self._check_layout(self.coefficients())
+        return self
+
+    def _check_layout(self, parts: Coefficients | None) -> None:
+        state, span = self._state, self.span_of("dX")
+        if self.manifold == "sphere":
+            if state.layout != "vector" or state.size < 2 or abs(sum(x**2 for x in state.start) - 1) > 1e-6:
+                raise fault(
+                    "value",
+                    "on the sphere, `X0` is a list of length 1",
+                    self.span_of("X0"),
+                    "write X0 = [0, 0, 1]",
+                )
+            if parts and len(set(parts.diagonal or ())) != 1:
+                raise fault(
+                    "value", "on the sphere, `dB` is multiplied by one number for all coordinates", span
+                )
+        if not parts:
+            return
+        noise = parts.diffusion[0][0]
+        if parts.drift[0].has(DISTANCE, IDENTITY) or (parts.pairwise and noise.has(X)):
+            raise fault(
+                "type", "`distances(X)` and `identity` make a matrix, which may only multiply `dB`", span
+            )
+        if noise.has(LAPLACIAN):
+            raise fault("type", "`Δ(X)` belongs in the drift", span, "shape the noise with a `covariance`")
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def differentials(self) -> list[Expr]:
+        return [DT, *leaves(self.state.noises(self.noises))]
+
+    def coefficients(self, equation: Value = None) -> Coefficients | None:
+        """b and σ of the equation, or of its form with named constants. None if it is not linear."""
+        if not self.equation:
+            return None
+        differentials, rows = self.differentials, []
+        for line in leaves(self.equation.expr if equation is None else equation):
+            found = _by_differential(line, frozenset(differentials))
+            if found is None or found.get(sympy.S.One, 0) != 0:
+                return None
+            rows.append([found.get(differential, sympy.S.Zero) for differential in differentials])
+        return Coefficients([row[0] for row in rows], [row[1:] for row in rows])

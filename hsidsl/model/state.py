@@ -1,0 +1,147 @@
+"""A process's state, and the names that its formulas may use: X, dB, and those of fields and landmarks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import sympy
+from sympy import Expr
+
+from hsidsl import limits
+from hsidsl.diagnostics import Span, fault
+from hsidsl.model.formula import Value, t
+from hsidsl.model.lists import leaves, rank
+from hsidsl.model.space import Space
+from hsidsl.model.term import Term
+
+X, DT, DB, LAPLACIAN, DISTANCE, IDENTITY, MEAN = sympy.symbols(
+    "X dt dB Δ(X) distances(X) identity mean(X)", real=True
+)
+COORDINATES = sympy.symbols("x y z", real=True)
+MOST_COORDINATES, MOST_LANDMARKS, MOST_POINTS = 64, 64, 4096
+
+
+def shape_of(value: Value) -> tuple[int, ...]:
+    return (len(value), *shape_of(value[0])) if isinstance(value, list) else ()
+
+
+def described(shape: tuple[int, ...]) -> str:
+    return f"{' × '.join(map(str, shape))} numbers" if shape else "one number"
+
+
+@dataclass(frozen=True)
+class State:
+    """A vector's coordinates each have a symbol. In a field or among landmarks, X stands for any entry."""
+
+    layout: Literal["vector", "landmarks", "field"]
+    shape: tuple[int, ...]
+    start: Value  # numbers, or for a field a formula in the coordinates
+
+    @classmethod
+    def read(cls, term: Term, space: Space | None) -> "State":
+        if space:
+            return cls.on(space, profile(term, space), term.span)
+        start = constant(term)
+        layout: Literal["vector", "landmarks"] = "landmarks" if rank(start) == 2 else "vector"
+        shape = shape_of(start)
+        if shape and shape[0] > MOST_COORDINATES or math.prod(shape) > 3 * MOST_LANDMARKS:
+            raise limits.exceeded("X0 has too many coordinates or landmarks", MOST_COORDINATES, term.span)
+        return cls(layout, shape, start)
+
+    @classmethod
+    def on(cls, space: Space, start: Expr, span: Span) -> "State":
+        shape = tuple(axis.size for axis in space.axes)
+        if math.prod(shape) > MOST_POINTS:
+            raise limits.exceeded("the grid has too many points for a process", MOST_POINTS, span)
+        return cls("field", shape, start)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def entries(self) -> Value:
+        """A symbol for each number in the state, nested like it."""
+
+        def nested(index: tuple[int, ...]) -> Value:
+            if len(index) < len(self.shape):
+                return [nested((*index, i)) for i in range(self.shape[len(index)])]
+            return sympy.Symbol(f"X[{', '.join(map(str, index))}]", real=True) if index else X
+
+        return nested(())
+
+    @property
+    def symbols(self) -> Value:
+        """X in the equation."""
+        return self.entries if self.layout == "vector" else X
+
+    def noises(self, count: int | None) -> Value:
+        """dB in the equation."""
+        if count is None and (self.layout != "vector" or not self.shape):
+            return DB
+        return [sympy.Symbol(f"dB[{i}]", real=True) for i in range(count or self.size)]
+
+    def names(self, noises: int | None) -> dict[str, Value]:
+        """The built-in names of `dX`."""
+        names = {"X": self.symbols, "t": t, "dt": DT, "dB": self.noises(noises), "dW": self.noises(noises)}
+        if self.layout == "landmarks":
+            names |= {"distances": _of_state("distances", DISTANCE), "identity": IDENTITY}
+        if self.layout == "field":
+            names |= {"Delta": _of_state("Δ", LAPLACIAN), "ΔX": LAPLACIAN, **_axes(len(self.shape))}
+        return names
+
+    def observable(self, horizon: Expr) -> dict[str, Value]:
+        """The built-in names of `Y`."""
+
+        def at_end(arguments: list[Value], span: Span) -> Value:
+            if arguments != [horizon]:
+                raise fault("value", "only the end of a path can be observed", span, "write X(T)")
+            return self.entries
+
+        def mean(arguments: list[Value], span: Span) -> Expr:
+            if not arguments:
+                raise fault("type", "`mean` takes a list", span)
+            if self.shape and arguments == [self.entries]:
+                return MEAN
+            return sympy.Add(*leaves(arguments)) / len(leaves(arguments))
+
+        return {"X": at_end, "T": horizon, "mean": mean}
+
+
+def constant(term: Term) -> Value:
+    """A number, a list of them, or landmarks such as `circle(12, 1.5)`."""
+    value = term.formula({"circle": _circle}).expr
+    for number in leaves(value):
+        if not (number.is_Rational or number.evalf().is_Float) or abs(number) > 1e100:
+            raise fault("value", f"`{term.span.text[:40]}` must be real, and below 1e100", term.span)
+    return value
+
+
+def profile(term: Term, space: Space) -> Expr:
+    """A function of the coordinates."""
+    return term.function(None, _axes(space.dimension)).expr
+
+
+def _axes(dimension: int) -> dict[str, Expr]:
+    return {symbol.name: symbol for symbol in COORDINATES[:dimension]}
+
+
+def _of_state(name: str, symbol: Expr) -> Callable[[list[Value], Span], Expr]:
+    def apply(arguments: list[Value], span: Span) -> Expr:
+        if arguments != [X]:
+            raise fault("type", f"`{name}` applies to the state alone", span, f"write {name}(X)")
+        return symbol
+
+    return apply
+
+
+def _circle(arguments: list[Value], span: Span) -> Value:
+    if len(arguments) != 2 or rank(arguments) > 1 or rank(arguments[1]) or not arguments[0].is_Integer:
+        raise fault("type", "`circle` takes a whole number of landmarks and a radius", span)
+    count, radius = arguments
+    if not 2 <= count <= MOST_LANDMARKS:
+        raise fault("limit", f"a circle has 2 to {MOST_LANDMARKS} landmarks", span)
+    angles = [2 * math.pi * i / int(count) for i in range(count)]
+    return [[radius * sympy.Rational(f"{wave(a):.12f}") for wave in (math.cos, math.sin)] for a in angles]
