@@ -30,6 +30,7 @@ class Waves(nn.Module):
 
     matrix: Tensor | None
     indices: Tensor
+    orders: Tensor
     amplitudes: Tensor
 
     def __init__(self, axis: Axis, size: int | None = None, keep: Tensor | None = None) -> None:
@@ -40,7 +41,7 @@ class Waves(nn.Module):
         if axis.basis == "dirichlet":
             indices = torch.arange(1, axis.cells + (axis.points == "centres"))
         indices = indices if keep is None else indices[keep]
-        self.orders = torch.minimum(indices, self.period - indices)
+        self.register_buffer("orders", torch.minimum(indices, self.period - indices), persistent=False)
         self.wave_numbers = 2 * math.pi * self.orders.double() / (self.period * axis.spacing)
 
         angles = 2 * math.pi * indices.double() / self.period
@@ -80,16 +81,17 @@ def lengths(components: Sequence[Tensor]) -> Tensor:
 class Basis(nn.Module):
     """An exactly invertible transform of grid values: Fourier on a circle, cosines on a side of a box.
 
-    It is scaled so that squared coefficients sum to the field's mean square, on any grid.
+    It is scaled so that squared coefficients sum to the field's mean square, on any grid. With `modes`, it
+    keeps only the orders below that on each axis.
     """
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, modes: int | None = None) -> None:
         super().__init__()
-        self.points = grid.size
-        self.waves = [
-            Waves(Axis(a.size, "fourier", "left") if a.periodic else Axis(a.size, "neumann", "centres"))
-            for a in grid.axes
-        ]
+        self.points, self.waves = grid.size, []
+        for axis in grid.axes:
+            unit = Axis(axis.size, "fourier", "left") if axis.periodic else Axis(axis.size, points="centres")
+            whole = Waves(unit)
+            self.waves.append(whole if modes is None else Waves(unit, keep=whole.orders < modes))
         self.axes = nn.ModuleList(self.waves)
         self.components = [w.wave_numbers / a.length for w, a in zip(self.waves, grid.axes, strict=True)]
 

@@ -58,3 +58,7 @@ class Grid:
     def resized(self, shape: Sequence[int]) -> "Grid":
         """The same domain at another resolution."""
         return Grid(tuple(replace(axis, size=size) for axis, size in zip(self.axes, shape, strict=True)))
+
+    def rows_per_chunk(self, device: torch.device) -> int:
+        """How many fields to pass through a network at once: on a CPU, few enough to stay in its cache."""
+        return max((2**21 if device.type == "cuda" else 2**16) // self.size, 1)

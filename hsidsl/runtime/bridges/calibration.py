@@ -1,0 +1,55 @@
+"""Setting the ensemble's spread on held-out cases: training residuals understate the real ones."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.features import mean_square
+from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.trained import TrainedBridge
+
+DRAWS = 6
+LOG_INFLATIONS = (math.log(0.2), math.log(100))
+
+
+def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, truth: Tensor) -> list[float]:
+    """Sets the temperature of two-valued channels, and returns each channel's factor on draw - μ."""
+    if model.two_valued:
+        candidates, errors = torch.tensor([0.8, 1, 1.2, 1.5, 2, 3, 5], device=given.device), []
+        for temperature in candidates:
+            model.temperature.fill_(temperature)
+            mean = trained.simulate(given, 0, Sampler(), (), 0).mean
+            assert mean is not None
+            errors.append(mean_square((mean - truth).nan_to_num()))
+        model.temperature.copy_(candidates[torch.stack(errors).argmin(0)])
+
+    ensemble = trained.simulate(given, DRAWS, Sampler(), ("calibration",), 0)
+    assert ensemble.mean is not None
+    mean, deviations = ensemble.mean[:, None], ensemble.samples - ensemble.mean[:, None]
+
+    def spread_and_error(log_inflation: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean squares of each case and channel, which agree when the draws are calibrated."""
+        samples = trained.admissible(mean + log_inflation.exp() * deviations)
+        centre = samples.mean(1)
+        spread = (samples - centre[:, None]).square().sum(1) * (DRAWS + 1) / DRAWS / (DRAWS - 1)
+        known = ~truth.isnan()
+        error = (centre - truth).nan_to_num().square()
+        return (spread * known).flatten(1, -2).mean(1), error.flatten(1, -2).mean(1)
+
+    low, high = (torch.full_like(model.temperature, bound) for bound in LOG_INFLATIONS)
+    for _ in range(10):
+        middle = (low + high) / 2
+        spread, error = spread_and_error(middle)
+        narrow = spread.sum(0) < error.sum(0)
+        low, high = torch.where(narrow, middle, low), torch.where(narrow, high, middle)
+
+    # A factor that chance explains is left out, since it would push draws off the modes that they found.
+    chance = ((error - spread) / error.mean(0) / 2).square().mean(0) / len(truth)
+    shrunk = middle * (1 - chance / middle**2).clamp_min(0)
+    # If no factor is enough, the draws are biased rather than narrow, as an untrained denoiser's can be.
+    if (unmet := high >= LOG_INFLATIONS[1] - 1e-4).any():
+        missed = mean_square((truth - mean[:, 0]).nan_to_num())
+        shrunk = torch.where(unmet, (missed / mean_square(deviations)).log() / 2, shrunk)
+    return shrunk.nan_to_num(0, 0, 0).exp().tolist()

@@ -1,0 +1,86 @@
+"""The paper's solvers for dX = (θ'φ + c(θ)θ'η) dt + √(2εθ') dW, on equal steps of t."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.drift import Drift
+from hsidsl.runtime.bridges.interpolant import Interpolant, Sampler
+from hsidsl.runtime.bridges.time_change import EDGE, TimeChange
+
+USUAL_STEPS = 50
+
+Move = Callable[[Tensor], Tensor]  # the drift's increment over a step, as judged at one of its ends
+
+
+def euler(state: Tensor, at_start: Move, at_end: Move, noise: Tensor | float) -> Tensor:
+    return state + at_start(state) + noise
+
+
+def em2(state: Tensor, at_start: Move, at_end: Move, noise: Tensor | float) -> Tensor:
+    """Stochastic Heun: the predictor and the corrector share one draw."""
+    move = at_start(state)
+    return state + (move + at_end(state + move + noise)) / 2 + noise
+
+
+def heun(state: Tensor, at_start: Move, at_end: Move, noise: Tensor | float) -> Tensor:
+    """The noise first, then a deterministic Heun step."""
+    return em2(state + noise, at_start, at_end, 0.0)
+
+
+SCHEMES = {"euler": euler, "em2": em2, "heun": heun}
+
+
+def solve(
+    drift: Drift, interpolant: Interpolant, sampler: Sampler, noise: Callable[[], Tensor]
+) -> Iterator[tuple[float, Tensor]]:
+    """Yield (θ, X) after each step."""
+    steps = sampler.steps or USUAL_STEPS
+    theta, c_hat = _coefficients(interpolant, sampler, steps)
+    instants = interpolant.at(theta)
+    state = drift.origin
+    eta = torch.zeros_like(state)
+
+    def move(node: int, elapsed: float) -> Move:
+        def at_node(x: Tensor) -> Tensor:
+            nonlocal eta
+            velocity, estimate = drift.velocity_and_noise(instants[node], x)
+            eta = eta if estimate is None else estimate  # at an end, its limit along the path
+            return elapsed * velocity + c_hat[node] / steps * eta
+
+        return at_node
+
+    unborn = sampler.start == "noise"
+    for node in range(steps):
+        new = instants[node + 1]
+        elapsed = new.t - instants[node].t
+        if elapsed <= 0:
+            continue
+        if unborn:  # γ(0) = 0, so the first ẑ can enter only by an exact step
+            x0, x1 = drift.ends(instants[node], state)
+            state, unborn = new.alpha * x0 + new.beta * x1 + new.gamma * noise(), False
+        else:
+            kick = math.sqrt(2 * sampler.epsilon * elapsed) * noise() if sampler.epsilon else 0.0
+            state = SCHEMES[sampler.solver](state, move(node, elapsed), move(node + 1, elapsed), kick)
+        yield new.t, state
+
+
+def _coefficients(interpolant: Interpolant, sampler: Sampler, steps: int) -> tuple[Tensor, list[float]]:
+    """θ and c(θ)θ' at each node. At the ends, which a flat rate reaches early, the product is 0·∞."""
+
+    def c(t: Tensor) -> Tensor:
+        return (
+            sampler.c(t) if sampler.c else interpolant.gamma_dot(t) - sampler.epsilon / interpolant.gamma(t)
+        )
+
+    clock = sampler.time_change or TimeChange(slowness=lambda theta: 1 + c(theta).abs())
+    theta, rate = clock.on(2 * steps)
+    c_hat = c(theta.clamp(EDGE, 1 - EDGE)) * rate
+    at_start, at_end = theta < EDGE, theta > 1 - EDGE
+    if sampler.limits is not None:
+        # An infinite limit, which needs a waiver, gives way to the value at the middle of the step.
+        for reached, limit, middle in ((at_start, sampler.limits[0], 1), (at_end, sampler.limits[1], -2)):
+            c_hat[reached] = limit if math.isfinite(limit) else float(c_hat[middle])
+    return theta.masked_fill(at_start, 0).masked_fill(at_end, 1)[::2], c_hat[::2].tolist()

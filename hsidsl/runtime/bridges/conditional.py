@@ -1,0 +1,159 @@
+"""The `target` objective for a conditional bridge: E[x1 | x0, x_t] = μ(x0) + a denoised residual."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
+from hsidsl.runtime.bridges.drift import Drift, TargetDrift
+from hsidsl.runtime.bridges.ends import Conditioned, Ends, Model, per_row, rows
+from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
+from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
+from hsidsl.runtime.bridges.orientations import Orientations
+from hsidsl.runtime.networks import Network
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.space import Noise
+
+FOLLOWING = 0.02  # a step's part in the running scales
+LOGIT_SCALE = 4.0
+TURNING_EPOCHS = (3, 12)  # over these, the share of turned cases rises from none to nearly all
+
+
+class ConditionalModel(Model):
+    climate: Tensor  # the target's mean field
+    anomaly: Tensor  # each channel's spread about it
+    running_loss: Tensor
+    temperature: Tensor  # of the two-valued channels' logits
+    levels: Tensor
+    present: Tensor
+
+    def __init__(self, ends: Ends, interpolant: Interpolant, settings: Network, folder: Path | None) -> None:
+        super().__init__(ends, interpolant, settings, folder)
+        grid, target, channels = ends.grid, ends.target, ends.target.channels
+        self.two_valued = any(target.levels) and ends.informative
+        levels = torch.tensor([pair or (0.0, 0.0) for pair in target.levels]).T
+        present = torch.tensor([not constant for constant in target.constant])
+        self.register_buffer("levels", levels, persistent=False)
+        self.register_buffer("present", present if target.mask is None else present & ~target.mask, False)
+        self.register_buffer("climate", torch.zeros(*grid.shape, channels))
+        for name in ("anomaly", "running_loss", "temperature"):
+            self.register_buffer(name, torch.ones(channels))
+
+        self.features = Features(grid, ends.source) if ends.source and ends.informative else None
+        context, smaller = channels, {}
+        if self.features and ends.source:
+            inputs = self.features.channels + channels
+            self.regression = self.network(inputs, channels, timed=False)
+            self.orientations = Orientations(grid, ends.source.channels, inputs)
+            context += self.features.channels + channels * self.two_valued
+            # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
+            if settings.width and grid.ndim > 1:
+                smaller = {"width": max(settings.width // 2, 1)}
+        self.denoiser = Denoiser(grid, 1, channels, context, lambda *sizes: self.network(*sizes, **smaller))
+
+    def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
+        if self.features:
+            self.features.fit(clean, given)
+        self.climate.copy_(mean_field(wanted, self.ends.grid))
+        residual = (wanted - self.climate).nan_to_num()
+        self.anomaly.copy_(mean_square(residual).sqrt())
+        self.running_loss.copy_(self.anomaly**2)
+        self.denoiser.spectra.copy_(self.denoiser.spectra_of(residual[:, None]))
+        self.denoiser.noise_power.copy_(noise_power(noise, self.ends.grid, wanted.device))
+
+    def follow(self, statistics: dict[str, Tensor]) -> None:
+        self.running_loss.lerp_(statistics["squares"], 5 * FOLLOWING)
+        self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING)
+
+    def batch(
+        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, epochs: float
+    ) -> tuple[Tensor, ...]:
+        first, last = TURNING_EPOCHS
+        count = self.orientations.count if self.features else 1
+        turned = draws.uniform() < (epochs - first) / (last - first)
+        return given, wanted, z, 0.6 * draws.normal(), (draws.uniform() * count).long() * turned
+
+    def forward(
+        self, given: Tensor, wanted: Tensor, z: Tensor, level: Tensor, orientation: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """`level` places each row's noise in the denoiser's range, from -1 to 1."""
+        mean, context = self.predict(given, orientation)
+        residual = (wanted.nan_to_num() - mean) * (known := ~wanted.isnan())
+        squares = mean_square(residual)
+
+        residual = residual.detach()
+        low, high = self.denoiser.log_levels()
+        sigma = ((low + high) / 2 + level * (high - low) / 2).exp()
+        estimate, expected = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
+        denoising = ((estimate - residual).square() * known / expected).mean()
+
+        # Over its running value, a loss has the gradient of its logarithm, and still averages over ranks.
+        regression = (squares / (self.running_loss + 1e-6 * self.anomaly**2 + 1e-12)).mean()
+        statistics = {
+            "loss": squares.mean() if self.features else denoising,
+            "denoising": denoising,
+            "squares": squares,
+            "spectra": self.denoiser.spectra_of(residual[:, None]),
+        }
+        return regression + denoising, {name: value.detach() for name, value in statistics.items()}
+
+    def score(self, *batch: Tensor) -> Tensor:
+        """The error of μ, and of the denoiser at noise levels that follow the held-out residual's size."""
+        given, wanted, z, level = batch[:4]
+        mean, context = self.predict(given)
+        residual = (wanted - mean).nan_to_num()
+        low, high = self.denoiser.log_levels()
+        growth = (mean_square(residual).sum() / self.denoiser.spectra.sum().clamp_min(1e-30)).sqrt()
+        sigma = growth * ((low + high) / 2 + level * (high - low) / 4).exp()
+        estimate, _ = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
+        errors = mean_square(residual), mean_square((estimate - residual) * ~wanted.isnan())
+        return torch.cat([errors[0], *errors])
+
+    def predict(self, given: Tensor, orientation: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """μ, and what the denoiser is shown."""
+        climate = self.climate.expand(len(given), *self.climate.shape)
+        if not self.features:
+            return climate, climate
+        features = self.features(given)
+        inputs = torch.cat([features, climate], -1)
+        if orientation is None:
+            output = self.regression(inputs)
+        else:
+            turned = self.regression(self.orientations.turn(inputs, orientation))
+            output = self.orientations.turn_back(turned, orientation)
+        mean, doubt = climate + self.anomaly * output, []
+        if self.two_valued:
+            low, high = self.levels
+            chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
+            mean = torch.where(high > low, low + (high - low) * chance, mean)
+            doubt = [4 * (chance * (1 - chance)).detach().sqrt()]
+        return mean, torch.cat([features, mean.detach(), *doubt], -1)
+
+    def denoise(self, noisy: Tensor, sigma: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """E[r | r + σz] for the residual r, and the error that a Gaussian r would leave."""
+        low, high = self.denoiser.log_levels()
+        level = ((2 * sigma.log() - low - high) / (high - low)).clamp(-2, 2)
+        estimate, error = self.denoiser(noisy, torch.ones_like(sigma), sigma, level, context)
+        return estimate[:, 0] * self.present, error[:, 0]
+
+    def condition(self, given: Tensor) -> Conditioned:
+        means, contexts = self.predict(given)
+        low, high = (math.exp(level) for level in self.denoiser.log_levels())
+
+        def drift(cases: Tensor, origin: Tensor) -> Drift:
+            mean, context = means[cases].double(), contexts[cases]
+
+            def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
+                if at.beta * high * 1e4 <= at.gamma:  # also at t = 0, where both vanish
+                    return origin, mean
+                seen = (state - at.alpha * origin) / at.beta
+                if at.gamma <= at.beta * low * 1e-4:
+                    return origin, seen
+                residual, _ = self.denoise((seen - mean).float(), rows(at.gamma / at.beta, state), context)
+                return origin, mean + residual
+
+            return TargetDrift(estimate, origin, False, (low, high))
+
+        return Conditioned(means, drift)

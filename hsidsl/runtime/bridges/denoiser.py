@@ -1,0 +1,98 @@
+"""E[u | Σ wₑuₑ + γz] for one or two centred fields u: exact for Gaussian fields, plus a network for the rest.
+
+The Gaussian part is a Wiener filter built from the fields' running spectra, so draws have the right spectrum
+before the network has learned anything, and its correction is coloured as the remaining uncertainty is.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.space import Basis, Grid, Noise
+
+Build = Callable[[int, int], nn.Module]  # from the numbers of input and output channels
+
+TINY = 1e-20
+
+
+def noise_power(noise: Noise, grid: Grid, device: torch.device) -> Tensor:
+    """C's diagonal in the grid's invertible basis, which is its eigenbasis only on some grids."""
+    count, basis = max(2**19 // grid.size, 16), Basis(grid).to(device)
+    total = torch.zeros(*grid.shape, 1, device=device)
+    for repeat in range(4):
+        total += (
+            basis.analyse(noise.draw(Draws([("noise power", repeat)], count, device), 1)).square().mean(0)
+        )
+    return total / 4 + 1e-12 * total.mean()
+
+
+class Denoiser(nn.Module):
+    noise_power: Tensor  # (*grid, 1)
+    spectra: Tensor  # (ends, ends, *grid, channel), the fields' covariance in each mode
+
+    def __init__(self, grid: Grid, ends: int, channels: int, context: int, build: Build) -> None:
+        super().__init__()
+        self.basis, self.ends, self.dims = Basis(grid), ends, tuple(range(-1 - grid.ndim, -1))
+        self.network = build(context + (ends + 1) * channels, 2 * ends * channels)
+        self.register_buffer("noise_power", torch.ones(*grid.shape, 1))
+        self.register_buffer("spectra", torch.ones(ends, ends, *grid.shape, channels))
+
+    def spectra_of(self, fields: Tensor) -> Tensor:
+        """Of a batch (batch, ends, *grid, channel)."""
+        modes = self.basis.analyse(fields.flatten(0, 1)).view(fields.shape)
+        return (modes[:, None] * modes[:, :, None]).mean(0)
+
+    def log_levels(self) -> tuple[Tensor, Tensor]:
+        """The range of log(γ/w) over which noise goes from leaving the fields clear to drowning them."""
+        power = self.spectra.diagonal().movedim(-1, 0) + TINY
+        energy = power.sum(self.dims, keepdim=True)
+        drowning = (power / self.noise_power).log() / 2
+        centre = (power * drowning).sum(self.dims, keepdim=True) / energy
+        spread = ((power * (drowning - centre).square()).sum(self.dims, keepdim=True) / energy).sqrt()
+        idle = energy < 1e-6 * energy.max()  # a constant channel, or one known all but exactly
+        low = (centre - 1.3 * spread).masked_fill(idle, math.inf).min() + math.log(0.15)
+        high = (centre + 1.3 * spread).masked_fill(idle, -math.inf).max() + math.log(6)
+        return low, high
+
+    def forward(
+        self, noisy: Tensor, weights: Tensor, gamma: Tensor, time: Tensor, context: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The estimates (batch, ends, *grid, channel), and the mean square error of their Gaussian part.
+
+        `weights` is (batch, ends); `gamma` and `time` are (batch,).
+        """
+        ones = [1] * (noisy.ndim - 1)
+        weights, blur = weights.view(-1, self.ends, *ones), gamma.view(-1, 1, *ones) ** 2 * self.noise_power
+        own = self.spectra.diagonal().movedim(-1, 0)
+        cross = (self.spectra * weights[:, None]).sum(2)
+        variance = (weights * cross).sum(1, keepdim=True).clamp_min(0) + blur + TINY
+        # The posterior variance, in a form that does not cancel as γ → 0.
+        remaining = own * blur
+        if self.ends == 2:
+            remaining = remaining + weights.flip(1) ** 2 * (own[0] * own[1] - self.spectra[0, 1] ** 2).relu()
+        remaining = remaining / variance
+        error, energy = remaining.sum(self.dims, keepdim=True) + TINY, own.sum(self.dims, keepdim=True) + TINY
+
+        modes = self.basis.analyse(noisy)[:, None]
+        wiener = self._synthesise(cross / variance * modes)
+        white = self._synthesise(modes * (variance * self.basis.points).rsqrt())
+        seen = torch.cat([wiener * energy.rsqrt(), white], 1).movedim(1, -2).flatten(-2)
+        output = self.network(torch.cat([context, _soften(seen)], -1), time)
+        correction, gate = output.unflatten(-1, (2, self.ends, -1)).movedim(-2, 1).unbind(-2)
+        colour = (remaining * self.basis.points).sqrt()
+        correction = self._synthesise(
+            self.basis.analyse(correction.flatten(0, 1)).view(colour.shape) * colour
+        )
+        # The gate lets the uncertainty be large in one place and nil in another.
+        return wiener * (1 + gate * (error / energy).sqrt()) + correction, error
+
+    def _synthesise(self, modes: Tensor) -> Tensor:
+        return self.basis.synthesise(modes.flatten(0, 1)).view(modes.shape)
+
+
+def _soften(x: Tensor) -> Tensor:
+    """Residuals have heavy tails, which would swamp the network's other inputs."""
+    return 3 * torch.asinh(x / 3)

@@ -1,0 +1,100 @@
+"""The exponential solver: exact for the SDE's linear part, second order in the rest, for every ε.
+
+With a = E[x0 | X] and m = E[x1 | X] held fixed, ẑ = (X - αa - βm)/γ is an Ornstein-Uhlenbeck process. A step
+moves it exactly, and adds the integral of a and m taken as linear over the step: first extrapolated from the
+step before, then corrected with the next evaluation, which is needed anyway.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.drift import Drift
+from hsidsl.runtime.bridges.interpolant import Interpolant, Sampler
+from hsidsl.runtime.bridges.time_change import interpolate
+
+USUAL_STEPS = 12
+QUADRATURE_POINTS = 257
+
+
+class Step(NamedTuple):
+    memory: float  # ρ = exp(-∫ ε/γ² dt), the share of ẑ that survives
+    slopes: tuple[float, float]  # what X gains for each unit that a and m change by over the step
+
+
+def solve(
+    drift: Drift, interpolant: Interpolant, sampler: Sampler, noise: Callable[[], Tensor]
+) -> Iterator[tuple[float, Tensor]]:
+    """Yield (t, X) after each evaluation."""
+    steps = sampler.steps or _default_steps(drift, interpolant, sampler.epsilon)
+    logits = _nodes(drift, interpolant, steps)
+    instants = interpolant.at(logits.sigmoid())
+    start, first = interpolant.at(logits.new_zeros(1))[0], instants[0]
+
+    x0, x1 = drift.ends(start, drift.origin)
+    state = first.alpha * x0 + first.beta * x1
+    forgotten = 1 - _step(interpolant, sampler.epsilon, -700.0, float(logits[0])).memory ** 2
+    if sampler.start == "noise" or forgotten > 0:
+        state = state + first.gamma * math.sqrt(1 if sampler.start == "noise" else forgotten) * noise()
+    ends, expected = drift.ends(first, state), (0.0, 0.0)
+
+    for index in range(1, steps):
+        old, new = instants[index - 1], instants[index]
+        yield old.t, state
+        step = _step(interpolant, sampler.epsilon, float(logits[index - 1]), float(logits[index]))
+        z = step.memory * (state - old.alpha * ends[0] - old.beta * ends[1]) / old.gamma
+        if step.memory < 1:
+            z = z + math.sqrt(1 - step.memory**2) * noise()
+        held = new.alpha * ends[0] + new.beta * ends[1] + new.gamma * z
+        # Part of the last change was noise, which will not recur. Undamped, 12 steps are 13% too wide.
+        predicted = held + math.sqrt(step.memory) * (
+            step.slopes[0] * expected[0] + step.slopes[1] * expected[1]
+        )
+        before, ends = ends, drift.ends(new, predicted)
+        expected = (ends[0] - before[0], ends[1] - before[1])
+        state = held + step.slopes[0] * expected[0] + step.slopes[1] * expected[1]
+    yield 1.0, ends[1]
+
+
+def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float) -> int:
+    """Enough that no step forgets much more than a third of ẑ."""
+    first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
+    forgetting = -math.log(max(_step(interpolant, epsilon, first, last).memory, 1e-100))
+    return max(USUAL_STEPS * (3 if drift.marginal else 1), math.ceil(forgetting / 0.4))
+
+
+def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
+    """Logits of the times, evenly spaced by how far log(γ/β) has moved within the model's range.
+
+    Measuring the distance travelled serves schedules whose γ/β is not monotone. The range widens with the
+    number of steps, so that cutting it off is a second-order error too.
+    """
+    widening = math.sqrt(steps / USUAL_STEPS) if steps < USUAL_STEPS else steps / USUAL_STEPS
+    low, high = drift.noise_levels[0] / widening, drift.noise_levels[1] * widening
+    logits = torch.linspace(-60, 30, 9001, dtype=torch.float64)
+    times = logits.sigmoid()
+    signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
+    levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
+    moves = levels.nan_to_num(high).clamp(low, high).log().diff().abs().amax(0)
+    moving = moves.nonzero()[:, 0]
+    moves, logits = moves[moving[0] : moving[-1] + 1], logits[moving[0] : moving[-1] + 2]
+    travelled = torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)])
+    return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
+
+
+def _step(interpolant: Interpolant, epsilon: float, old: float, new: float) -> Step:
+    logits = torch.linspace(old, new, QUADRATURE_POINTS, dtype=torch.float64)
+    times = logits.sigmoid()
+    gamma = interpolant.gamma(times).clamp_min(1e-150)
+    forgetting = epsilon * times * (-logits).sigmoid() / gamma**2
+    panels = (forgetting[1:] + forgetting[:-1]) / 2 * logits.diff()
+    memory = torch.cat([(-panels.flip(0).cumsum(0).flip(0)).exp(), panels.new_ones(1)])
+    carried = memory * gamma[-1] / gamma
+    slopes = [
+        float(weight[-1] - torch.trapezoid(carried * weight) / (QUADRATURE_POINTS - 1))
+        for weight in (interpolant.alpha(times), interpolant.beta(times))
+    ]
+    return Step(float(memory[0]), (slopes[0], slopes[1]))

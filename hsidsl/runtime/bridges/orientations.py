@@ -1,0 +1,48 @@
+"""Showing a network its cases flipped and transposed, which curbs overfitting once cases repeat.
+
+The position channels turn with the field, so the network can tell which way up it is. Nothing is assumed to
+be a symmetry: where it is one, the data go further.
+"""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+
+from hsidsl.runtime.space import Grid
+
+
+class Orientations(nn.Module):
+    """Orientation 0 leaves a field as it is."""
+
+    turning: Tensor
+    returning: Tensor
+    mixing: Tensor
+
+    def __init__(self, grid: Grid, fields: int, features: int) -> None:
+        """The first of the `features` are the gradient of `fields` channels, axis by axis."""
+        super().__init__()
+        axes = list(range(grid.ndim))
+        orders = [axes] + ([[1, 0, *axes[2:]]] if grid.ndim > 1 and grid.axes[0] == grid.axes[1] else [])
+        turning, mixing = [], []
+        for order, signs in itertools.product(orders, itertools.product((1, -1), repeat=grid.ndim)):
+            points = torch.arange(grid.size).view(grid.shape).flip([dim for dim in axes if signs[dim] < 0])
+            turning.append(points.permute(order).flatten())
+            gradient = torch.kron(torch.diag(torch.tensor(signs))[:, order].float(), torch.eye(fields))
+            mixing.append(torch.block_diag(gradient, torch.eye(features - len(gradient))))
+        self.count = len(turning)
+        self.register_buffer("turning", torch.stack(turning), persistent=False)
+        self.register_buffer("returning", self.turning.argsort(), persistent=False)
+        self.register_buffer("mixing", torch.stack(mixing), persistent=False)
+
+    def turn(self, features: Tensor, which: Tensor) -> Tensor:
+        moved = _gather(features, self.turning[which])
+        return (moved.flatten(1, -2) @ self.mixing[which]).view(features.shape)
+
+    def turn_back(self, x: Tensor, which: Tensor) -> Tensor:
+        return _gather(x, self.returning[which])
+
+
+def _gather(x: Tensor, points: Tensor) -> Tensor:
+    rows = points + torch.arange(len(x), device=x.device)[:, None] * points.shape[1]
+    return x.flatten(0, -2).index_select(0, rows.flatten()).view(x.shape)

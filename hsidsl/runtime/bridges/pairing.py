@@ -1,0 +1,18 @@
+"""Which target goes with which source in a batch."""
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.errors import UserError
+
+
+def transport(sources: Tensor, targets: Tensor) -> Tensor:
+    """The targets, reordered so that the total squared distance in H to the sources is least."""
+    import ot
+
+    if sources.shape != targets.shape:
+        raise UserError("optimal transport compares x0 with x1, so they need the same number of channels")
+    costs = torch.cdist(*(x.nan_to_num().flatten(1).double() for x in (sources, targets))).square()
+    # Between equal numbers of equal masses, the plan is a permutation.
+    plan = ot.emd([], [], costs.cpu().numpy(), numItermax=10**8)
+    return targets[torch.from_numpy(plan.argmax(1))]

@@ -1,0 +1,130 @@
+"""From a user's inputs to samples in physical units, a chunk of cases at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.data import advance, feedback, read_inputs, write_arrays
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.files import writing
+from hsidsl.runtime.training import ranks
+
+if TYPE_CHECKING:
+    from hsidsl.runtime.bridges.trained import TrainedBridge
+
+DEFAULT_DRAWS = 16
+CHUNK_VALUES = 2**22
+LARGEST_CASE = 2**30  # values in one case's draws
+RUNAWAY = 100.0  # standard deviations
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A rollout adds a step axis before the grid. There is a last channel axis only if there are several."""
+
+    samples: np.ndarray  # (case, draw, *grid)
+    mean: np.ndarray  # (case, *grid)
+    std: np.ndarray  # of the draws, so NaN if there is only one
+
+
+class Predictor:
+    """Checks everything, every input included, before it draws anything."""
+
+    def __init__(
+        self,
+        bridge: "TrainedBridge",
+        inputs: Any,
+        draws: int,
+        sampler: str | None,
+        seed: int,
+        rollout: int | None,
+    ) -> None:
+        self.bridge, self.draws, self.seed, self.rollout = bridge, draws, seed, rollout
+        self.sampler, source = bridge.sampler(sampler), bridge.source
+        if draws < 1 or (rollout is not None and rollout < 1):
+            raise UserError("the numbers of draws and of rollout steps must be at least 1")
+        if source is None and (inputs is not None or rollout):
+            raise UserError("this bridge starts from noise, so it takes no input and has no rollout")
+        if source and inputs is None:
+            raise UserError(f"this bridge needs an input that holds {', '.join(source.names)}")
+        if source and rollout:
+            feedback(source, bridge.target)
+        self.inputs = read_inputs(inputs, source) if source else None
+        self.count, self.grid = (len(self.inputs), self.inputs.grid) if self.inputs else (1, bridge.grid)
+        values = draws * (rollout or 1) * max(self.grid.size, bridge.grid.size) * bridge.target.channels
+        if values > LARGEST_CASE:
+            raise UserError(
+                f"one case's draws would hold {values:,} values, past the limit of {LARGEST_CASE:,}. "
+                "Ask for fewer, in several calls with different seeds."
+            )
+        self.chunk = max(CHUNK_VALUES // values, 1)
+
+    def whole(self) -> Prediction:
+        chunks = list(self.chunks(range(self.count)))
+        return Prediction(*(np.concatenate([chunk[f.name] for chunk in chunks]) for f in fields(Prediction)))
+
+    def write(self, path: Path) -> None:
+        steps = ["step"] if self.rollout else []
+        tail = [*steps, *"xyz"[: self.grid.ndim], "channel"]
+        axes = {"samples": ["case", "draw", *tail], "mean": ["case", *tail], "std": ["case", *tail]}
+        if ranks.size() == 1:
+            write_arrays(path, self.chunks(range(self.count)), axes)
+            return
+
+        def keep_my_share(folder: Path) -> None:
+            with writing(folder):
+                for number, chunk in enumerate(self.chunks(ranks.share(self.count))):
+                    write_arrays(folder / f"{ranks.rank():06d}-{number:09d}.npz", [chunk])
+
+        with writing(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            scratch = TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent)
+        with scratch as mine:
+            ranks.together(lambda: keep_my_share(Path(mine)))
+            parts = [part for folder in ranks.gather(mine) for part in sorted(Path(folder).iterdir())]
+            ranks.on_first(lambda: write_arrays(path, (dict(np.load(part)) for part in parts), axes))
+
+    def chunks(self, cases: range) -> Iterator[dict[str, np.ndarray]]:
+        target = self.bridge.target
+        for first in cases[:: self.chunk]:
+            mean, samples = self._draw(first, min(first + self.chunk, cases.stop))
+            physical = target.physical(samples)
+            squares = (physical - physical.mean(1, keepdim=True)).square().sum(1)
+            yield {
+                "samples": target.export(physical),
+                "mean": target.export(target.physical(mean)),
+                "std": target.export((squares / (self.draws - 1)).sqrt(), spread=True),
+            }
+
+    def _draw(self, first: int, stop: int) -> tuple[Tensor, Tensor]:
+        bridge = self.bridge
+        given = self.inputs.take(slice(first, stop)) if self.inputs else torch.empty(1, *self.grid.shape, 0)
+        given = bridge.entering(given, self.grid)
+        found = bridge.simulate(given, self.draws, self.sampler, (self.seed,), first)
+        shown = bridge.leaving(found, self.grid)
+        means, samples = [shown.samples.mean(1) if shown.mean is None else shown.mean], [shown.samples]
+        if self.rollout is None:
+            return means[0], samples[0]
+
+        # From the second step on, each member is a case of its own, with one draw.
+        assert bridge.source is not None
+        given, members = given.repeat_interleave(self.draws, 0), (stop - first, self.draws)
+        for step in range(2, self.rollout + 1):
+            latest = bridge.leaving(found, bridge.grid).samples.flatten(0, 1)
+            if latest.nan_to_num().abs().max() > RUNAWAY:
+                raise UserError(
+                    f"the rollout ran away at step {step - 1}, to over {RUNAWAY:g} standard deviations. "
+                    "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
+                )
+            given = advance(given, latest, bridge.source, bridge.target)
+            found = bridge.simulate(given, 1, self.sampler, (self.seed, step), first * self.draws)
+            shown = bridge.leaving(found, self.grid)
+            samples.append(shown.samples[:, 0].unflatten(0, members))
+            means.append((samples[-1] if shown.mean is None else shown.mean.unflatten(0, members)).mean(1))
+        return torch.stack(means, 1), torch.stack(samples, 2)

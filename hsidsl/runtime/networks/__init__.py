@@ -1,0 +1,31 @@
+"""Architectures. Each maps (batch, *grid, inputs), and a time of order 1 if `timed`, to (batch, *grid, outputs)."""
+
+from pathlib import Path
+
+from torch import nn
+
+from hsidsl.runtime.networks.operators import FourierOperator, UShapedOperator
+from hsidsl.runtime.networks.own import Own, Perceptron
+from hsidsl.runtime.networks.settings import Network
+from hsidsl.runtime.networks.spectral import Spectral
+from hsidsl.runtime.networks.unet import UNet
+from hsidsl.runtime.space import Grid
+
+__all__ = ["Network", "build"]
+
+ARCHITECTURES = {
+    "spectral": Spectral,
+    "fno": FourierOperator,
+    "uno": UShapedOperator,
+    "unet": UNet,
+    "mlp": Perceptron,
+}
+
+
+def build(
+    settings: Network, grid: Grid, inputs: int, outputs: int, timed: bool, folder: Path | None = None
+) -> nn.Module:
+    """`folder` is searched for a user's own module."""
+    if settings.type in ARCHITECTURES:
+        return ARCHITECTURES[settings.type](grid, inputs, outputs, settings, timed)
+    return Own(settings.type, folder, inputs, outputs, timed)

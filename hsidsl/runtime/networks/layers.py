@@ -1,0 +1,100 @@
+"""Layers on fields of shape (batch, *grid, channel). Each computes in its input's precision."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hsidsl.runtime.space import Basis, Grid
+
+
+class Pointwise(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs)
+        nn.init.normal_(self.weight, std=gain / math.sqrt(inputs))
+        nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+
+
+class Stencil(Pointwise):
+    """A convolution three points wide, which wraps round a circle and sees zeros beyond a box."""
+
+    def __init__(self, grid: Grid, width: int) -> None:
+        super().__init__(3**grid.ndim * width, width)
+        self.kernel = (width, *[3] * grid.ndim, width)
+        self.circles = tuple(dim for dim, axis in enumerate(grid.axes, 1) if axis.periodic)
+        self.padding = [int(not axis.periodic) for axis in grid.axes]
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, padding, line = self.weight.to(x.dtype).view(self.kernel), self.padding, x.ndim == 3
+        if self.circles:
+            x = Wrap.apply(x, self.circles)
+        if line:  # only 2D and 3D convolutions have channels-last kernels
+            x, kernel, padding = x[:, None], kernel[:, None], [0, *padding]
+        convolve = functional.conv2d if x.ndim == 4 else functional.conv3d
+        y = convolve(x.movedim(-1, 1), kernel.movedim(-1, 1), self.bias.to(x.dtype), padding=padding)
+        return (y[:, :, 0] if line else y).movedim(1, -1)
+
+
+class Wrap(torch.autograd.Function):
+    """Circular padding by one point. Autograd's own gradient fills and adds three whole fields an axis."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, dims: tuple[int, ...]) -> Tensor:
+        context.dims = dims
+        for dim in dims:
+            x = torch.cat([x.narrow(dim, -1, 1), x, x.narrow(dim, 0, 1)], dim)
+        return x
+
+    @staticmethod
+    def backward(context: Any, padded: Tensor) -> tuple[Tensor, None]:
+        for dim in context.dims:
+            inner = padded.narrow(dim, 1, padded.shape[dim] - 2).clone()
+            inner.narrow(dim, 0, 1).add_(padded.narrow(dim, -1, 1))
+            inner.narrow(dim, -1, 1).add_(padded.narrow(dim, 0, 1))
+            padded = inner
+        return padded, None
+
+
+class SpectralFilter(nn.Module):
+    """Scales each channel's low modes in the grid's real basis: a convolution as wide as the domain."""
+
+    def __init__(self, grid: Grid, width: int, modes: int) -> None:
+        super().__init__()
+        self.basis = Basis(grid, modes)
+        self.gains = nn.Parameter(torch.zeros(*(int(w.orders.max()) + 1 for w in self.basis.waves), width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gains: Tensor = 4 * self.gains  # a low mode's gain must grow faster than the learning rate lets it
+        for dim, waves in enumerate(self.basis.waves):
+            gains = gains.index_select(dim, waves.orders)  # ±k share a gain, or a shift would not commute
+        return self.basis.synthesise(self.basis.analyse(x) * gains.to(x.dtype))
+
+
+class Patches:
+    """Trades resolution for channels, losing nothing. A side that does not divide is padded."""
+
+    def __init__(self, grid: Grid, sides: list[int]) -> None:
+        self.fine, self.sides, self.volume = grid, sides, math.prod(sides)
+        self.coarse = grid.resized([-(-size // side) for size, side in zip(grid.shape, sides, strict=True)])
+
+    def fold(self, x: Tensor) -> Tensor:
+        for dim, (axis, side) in enumerate(zip(self.fine.axes, self.sides, strict=True), 1):
+            if extra := -axis.size % side:
+                x = torch.cat([x, x.narrow(dim, 0 if axis.periodic else -extra, extra)], dim)
+        split = [size for pair in zip(self.coarse.shape, self.sides, strict=True) for size in pair]
+        last = len(split) + 1
+        x = x.reshape(len(x), *split, -1).permute(0, *range(1, last, 2), *range(2, last, 2), last)
+        return x.reshape(len(x), *self.coarse.shape, -1)
+
+    def unfold(self, x: Tensor) -> Tensor:
+        ndim = self.fine.ndim
+        interleaved = [dim + shift for dim in range(1, ndim + 1) for shift in (0, ndim)]
+        x = x.reshape(*x.shape[:-1], *self.sides, -1).permute(0, *interleaved, -1)
+        padded = [size * side for size, side in zip(self.coarse.shape, self.sides, strict=True)]
+        x = x.reshape(len(x), *padded, -1)
+        return x if tuple(padded) == self.fine.shape else x[:, *map(slice, self.fine.shape)]

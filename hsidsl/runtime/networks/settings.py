@@ -1,0 +1,17 @@
+"""The settings of a spec's `network` block."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Network:
+    """None takes the architecture's default."""
+
+    type: str = "spectral"
+    width: int | None = None
+    depth: int | None = None
+    modes: int | None = None
+    multipliers: tuple[int, ...] | None = None
+    attention: tuple[int, ...] | None = None
+    rank: float | None = None
+    dropout: float = 0.0

@@ -1,0 +1,103 @@
+"""The default network: a U of gated blocks, local on the fine levels and also spectral on the coarse ones."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hsidsl.runtime.networks.layers import Patches, Pointwise, SpectralFilter, Stencil
+from hsidsl.runtime.networks.settings import Network
+from hsidsl.runtime.precision import fast_dtype
+from hsidsl.runtime.space import Grid
+
+PATCHED_FROM = {1: 128, 2: 40**2, 3: 16**3}  # points; on such grids the first level is already halved
+COARSEST_SIDE = {1: 16, 2: 8, 3: 8}
+SPECTRAL_UP_TO = {1: 64, 2: 128, 3: 512}  # points in a level
+TIME_FEATURES = 32
+GATE_LIMIT = 6.0  # an unbounded gate would raise an outlier to the power 2^blocks
+
+
+class Block(nn.Module):
+    """The gate multiplies fields by each other, as advection and diffusion do. Nothing is normalised, so
+    amplitudes survive."""
+
+    def __init__(self, grid: Grid, width: int, settings: Network, timed: bool, spectral: bool) -> None:
+        super().__init__()
+        self.filter = SpectralFilter(grid, width, settings.modes or 64) if spectral else None
+        self.stencil, self.gate = Stencil(grid, width), Pointwise(width, width)
+        self.clock = Pointwise(TIME_FEATURES, width) if timed else None
+        self.dropout = nn.Dropout(settings.dropout) if settings.dropout else nn.Identity()
+        self.mix = Pointwise(width, width, gain=0)
+
+    def forward(self, x: Tensor, time: Tensor | None) -> Tensor:
+        h = x + self.filter(x) if self.filter else x
+        gate = self.gate(h) + self.clock(time) if self.clock else self.gate(h)
+        gate = functional.hardtanh(functional.silu(gate), -GATE_LIMIT, GATE_LIMIT)
+        return x + self.mix(self.dropout(gate * self.stencil(h)))
+
+
+class Spectral(nn.Module):
+    def __init__(self, grid: Grid, inputs: int, outputs: int, settings: Network, timed: bool) -> None:
+        super().__init__()
+        patched = grid.size >= PATCHED_FROM[grid.ndim]
+        self.patches = Patches(grid, _halving(grid, 4) if patched else [1] * grid.ndim)
+        grids, self.folds = [self.patches.coarse], []
+        coarsest = 1 if settings.multipliers else COARSEST_SIDE[grid.ndim]
+        while len(grids) != len(settings.multipliers or ()):
+            fold = Patches(grids[-1], _halving(grids[-1], coarsest))
+            if fold.volume == 1 and not settings.multipliers:
+                break
+            self.folds.append(fold)
+            grids.append(fold.coarse)
+
+        # The first level must be wide enough to tell the outputs of a patch apart.
+        width = max(settings.width or 32, 2 * outputs * self.patches.volume)
+        multipliers = settings.multipliers or [1 + min(level, 2) / 2 for level in range(len(grids))]
+        widths = [round(width * multiplier) for multiplier in multipliers]
+
+        def blocks(level: int) -> nn.ModuleList:
+            spectral = level == len(self.folds) or grids[level].size <= SPECTRAL_UP_TO[grid.ndim]
+            count = settings.depth or 1
+            return nn.ModuleList(
+                Block(grids[level], widths[level], settings, timed, spectral) for _ in range(count)
+            )
+
+        self.clock = nn.Sequential(nn.Linear(1, TIME_FEATURES), nn.SiLU()) if timed else None
+        self.lift = Pointwise(inputs * self.patches.volume, widths[0])
+        self.down = nn.ModuleList(map(blocks, range(len(grids))))
+        self.up = nn.ModuleList(map(blocks, range(len(grids))))
+        joins = [
+            (fine * fold.volume, coarse)
+            for fold, fine, coarse in zip(self.folds, widths, widths[1:], strict=False)
+        ]
+        self.coarsen = nn.ModuleList(Pointwise(fine, coarse) for fine, coarse in joins)
+        self.refine = nn.ModuleList(Pointwise(coarse, fine, gain=0.5) for fine, coarse in joins)
+        self.project = Pointwise(widths[0], outputs * self.patches.volume, gain=0)
+        self.shortcut = Pointwise(inputs, outputs, gain=0)
+        self.output_scale = 8 / widths[0]
+
+    def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
+        # On a line bfloat16 saves little time, and its rounding would be most of the error.
+        dtype = fast_dtype(x.device) if x.ndim > 3 else x.dtype
+        if self.clock and time is not None:
+            time = self.clock(2 * time[:, None]).view(len(x), *[1] * (x.ndim - 2), -1).to(dtype)
+
+        def through(blocks: nn.Module, h: Tensor) -> Tensor:
+            for block in blocks.children():
+                h = block(h, time)
+            return h
+
+        h, skips = through(self.down[0], self.lift(self.patches.fold(x.to(dtype)))), []
+        for level, fold in enumerate(self.folds):
+            skips.append(h)
+            h = through(self.down[level + 1], self.coarsen[level](fold.fold(h)))
+        h = through(self.up[-1], h)
+        for level in reversed(range(len(self.folds))):
+            h = through(self.up[level], skips[level] + self.folds[level].unfold(self.refine[level](h)))
+        # Both last steps are in float32, so rounding touches only what is not linear in the input.
+        return torch.add(
+            self.shortcut(x), self.patches.unfold(self.project(h.float())), alpha=self.output_scale
+        )
+
+
+def _halving(grid: Grid, longer_than: int) -> list[int]:
+    return [2 if size > longer_than else 1 for size in grid.shape]
