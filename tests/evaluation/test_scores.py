@@ -7,7 +7,7 @@ from scipy import stats
 
 from hsidsl.runtime.evaluation.distances import distances
 from hsidsl.runtime.evaluation.estimates import ratio
-from hsidsl.runtime.evaluation.scores import Channel, calibration, ensemble_sums, error_sums, errors, joined
+from hsidsl.runtime.evaluation.scores import Channel, by_name, calibration, ensemble_sums, error_sums, errors
 from hsidsl.runtime.randomness import generator
 
 U = [Channel("u")]
@@ -47,9 +47,10 @@ def test_each_convention_follows_its_formula_on_the_scored_points(grid):
 
 def test_chunks_change_nothing():
     truth, samples = normal(9, 5, 1), normal(9, 19, 5, 1, seed=1)
-    parts = list(zip(samples.split(4), truth.split(4), strict=True))
-    assert errors(joined([error_sums(*part, U) for part in parts]), U) == scored(samples, truth)
-    assert calibration(joined([ensemble_sums(*part) for part in parts]), U)["u"] == calibrated(samples, truth)
+    parts = zip(samples.split(4), truth.split(4), strict=True)
+    sums = by_name([{"errors": error_sums(*part, U), "ensemble": ensemble_sums(*part)} for part in parts])
+    assert errors(sums["errors"], U) == scored(samples, truth)
+    assert calibration(sums["ensemble"], U)["u"] == calibrated(samples, truth)
 
 
 def test_wrong_points_are_those_nearer_the_other_value():

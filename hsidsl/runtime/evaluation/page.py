@@ -10,6 +10,7 @@ from typing import Any
 
 from hsidsl.runtime.evaluation.plots import History, learning_curves, png
 from hsidsl.runtime.evaluation.report import Picture, Report, Section, Table, spelled
+from hsidsl.runtime.files import write_atomically
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff;
@@ -36,15 +37,15 @@ def write_report(report: Report, folder: Path, history: History, manifest: Mappi
     """
     record = {**report.metrics, "warnings": report.warnings, "seeds": report.seeds, "data": report.digest}
     text = json.dumps(_finite(record), indent=2, ensure_ascii=False)
-    (folder / "metrics.json").write_text(text + "\n", encoding="utf-8")
+    write_atomically(folder / "metrics.json", text + "\n")
 
     sections = [*report.sections, *_training(history), _checker(manifest), _provenance(report, manifest)]
     pictures = [block for section in sections for block in section.blocks if isinstance(block, Picture)]
     images = {picture: png(picture.figure) for picture in pictures}
     if pictures:
-        (folder / "report.png").write_bytes(images[pictures[0]])
+        write_atomically(folder / "report.png", images[pictures[0]])
     page = folder / "report.html"
-    page.write_text(_page(report, sections, images), encoding="utf-8")
+    write_atomically(page, _page(report, sections, images))
     return page
 
 
@@ -58,6 +59,7 @@ def _finite(value: Any) -> Any:
 
 
 def _training(history: History) -> list[Section]:
+    history = {name: records for name, records in history.items() if records}
     if not history:
         return []
     caption = "The weights with the lowest validation score are kept. Test data chooses nothing."

@@ -4,10 +4,14 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 History = Mapping[str, Sequence[Mapping[str, Any]]]
+
+CURVE_POINTS = 250
 
 
 def panels(rows: int, columns: int, width: float = 3.6, height: float = 2.6) -> tuple["Figure", Any]:
@@ -42,7 +46,8 @@ def learning_curves(history: History) -> "Figure":
             panel.set_title(f"{literal(name)}: {key}", fontsize=10)
             panel.set_xlabel("step", fontsize=9)
             if points:
-                steps, values = zip(*points, strict=True)
+                stretches = np.array_split(points, min(len(points), CURVE_POINTS))
+                steps, values = np.transpose([stretch.mean(0) for stretch in stretches])
                 panel.plot(steps, values, marker=marker if len(points) > 1 else "o", markersize=3, lw=1)
                 if 0 < 10 * min(values) < max(values):
                     panel.set_yscale("log")

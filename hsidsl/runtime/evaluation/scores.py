@@ -8,12 +8,14 @@ never skipped: it makes the score NaN.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.evaluation.estimates import Estimate, ratio
 
+Name = TypeVar("Name")
 Sums = dict[str, Tensor]  # each (case, channel, ...)
 Scores = dict[str, Estimate]
 
@@ -28,8 +30,8 @@ class Channel:
     name: str
     offset: float = 0.0
     scale: float = 1.0
-    levels: tuple[float, float] | None = None
-    scalar: bool = False
+    levels: tuple[float, ...] | None = None
+    scalar: bool = False  # one number for each case, or for all
 
     @property
     def convention(self) -> str:
@@ -37,8 +39,12 @@ class Channel:
         return "wrong_points" if self.levels else "rmse" if self.scalar else "relative_l2_standardised"
 
 
-def joined(parts: Sequence[Sums]) -> Sums:
-    return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+def by_name(chunks: Sequence[dict[Name, Sums]]) -> dict[Name, Sums]:
+    """Joins the chunks' sums, which each chunk has under the same names."""
+    return {
+        name: {key: torch.cat([chunk[name][key] for chunk in chunks]) for key in sums}
+        for name, sums in chunks[0].items()
+    }
 
 
 def _by_channel(x: Tensor, leading: int) -> Tensor:

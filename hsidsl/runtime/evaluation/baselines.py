@@ -1,0 +1,57 @@
+"""The predictions that take no network: the training mean, persistence and linear regression."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from hsidsl.runtime.data import Pairs
+from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.evaluation.cases import Cases
+from hsidsl.runtime.evaluation.regression import Regression
+from hsidsl.runtime.space import resample
+
+FITTED_CASES = 1024
+FITTED_VALUES = 2**24
+TUNING_CASES = 32
+
+Predictor = Callable[[Tensor], Tensor]
+
+
+def fitted_cases(cases: Cases) -> Tensor:
+    """The training cases that the baselines see: bounded, so that the report stays quick."""
+    channels = sum(side.channels for side in cases.data.sides.values())
+    points = max(cases.grid.size, cases.data.train.grid.size)
+    return spread_out(len(cases.data.train), min(max(FITTED_VALUES // (points * channels), 8), FITTED_CASES))
+
+
+def on_test_grid(cases: Cases, pairs: Pairs, indices: Tensor, side: str) -> Tensor:
+    x = pairs.take(indices, side)
+    return x if pairs.grid == cases.grid else resample(x.nan_to_num(), pairs.grid, cases.grid).contiguous()
+
+
+def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:
+    """Functions of a measured input. `evolving` says that the target is a later state of the input."""
+    source, target, validation = cases.source, cases.target, cases.data.validation
+    assert source is not None, "a Gaussian source is scored by distances"
+    chosen = fitted_cases(cases)
+    regression = Regression(
+        *(on_test_grid(cases, cases.data.train, chosen, s) for s in cases.sides), source.sparse
+    )
+    if len(validation):
+        held_out = spread_out(len(validation), min(TUNING_CASES, len(chosen)))
+        inputs, targets = (on_test_grid(cases, validation, held_out, side) for side in cases.sides)
+        regression.tune(cases.measure(inputs, held_out), targets)
+
+    def training_mean(given: Tensor) -> Tensor:
+        return regression.target_mean.expand(len(given), *regression.target_mean.shape)
+
+    gaps, nearest = cases.gaps.nan_to_num(float("inf")).min(0)
+
+    def persistence(given: Tensor) -> Tensor:
+        copied = target.standardise(source.physical(given)[..., nearest.tolist()])
+        return copied.where(~copied.isnan(), regression.target_mean)
+
+    predictors = {"training_mean": training_mean, "persistence": persistence, "linear_regression": regression}
+    if source.sparse or not (evolving or (gaps < 1).all()):
+        del predictors["persistence"]
+    return predictors

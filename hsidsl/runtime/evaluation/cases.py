@@ -1,0 +1,100 @@
+"""The data as one bridge sees it: what it is given, and the truth that it is scored against."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.data import Dataset
+from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.evaluation.scores import Channel
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.training import ranks
+
+T = TypeVar("T")
+
+CHUNK_VALUES = 2**21
+PROBED_CASES = 64
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Standardised cases. `first` is the first one's place among those chosen, which keys its draws."""
+
+    first: int
+    indices: Tensor
+    given: Tensor
+    truth: Tensor
+    scored: Tensor  # the truth, with NaN also where it was given
+
+    def row(self, row: int) -> "Chunk":
+        """One case without its leading axis, copied to the CPU so that it can pass between ranks."""
+        parts = (self.indices, self.given, self.truth, self.scored)
+        return Chunk(self.first + row, *(x[row].to("cpu", copy=True) for x in parts))
+
+
+class Cases:
+    def __init__(self, data: Dataset, given: str, seed: int) -> None:
+        self.data, self.grid, self.seed = data, data.test.grid, seed
+        self.sides = (given, "x1" if given == "x0" else "x0")
+        self.source, self.target = data.sides.get(given), data.sides[self.sides[1]]
+        side = self.target
+        self.channels = [
+            Channel(name, mean, std or 1.0, levels, scalar or not std)
+            for name, mean, std, levels, scalar in zip(
+                side.names, side.mean, side.std, side.levels, side.scalar, strict=True
+            )
+        ]
+        self.values = self.grid.size * side.channels
+
+    def measure(self, clean: Tensor, indices: Tensor) -> Tensor:
+        """What the instrument gives for these cases: the same whatever the chunks, ranks and samplers."""
+        keys = [(self.seed, "evaluation", index) for index in indices.tolist()]
+        return self.data.sides[self.sides[0]].measure(clean, Draws(keys, 1, clean.device))
+
+    def truth(self, indices: Tensor, step: int = 1) -> Tensor:
+        """A point that every training case lacks has no prediction, whatever a test case holds there."""
+        truth, mask = self.data.test.take(indices, self.sides[1], step), self.target.mask_on(self.grid)
+        return truth if mask is None else truth.masked_fill(mask.to(truth.device), math.nan)
+
+    def chunk(self, indices: Tensor, first: int = 0) -> Chunk:
+        truth = self.truth(indices)
+        given = truth[..., :0]
+        if self.source:
+            given = self.measure(self.data.test.take(indices, self.sides[0]), indices)
+        scored = truth.clone()
+        for source, target in (self.gaps < 1e-4).nonzero().tolist():
+            left = scored[..., target].masked_fill(~given[..., source].isnan(), math.nan)
+            # Noisy readings of every point give nothing away: removing the noise is the task.
+            denoising = left.isnan().flatten(1).all(1) & bool(self.source and self.source.noise[source])
+            scored[~denoising, ..., target] = left[~denoising]
+        return Chunk(first, indices, given, truth, scored)
+
+    def each(self, indices: Tensor, draws: int, score: Callable[[Chunk], T]) -> list[T]:
+        """Scores the chosen test cases chunk by chunk, each rank its share. All ranks get every result."""
+        inputs = self.grid.size * self.source.channels if self.source else 0
+        rows, mine = max(CHUNK_VALUES // (self.values * draws + inputs), 1), ranks.share(len(indices))
+
+        def score_mine() -> list[T]:
+            return [score(self.chunk(indices[at : min(at + rows, mine.stop)], at)) for at in mine[::rows]]
+
+        return [result for results in ranks.together(score_mine) for result in results]
+
+    @cached_property
+    def gaps(self) -> Tensor:
+        """How far each input channel is from each target channel, in the target's standard deviations.
+
+        Measured on training cases, since one quantity may come under two keys, or at overlapping times.
+        """
+        if self.source is None:
+            return torch.empty(0, self.target.channels)
+        train = self.data.train
+        values = train.grid.size * (self.source.channels + self.target.channels)
+        chosen = spread_out(len(train), min(PROBED_CASES, math.ceil(CHUNK_VALUES / values)))
+        inputs, targets = (self.data.sides[side].physical(train.take(chosen, side)) for side in self.sides)
+        squares = [(targets - x[..., None]).square().flatten(0, -2).nanmean(0) for x in inputs.unbind(-1)]
+        return torch.stack(squares).sqrt().cpu() / torch.tensor([channel.scale for channel in self.channels])

@@ -1,0 +1,173 @@
+"""One bridge on the test cases: its mean, its baselines and each of its samplers."""
+
+import math
+from argparse import Namespace
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges import theory
+from hsidsl.runtime.bridges.trained import Ensemble, TrainedBridge
+from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.evaluation.baselines import Predictor, fitted_cases, on_test_grid
+from hsidsl.runtime.evaluation.cases import Cases, Chunk
+from hsidsl.runtime.evaluation.distances import distances
+from hsidsl.runtime.evaluation.options import MOST_CASES, affordable, default_draws
+from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
+from hsidsl.runtime.space import radial_spectrum
+
+Metrics = dict[str, Any]
+
+SHOWN_CASES = 2
+BOUND_CASES, ROUGHNESS_CASES = 4, 16
+# Draws that are compared as a set are held together, and every pair of them is measured.
+LAW_VALUES, LAW_CASES = 2**24, 4096
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What a sampler gave. The rest is for pictures: standardised, and on the CPU."""
+
+    metrics: Metrics
+    shown: list[tuple[Chunk, Tensor, Tensor]]  # a few single cases, each with its mean and its draws
+    powers: dict[str, Tensor]  # (shell, channel) for each kind of field
+    path: tuple[Tensor, Tensor]  # times, and the first case's states
+
+
+@dataclass(frozen=True)
+class Trial:
+    trained: TrainedBridge
+    cases: Cases
+    options: Namespace
+
+    def ensemble(self, chunk: Chunk, draws: int, sampler: str | None = None, trace: bool = False) -> Ensemble:
+        cases = self.cases
+        return self.trained.ensemble(chunk.given, cases.grid, draws, sampler, cases.seed, chunk.first, trace)
+
+    def point_errors(self, baselines: dict[str, Predictor]) -> dict[str, Metrics]:
+        """The errors on every case of the baselines, and of the mean if it takes no draws."""
+        cases, count = self.cases, len(self.cases.data.test)
+
+        def score(chunk: Chunk) -> dict[str, Sums]:
+            guesses = {name: predict(chunk.given) for name, predict in baselines.items()}
+            if (mean := self.ensemble(chunk, 0).mean) is not None:
+                guesses["mean"] = mean
+            return {name: error_sums(x[:, None], chunk.scored, cases.channels) for name, x in guesses.items()}
+
+        parts = cases.each(torch.arange(count), 1 + len(baselines), score)
+        return {
+            name: {"cases": count, "errors": errors(sums, cases.channels)}
+            for name, sums in by_name(parts).items()
+        }
+
+    def paired(self, sampler: str, main: bool) -> Drawn:
+        """Scores each case's ensemble against its truth."""
+        cases, (evaluations, path) = self.cases, self._probe(sampler)
+        settings, work = self.trained.sampler(sampler), evaluations * self.trained.grid.size
+        draws = self.options.draws or default_draws(work, self.trained.device, main)
+        if settings.start == "zero" and not settings.epsilon:
+            draws = 1  # they would all be the same
+        chosen = self._chosen(len(cases.data.test), draws * work)
+
+        def score(chunk: Chunk) -> tuple[dict[str, Sums], list[tuple[Chunk, Tensor, Tensor]]]:
+            found = self.ensemble(chunk, draws, sampler)
+            mean = found.samples.mean(1) if found.mean is None else found.mean
+            fields = {"truth": chunk.truth, "mean": mean, "draws": found.samples[:, 0]}
+            sums = {
+                "mean": error_sums(mean[:, None], chunk.scored, cases.channels),
+                "draw": error_sums(found.samples, chunk.scored, cases.channels),
+                "ensemble": ensemble_sums(found.samples, chunk.scored),
+                "powers": {name: self._power(x, chunk.truth) for name, x in fields.items()},
+            }
+            return sums, _shown(chunk, mean, found.samples, len(chosen))
+
+        parts, shown = zip(*cases.each(chosen, draws, score), strict=True)
+        sums = by_name(parts)
+        ranks = sums["ensemble"]["ranks"].sum(0)
+        metrics = {
+            "cases": len(chosen),
+            "draws": draws,
+            "evaluations": evaluations,
+            "errors": errors(sums["draw"], cases.channels),
+            "errors_of_mean": errors(sums["mean"], cases.channels),
+            "calibration": calibration(sums["ensemble"], cases.channels),
+            "rank_histogram": {
+                c.name: (r / r.sum()).tolist() for c, r in zip(cases.channels, ranks, strict=True)
+            },
+        }
+        return Drawn(metrics, sum(shown, []), {k: power.mean(0) for k, power in sums["powers"].items()}, path)
+
+    def unpaired(self, sampler: str) -> Drawn:
+        """Compares one draw for each case, as a set, with the test set."""
+        cases, (evaluations, path) = self.cases, self._probe(sampler)
+        count = min(map(cases.data.test.count, cases.data.sides))
+        chosen = self._chosen(count, evaluations * self.trained.grid.size)
+        chosen = spread_out(count, min(len(chosen), max(LAW_VALUES // cases.values, 4), LAW_CASES))
+
+        def draw(chunk: Chunk) -> tuple[Tensor, list[tuple[Chunk, Tensor, Tensor]]]:
+            samples = self.ensemble(chunk, 1, sampler).samples
+            return samples[:, 0].cpu(), _shown(chunk, samples[:, 0], samples, len(chosen))
+
+        parts, shown = zip(*cases.each(chosen, 1, draw), strict=True)
+        fields = {"truth": cases.truth(chosen).cpu(), "draws": torch.cat(parts)}
+        metrics = {
+            "draws": 1,
+            "evaluations": evaluations,
+            **self._distances(fields["draws"], fields["truth"]),
+        }
+        powers = {name: self._power(x, fields["truth"]).mean(0) for name, x in fields.items()}
+        return Drawn(metrics, sum(shown, []), powers, path)
+
+    def law_baselines(self) -> dict[str, Metrics]:
+        """Training fields stand for a perfect model, and their mean for one that has learned nothing."""
+        cases, side = self.cases, self.cases.sides[1]
+        train, test = cases.data.train, cases.data.test
+        count = min(train.count(side), test.count(side), len(fitted_cases(cases)), MOST_CASES)
+        fields = on_test_grid(cases, train, spread_out(train.count(side), count), side).cpu()
+        truth = cases.truth(spread_out(test.count(side), count)).cpu()
+        sets = {"training_fields": fields, "training_mean": fields.nanmean(0).expand_as(fields)}
+        return {name: self._distances(x, truth) for name, x in sets.items()}
+
+    def theory(self) -> Metrics:
+        """On validation cases, which are held out and, unlike test cases, always on the training grid."""
+        cases, validation = self.cases, self.cases.data.validation
+        truth = validation.take(spread_out(len(validation), ROUGHNESS_CASES), cases.sides[1])
+        roughness = theory.cameron_martin(self.trained, truth)
+        chosen = spread_out(len(validation), BOUND_CASES)
+        truth = validation.take(chosen, cases.sides[1])
+        given = (
+            cases.measure(validation.take(chosen, cases.sides[0]), chosen) if cases.source else truth[..., :0]
+        )
+        return {
+            "wasserstein_bound": asdict(theory.wasserstein_bound(self.trained, given, truth)),
+            "cameron_martin": asdict(roughness) | {"inside": roughness.inside},
+        }
+
+    def _distances(self, fields: Tensor, truth: Tensor) -> Metrics:
+        fields = fields.masked_fill(truth.isnan(), math.nan)
+        return {"cases": len(truth), "distances": distances(fields, truth, self.cases.channels)}
+
+    def _probe(self, sampler: str) -> tuple[int, tuple[Tensor, Tensor]]:
+        """The first case's first draw: what it cost, and the path that it took."""
+        found = self.ensemble(self.cases.chunk(torch.arange(1)), 1, sampler, trace=True)
+        assert found.path is not None
+        return found.evaluations, (found.path[0], found.path[1][0].cpu())
+
+    def _chosen(self, count: int, work: int) -> Tensor:
+        return spread_out(count, self.options.cases or affordable(work, self.trained.device))
+
+    def _power(self, x: Tensor, truth: Tensor) -> Tensor:
+        """Every kind of field gets the truth's gaps, so that their edges add the same power to each."""
+        return radial_spectrum(x.masked_fill(truth.isnan(), 0), self.cases.grid)[1].cpu()
+
+
+def _shown(chunk: Chunk, mean: Tensor, samples: Tensor, count: int) -> list[tuple[Chunk, Tensor, Tensor]]:
+    """Those of this chunk's cases that are pictured: fixed places among the chosen, whatever their errors."""
+    rows = (spread_out(count, SHOWN_CASES) - chunk.first).tolist()
+    return [
+        (chunk.row(row), mean[row].to("cpu", copy=True), samples[row].to("cpu", copy=True))
+        for row in rows
+        if 0 <= row < len(mean)
+    ]
