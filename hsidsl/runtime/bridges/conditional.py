@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.drift import Drift, TargetDrift
-from hsidsl.runtime.bridges.ends import Conditioned, Ends, Model, per_row, rows
+from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, per_row, rows
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
 from hsidsl.runtime.bridges.orientations import Orientations
@@ -68,54 +68,78 @@ class ConditionalModel(Model):
         self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING)
 
     def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, epochs: float
-    ) -> tuple[Tensor, ...]:
+        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
+    ) -> Batch:
         first, last = TURNING_EPOCHS
         count = self.orientations.count if self.features else 1
         turned = draws.uniform() < (epochs - first) / (last - first)
-        return given, wanted, z, 0.6 * draws.normal(), (draws.uniform() * count).long() * turned
+        orientation, level = (draws.uniform() * count).long() * turned, 0.6 * draws.normal()
+        return (
+            (given, wanted, orientation)
+            if step % self._denoising_period()
+            else (given, wanted, orientation, z, level)
+        )
+
+    def _denoising_period(self) -> int:
+        """The less μ leaves unexplained, the fewer steps the denoiser gets. A GPU would wait to be asked."""
+        if self.running_loss.is_cuda:
+            return 1
+        unexplained = float((self.running_loss / (self.anomaly**2 + 1e-12)).max())
+        return 1 if unexplained > 0.15 or not self.features else 3 if unexplained > 0.01 else 6
 
     def forward(
-        self, given: Tensor, wanted: Tensor, z: Tensor, level: Tensor, orientation: Tensor
+        self,
+        given: Tensor,
+        wanted: Tensor,
+        orientation: Tensor,
+        z: Tensor | None = None,
+        level: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """`level` places each row's noise in the denoiser's range, from -1 to 1."""
+        """`level` places each row's noise in the denoiser's range, from -1 to 1. Without it only μ learns."""
         mean, context = self.predict(given, orientation)
-        residual = (wanted.nan_to_num() - mean) * (known := ~wanted.isnan())
-        squares = mean_square(residual)
-
-        residual = residual.detach()
-        low, high = self.denoiser.log_levels()
-        sigma = ((low + high) / 2 + level * (high - low) / 2).exp()
-        estimate, expected = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
-        denoising = ((estimate - residual).square() * known / expected).mean()
-
+        residual = (wanted - mean).nan_to_num() if self.ends.target.gappy else wanted - mean
+        squares, residual = mean_square(residual), residual.detach()
         # Over its running value, a loss has the gradient of its logarithm, and still averages over ranks.
-        regression = (squares / (self.running_loss + 1e-6 * self.anomaly**2 + 1e-12)).mean()
+        loss = (squares / (self.running_loss + 1e-6 * self.anomaly**2 + 1e-12)).mean()
+        if z is not None and level is not None:
+            errors, expected = self._denoising_errors(residual, wanted, z, level, context)
+            loss = loss + (errors.square() / expected).mean()
         statistics = {
-            "loss": squares.mean() if self.features else denoising,
-            "denoising": denoising,
+            "loss": squares.mean() if self.features else loss,
             "squares": squares,
             "spectra": self.denoiser.spectra_of(residual[:, None]),
         }
-        return regression + denoising, {name: value.detach() for name, value in statistics.items()}
+        return loss, {name: value.detach() for name, value in statistics.items()}
 
     def score(self, *batch: Tensor) -> Tensor:
         """The error of μ, and of the denoiser at noise levels that follow the held-out residual's size."""
-        given, wanted, z, level = batch[:4]
+        given, wanted, _, z, level = batch
         mean, context = self.predict(given)
         residual = (wanted - mean).nan_to_num()
-        low, high = self.denoiser.log_levels()
-        growth = (mean_square(residual).sum() / self.denoiser.spectra.sum().clamp_min(1e-30)).sqrt()
-        sigma = growth * ((low + high) / 2 + level * (high - low) / 4).exp()
-        estimate, _ = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
-        errors = mean_square(residual), mean_square((estimate - residual) * ~wanted.isnan())
-        return torch.cat([errors[0], *errors])
+        squares = mean_square(residual)
+        growth = (squares.sum() / self.denoiser.spectra.sum().clamp_min(1e-30)).sqrt()
+        errors, _ = self._denoising_errors(residual, wanted, z, level / 2, context, growth)
+        return torch.cat([squares, squares, mean_square(errors)])
 
-    def predict(self, given: Tensor, orientation: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def _denoising_errors(
+        self,
+        residual: Tensor,
+        wanted: Tensor,
+        z: Tensor,
+        level: Tensor,
+        context: list[Tensor],
+        growth: Tensor | float = 1,
+    ) -> tuple[Tensor, Tensor]:
+        low, high = self.denoiser.log_levels()
+        sigma = growth * ((low + high) / 2 + level * (high - low) / 2).exp()
+        estimate, expected = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
+        return (estimate - residual) * ~wanted.isnan(), expected
+
+    def predict(self, given: Tensor, orientation: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
         """μ, and what the denoiser is shown."""
         climate = self.climate.expand(len(given), *self.climate.shape)
         if not self.features:
-            return climate, climate
+            return climate, [climate]
         features = self.features(given)
         inputs = torch.cat([features, climate], -1)
         if orientation is None:
@@ -129,9 +153,9 @@ class ConditionalModel(Model):
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
             mean = torch.where(high > low, low + (high - low) * chance, mean)
             doubt = [4 * (chance * (1 - chance)).detach().sqrt()]
-        return mean, torch.cat([features, mean.detach(), *doubt], -1)
+        return mean, [features, mean.detach(), *doubt]
 
-    def denoise(self, noisy: Tensor, sigma: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+    def denoise(self, noisy: Tensor, sigma: Tensor, context: list[Tensor]) -> tuple[Tensor, Tensor]:
         """E[r | r + σz] for the residual r, and the error that a Gaussian r would leave."""
         low, high = self.denoiser.log_levels()
         level = ((2 * sigma.log() - low - high) / (high - low)).clamp(-2, 2)
@@ -143,7 +167,7 @@ class ConditionalModel(Model):
         low, high = (math.exp(level) for level in self.denoiser.log_levels())
 
         def drift(cases: Tensor, origin: Tensor) -> Drift:
-            mean, context = means[cases].double(), contexts[cases]
+            mean, context = means[cases].double(), [part[cases] for part in contexts]
 
             def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
                 if at.beta * high * 1e4 <= at.gamma:  # also at t = 0, where both vanish

@@ -16,6 +16,7 @@ from hsidsl.runtime.space import Basis, Grid, Noise
 Build = Callable[[int, int], nn.Module]  # from the numbers of input and output channels
 
 TINY = 1e-20
+LARGEST_INPUT = 10.0  # residuals have heavy tails, which would swamp the other inputs
 
 
 def noise_power(noise: Noise, grid: Grid, device: torch.device) -> Tensor:
@@ -58,7 +59,7 @@ class Denoiser(nn.Module):
         return low, high
 
     def forward(
-        self, noisy: Tensor, weights: Tensor, gamma: Tensor, time: Tensor, context: Tensor
+        self, noisy: Tensor, weights: Tensor, gamma: Tensor, time: Tensor, context: list[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The estimates (batch, ends, *grid, channel), and the mean square error of their Gaussian part.
 
@@ -80,7 +81,7 @@ class Denoiser(nn.Module):
         wiener = self._synthesise(cross / variance * modes)
         white = self._synthesise(modes * (variance * self.basis.points).rsqrt())
         seen = torch.cat([wiener * energy.rsqrt(), white], 1).movedim(1, -2).flatten(-2)
-        output = self.network(torch.cat([context, _soften(seen)], -1), time)
+        output = self.network(torch.cat([*context, seen.clamp(-LARGEST_INPUT, LARGEST_INPUT)], -1), time)
         correction, gate = output.unflatten(-1, (2, self.ends, -1)).movedim(-2, 1).unbind(-2)
         colour = (remaining * self.basis.points).sqrt()
         correction = self._synthesise(
@@ -91,8 +92,3 @@ class Denoiser(nn.Module):
 
     def _synthesise(self, modes: Tensor) -> Tensor:
         return self.basis.synthesise(modes.flatten(0, 1)).view(modes.shape)
-
-
-def _soften(x: Tensor) -> Tensor:
-    """Residuals have heavy tails, which would swamp the network's other inputs."""
-    return 3 * torch.asinh(x / 3)

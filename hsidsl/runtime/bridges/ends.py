@@ -17,6 +17,8 @@ from hsidsl.runtime.networks import Network
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.space import Grid, Noise
 
+Batch = tuple[Tensor, ...]
+
 
 @dataclass(frozen=True)
 class Ends:
@@ -74,8 +76,8 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, epochs: float
-    ) -> tuple[Tensor, ...]:
+        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
+    ) -> Batch:
         """Add to these pairs whatever else the loss draws at random."""
 
     def score(self, *batch: Tensor) -> Tensor:

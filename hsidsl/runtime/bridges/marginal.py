@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.drift import Drift, TargetDrift
-from hsidsl.runtime.bridges.ends import Conditioned, Ends, Model, rows, schedule_at
+from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, rows, schedule_at
 from hsidsl.runtime.bridges.features import mean_field, places
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
 from hsidsl.runtime.networks import Network
@@ -39,8 +39,8 @@ class MarginalModel(Model):
         self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING)
 
     def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, epochs: float
-    ) -> tuple[Tensor, ...]:
+        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
+    ) -> Batch:
         logits = TIME_SPREAD * draws.normal()
         schedule = schedule_at(self.interpolant, logits.double().sigmoid())
         return self._both(given, wanted), z, schedule[1:3].T, schedule[3], logits
@@ -76,5 +76,5 @@ class MarginalModel(Model):
     def _denoise(
         self, noisy: Tensor, weights: Tensor, gamma: Tensor, logits: Tensor
     ) -> tuple[Tensor, Tensor]:
-        context = self.places.expand(len(noisy), *self.places.shape)
+        context = [self.places.expand(len(noisy), *self.places.shape)]
         return self.denoiser(noisy, weights, gamma, logits / (2 * TIME_SPREAD), context)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.bridges.drift import Drift, VelocityDrift
-from hsidsl.runtime.bridges.ends import Conditioned, Ends, Model, per_row, rows, schedule_at
+from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, per_row, rows, schedule_at
 from hsidsl.runtime.bridges.features import places
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
 from hsidsl.runtime.networks import Network
@@ -31,8 +31,8 @@ class PublishedModel(Model):
         self.velocity, self.denoiser = (self.network(inputs, ends.channels) for _ in range(2))
 
     def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, epochs: float
-    ) -> tuple[Tensor, ...]:
+        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
+    ) -> Batch:
         t = draws.uniform().double().clamp_min(1e-8)
         _, alpha, beta, gamma, alpha_dot, beta_dot = (per_row(f, z) for f in schedule_at(self.interpolant, t))
         x0, x1 = self.ends.embed_source(given), self.ends.embed_target(wanted.nan_to_num())

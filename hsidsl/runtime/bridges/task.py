@@ -65,7 +65,7 @@ class BridgeTask(Task):
         else:
             clean, wanted = self._pairs(train, lambda stream: order(len(train), stream), draws)
         given, z = self._measured(clean, draws, vary=True), self.noise.draw(draws, self.ends.channels)
-        return model.batch(given, wanted, z, draws, step * draws.count / len(train))
+        return model.batch(given, wanted, z, draws, step, step * draws.count / len(train))
 
     def update(self, model: Model, statistics: dict[str, Tensor]) -> None:
         model.follow(statistics)
@@ -75,7 +75,7 @@ class BridgeTask(Task):
         for part, indices in enumerate(self.validated.split(self.ends.grid.rows_per_chunk(self.device))):
             draws = Draws([("validation", part)], len(indices), self.device)
             given, wanted = self._held_out(indices, draws)
-            batch = model.batch(given, wanted, self.noise.draw(draws, self.ends.channels), draws, 0)
+            batch = model.batch(given, wanted, self.noise.draw(draws, self.ends.channels), draws, 0, 0)
             total = total + model.score(*batch) * len(indices) / len(self.validated)
         return float((total + 1e-12).log().mean().div(2).exp())
 

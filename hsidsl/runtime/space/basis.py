@@ -16,7 +16,8 @@ def along(matrix: Tensor, x: Tensor, dim: int) -> Tensor:
     """Apply a (new, old) matrix along one dimension."""
     trailing = math.prod(x.shape[dim + 1 :])
     if trailing < 8:  # a batch of such thin products is slower than one transposed product
-        return (x.movedim(dim, -1) @ matrix.T).movedim(-1, dim)
+        moved = x.movedim(dim, -1)
+        return (moved.reshape(-1, x.shape[dim]) @ matrix.T).view(*moved.shape[:-1], -1).movedim(-1, dim)
     columns = x.reshape(-1, x.shape[dim], trailing)
     product = torch.bmm(matrix.expand(len(columns), -1, -1), columns)
     return product.view(*x.shape[:dim], len(matrix), *x.shape[dim + 1 :])
