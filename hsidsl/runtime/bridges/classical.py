@@ -56,10 +56,10 @@ def solve(
     for node in range(steps):
         new = instants[node + 1]
         elapsed = new.t - instants[node].t
-        if elapsed <= 0:
+        if elapsed <= 0 or (unborn and new.t < steps**-2):  # a flat rate has yet to move
             continue
         if unborn:  # γ(0) = 0, so the first ẑ can enter only by an exact step
-            x0, x1 = drift.ends(instants[node], state)
+            x0, x1 = drift.ends(instants[0], state)
             state, unborn = new.alpha * x0 + new.beta * x1 + new.gamma * noise(), False
         else:
             kick = math.sqrt(2 * sampler.epsilon * elapsed) * noise() if sampler.epsilon else 0.0

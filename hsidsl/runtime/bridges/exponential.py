@@ -36,9 +36,8 @@ def solve(
 
     x0, x1 = drift.ends(start, drift.origin)
     state = first.alpha * x0 + first.beta * x1
-    forgotten = 1 - _step(interpolant, sampler.epsilon, -700.0, float(logits[0])).memory ** 2
-    if sampler.start == "noise" or forgotten > 0:
-        state = state + first.gamma * math.sqrt(1 if sampler.start == "noise" else forgotten) * noise()
+    if sampler.start == "noise" or sampler.epsilon:  # an SDE has made its own noise by now
+        state = state + first.gamma * noise()
     ends, expected = drift.ends(first, state), (0.0, 0.0)
 
     for index in range(1, steps):
@@ -74,7 +73,7 @@ def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     """
     widening = math.sqrt(steps / USUAL_STEPS) if steps < USUAL_STEPS else steps / USUAL_STEPS
     low, high = drift.noise_levels[0] / widening, drift.noise_levels[1] * widening
-    logits = torch.linspace(-60, 30, 9001, dtype=torch.float64)
+    logits = torch.linspace(-30, 30, 6001, dtype=torch.float64)
     times = logits.sigmoid()
     signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
     levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
