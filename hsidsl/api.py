@@ -25,21 +25,22 @@ def load(
         raise UserError(
             f"{run} is not a run of a spec. Name the folder that train.py wrote, such as runs/NAME."
         )
-    if bridge is None:
-        names = _program(next(iter(specs.values()))).names
-        bridge = names[0]
-    if bridge not in specs:
-        raise UserError(f"{run} holds no `{bridge}`. Choose with bridge=: it has {', '.join(specs)}.")
-    program = _program(specs[bridge])
+    program = _program(specs.get(bridge or "") or next(iter(specs.values())))
     if program.kind != "bridge":
         raise UserError(f"{run} is a run of a process. Draw its paths with sample.py.")
+    bridge = bridge or program.names[0]
+    task = program.task_of(bridge) if bridge in program.names else bridge
+    if task not in specs:
+        raise UserError(f"{run} holds no `{bridge}`. Choose with bridge=: it has {', '.join(specs)}.")
+    if program.folder != specs[task].parent.resolve():  # the spec may have changed between two trainings
+        program = _program(specs[task])
     if ":" in program.network.type:
         if network_folder is None:
             raise UserError(
                 f"{run} was trained with the network {program.network.type!r}, which is code. "
                 "If you trust it, pass the folder that holds it as network_folder."
             )
-        program = replace(program, spec_folder=Path(network_folder))
+        program = replace(program, spec_folder=Path(network_folder).expanduser())
     return program.load(run, bridge, device)
 
 
@@ -47,6 +48,6 @@ def _program(spec: Path) -> Any:
     files, findings = compiler.generate(spec, spec.parent)
     if findings.failed:
         raise UserError(f"the run's spec does not compile:\n{formats.text([findings])}")
-    namespace = {"__name__": "model", "__file__": str(spec.with_name("model.py"))}
+    namespace = {"__name__": "model", "__file__": str(spec.parent.resolve() / "model.py")}
     exec(compile(files["model.py"], f"<model of {spec}>", "exec"), namespace)  # the compiler's own output
     return namespace["PROGRAM"]

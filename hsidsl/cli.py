@@ -1,11 +1,13 @@
 """The `hsidsl` command. Each subcommand imports what it needs, so `check` and `compile` never load torch."""
 
+import atexit
 import gc
 import io
 import re
 import runpy
 import sys
 import traceback
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -110,7 +112,6 @@ def run(
 
     folder, files = _generate(spec, out, settings)
     compiler.write(files, folder, spec, force)
-    gc.enable()
 
     from hsidsl.runtime import commands
 
@@ -155,7 +156,6 @@ def init(
     ] = None,
 ) -> None:
     """Look inside a data file, and draft a spec for it."""
-    gc.enable()
     from hsidsl.runtime.data import draft
     from hsidsl.runtime.errors import UserError
 
@@ -177,7 +177,6 @@ def init(
 @app.command()
 def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> None:
     """Serve editors over standard input and output, by the Language Server Protocol."""
-    gc.enable()
     from hsidsl.editor.server import server
 
     server.start_io()
@@ -203,16 +202,10 @@ def _stop(*diagnostics: Diagnostic, code: int = ERRORS) -> NoReturn:
     raise SystemExit(code)
 
 
-def main() -> None:
-    # Importing SymPy and pydantic makes many objects and no garbage, so looking for some only takes time.
-    gc.disable()
-    # With this installed, Lark would look for clashes in the grammar at every start. A test does that.
-    sys.modules.setdefault("interegular", None)  # type: ignore[arg-type]
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # a console that has no γ
+def execute(arguments: Sequence[str]) -> None:
+    """Ends with SystemExit, whatever happens."""
     try:
-        app(prog_name="hsidsl")
+        app(arguments, prog_name="hsidsl")
     except SpecError as error:
         _stop(*error.diagnostics)
     except OSError as error:
@@ -220,5 +213,15 @@ def main() -> None:
     except Exception:  # our own fault must not pass for a verdict on the spec
         traceback.print_exc()
         raise SystemExit(COULD_NOT_RUN) from None
-    finally:
-        gc.freeze()  # spares the collection at exit
+
+
+def main() -> None:
+    # Importing SymPy and pydantic makes many objects and little garbage: look for it seldom, and not at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # With this installed, Lark would look for clashes in the grammar at every start. A test does that.
+    sys.modules.setdefault("interegular", None)  # type: ignore[arg-type]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a console that has no γ
+    execute(sys.argv[1:])

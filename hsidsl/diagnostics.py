@@ -20,7 +20,7 @@ LANGUAGE_RULES = {
     "cycle": "A name, block or file is defined by way of itself.",
     "type": "A value is of the wrong sort, such as text where a number belongs.",
     "value": "A value is of the right sort, but out of range or at odds with another.",
-    "unused": "A binding has no effect: an error for a misplaced key or a `--set`, and else a warning.",
+    "unused": "A binding has no effect: an error for a key outside its block or a `--set`, else a warning.",
     "edited": "Writing would overwrite your own work.",
     "stale": "`compile --check` found that compiling would change the generated folder.",
 }

@@ -21,7 +21,7 @@ STATED = {
     "Digits of an exact number, above or below the bar": DIGITS,
     "Size of an exponent": EXPONENT,
     "Parts of a formula with its names expanded": NODES,
-    "Operations to expand all of a spec's formulas": OPERATIONS,
+    "Operations and list items, over a whole spec with its names expanded": OPERATIONS,
 }
 
 

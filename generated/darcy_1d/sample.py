@@ -2,6 +2,7 @@
 
 from model import PROGRAM
 
+# isort: split
 from hsidsl.runtime import commands
 
 if __name__ == "__main__":

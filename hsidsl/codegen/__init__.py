@@ -54,5 +54,10 @@ def _model(program: Program, folder: Path) -> str:
 
 
 def _import(package: str, names: list[str]) -> str:
+    """Wrapped at ruff's default width, so that it counts as sorted in any project."""
     line = f"from {package} import {', '.join(names)}"
-    return line if len(line) <= WIDTH else literal(tuple(map(Code, names)), f"from {package} import ")
+    return (
+        line
+        if len(line) <= 88
+        else "\n".join([f"from {package} import (", *(f"    {n}," for n in names), ")"])
+    )

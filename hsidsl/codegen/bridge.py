@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import sympy
 
@@ -46,28 +47,7 @@ def write(program: Program, module: Module) -> None:
         "COVARIANCE", module.call("space.Covariance", **noise, unit_variance=unit_variance)
     )
 
-    reverse = schedule.reversed()
-    if all(_same(getattr(schedule, key), getattr(reverse, key)) for key in _LETTERS):
-        reverse = schedule
-    bridges = {}
-    for bridge in program.all(Bridge):
-        oriented = reverse if bridge.given == "x1" else schedule
-        prefix = "" if oriented is schedule else "reverse_"
-        interpolant = _interpolant(module, oriented, prefix)
-        if _same(oriented.gamma, schedule.gamma):
-            oriented, prefix = schedule, ""
-        module.section("The samplers, the default first")
-        samplers = {
-            each.name: _sampler(module, each, oriented.gamma, prefix) for each in program.all(Sampler)
-        }
-        bridges[bridge.name] = module.call(
-            "bridges.Bridge",
-            given=bridge.given,
-            type=bridge.type,
-            interpolant=interpolant,
-            samplers=module.assign(f"{prefix}samplers".upper(), samplers),
-        )
-
+    bridges = _bridges(module, program, schedule)
     training = learning.training(module, program)
     module.section("The program")
     whole = module.call(
@@ -84,6 +64,36 @@ def write(program: Program, module: Module) -> None:
         training=training,
     )
     module.assign("PROGRAM", whole)
+
+
+def _bridges(module: Module, program: Program, schedule: Schedule) -> dict[str, Call]:
+    """A bridge given x1 runs the reversed schedule, which needs code of its own only where it differs."""
+    reverse = schedule.reversed()
+    same = {key: _same(getattr(schedule, key), getattr(reverse, key)) for key in _LETTERS}
+    schedules = {"x0": (schedule, ""), "x1": (schedule, "") if all(same.values()) else (reverse, "reverse_")}
+    gammas = {
+        "x0": (schedule.gamma, ""),
+        "x1": (schedule.gamma, "") if same["gamma"] else (reverse.gamma, "reverse_"),
+    }
+    ends = sorted({bridge.given for bridge in program.all(Bridge)})
+    interpolants = {end: _interpolant(module, *schedules[end]) for end in ends}
+
+    module.section("The samplers, the default first")
+    samplers = {}
+    for end in ends:
+        gamma, prefix = gammas[end]
+        each = {sampler.name: _sampler(module, sampler, gamma, prefix) for sampler in program.all(Sampler)}
+        samplers[end] = module.assign(f"{prefix}samplers".upper(), each)
+    return {
+        bridge.name: module.call(
+            "bridges.Bridge",
+            given=bridge.given,
+            type=bridge.type,
+            interpolant=interpolants[bridge.given],
+            samplers=samplers[bridge.given],
+        )
+        for bridge in program.all(Bridge)
+    }
 
 
 def _same(one: Formula, other: Formula) -> bool:
@@ -125,37 +135,37 @@ def _slope(expr: sympy.Expr) -> sympy.Expr:
 
 
 def _sampler(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> Call:
-    epsilon, rate, exact = sampler.epsilon, sampler.time_change, sampler.solver == "exponential"
-    both = replace(gamma, constants={**gamma.constants, **epsilon.constants})
-    coefficient = partial(drift_coefficient, epsilon=epsilon.named)
-    time_change = limits = c = None
-    if isinstance(rate, Formula):
-        time_change = _time_change(module, sampler.name, rate)
-    elif rate == "auto":
-        doc = f"1 + |c(θ)| for {quote(epsilon)}. The automatic time change has θ' ∝ 1/slowness(θ)."
-        name = f"{prefix}{sampler.name}_slowness"
-        slowness = define(
-            module, name, both, doc, lambda g: 1 + sympy.Abs(coefficient(g), evaluate=False), "slowness"
-        )
-        time_change = module.call("bridges.TimeChange", slowness=slowness)
-    if not exact:
-        doc = f"c(t) = γ' - ε/γ for {quote(epsilon)}"
-        c = define(module, f"{prefix}{sampler.name}_c", both, doc, coefficient, role="c")
-        if isinstance(rate, Formula):
-            # Rounded, so that the text does not depend on a library's last digit.
-            limits = tuple(
-                float(f"{end:.12g}") + 0.0 for end in drift_limits(gamma.expr, epsilon.expr, rate.expr)
-            )
+    exponential = sampler.solver == "exponential"
     return module.call(
         "bridges.Sampler",
         solver=sampler.solver,
-        epsilon=module.scalar(epsilon.named, epsilon.constants),
+        epsilon=module.scalar(sampler.epsilon.named, sampler.epsilon.constants),
         steps=sampler.steps,
-        start=sampler.start or ("noise" if exact else "zero"),
-        time_change=time_change,
-        c=c,
-        limits=limits,
+        start=sampler.start or ("noise" if exponential else "zero"),
+        **({} if exponential else _drift(module, sampler, gamma, prefix)),
     )
+
+
+def _drift(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> dict[str, Any]:
+    """What the solvers that form c(t) need: c, the clock, and the limits of c(θ)θ'."""
+    epsilon, rate, name = sampler.epsilon, sampler.time_change, prefix + sampler.name
+    both = replace(gamma, constants={**gamma.constants, **epsilon.constants})
+    doc, coefficient = (
+        f"c(t) = γ' - ε/γ for {quote(epsilon)}",
+        partial(drift_coefficient, epsilon=epsilon.named),
+    )
+    c = define(module, f"{name}_c", both, doc, coefficient, role="c")
+    if isinstance(rate, Formula):
+        # Rounded, so that the text does not depend on a library's last digit.
+        limits = tuple(
+            float(f"{end:.12g}") + 0.0 for end in drift_limits(gamma.expr, epsilon.expr, rate.expr)
+        )
+        return {"time_change": _time_change(module, sampler.name, rate), "c": c, "limits": limits}
+    doc, symbol = "θ' = auto: the clock runs at a rate θ' ∝ 1/slowness(θ).", sympy.Symbol("c")
+    slowness = module.function(
+        f"{name}_slowness", 1 + sympy.Abs(symbol), doc, {symbol: f"{c}(t)"}, parameters=["t"], role="slowness"
+    )
+    return {"time_change": module.call("bridges.TimeChange", slowness=slowness), "c": c}
 
 
 def _time_change(module: Module, name: str, rate: Formula) -> Call:

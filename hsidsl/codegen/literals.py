@@ -46,8 +46,9 @@ def docstring(text: str, indent: str = "") -> str:
 
 
 def text_literal(text: str) -> str:
-    quoted = repr(text)
-    return quoted if '"' in text else f'"{quoted[1:-1]}"'
+    if '"' in text and "'" not in text:
+        return repr(text)
+    return '"' + _printable(text).replace("\n", "\\n").replace('"', '\\"') + '"'
 
 
 def _printable(text: str) -> str:

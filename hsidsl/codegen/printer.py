@@ -58,7 +58,8 @@ class Printer:
         return self._call(expr)
 
     def _sum(self, expr: Expr) -> str:
-        first, *rest = sorted(expr.as_ordered_terms(), key=_is_negated)  # 1 - t, not -t + 1
+        terms = sympy.flatten(expr.as_ordered_terms(), cls=sympy.Add)
+        first, *rest = sorted(terms, key=_is_negated)  # 1 - t, not -t + 1
         signed = (f" - {self.code(-x, PRODUCT)}" if _is_negated(x) else f" + {self.code(x)}" for x in rest)
         return self.code(first) + "".join(signed)
 

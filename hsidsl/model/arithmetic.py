@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import sympy
 from sympy import Expr
@@ -9,13 +10,22 @@ from sympy import Expr
 from hsidsl import limits
 from hsidsl.diagnostics import Span
 
+Excess = tuple[str, int]  # what is past a limit, and the limit
+
+_DIGITS = "this number has too many digits", limits.DIGITS
 _LARGEST = 10**limits.DIGITS
 _LARGEST_LOGARITHM = 10**6
 
 
 def _left_as_written(function: type[sympy.Function]) -> Callable[..., Expr]:
     """SymPy would rewrite abs with complex parts, and decide min and max by rounded values."""
-    return lambda *values: function(*values, evaluate=all(value.is_Rational for value in values))
+
+    def apply(*values: Expr) -> Expr:
+        if sympy.nan in values or sympy.zoo in values:  # from 1/0, say, which the checker will name
+            return sympy.nan
+        return function(*values, evaluate=all(value.is_Rational for value in values))
+
+    return apply
 
 
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
@@ -53,48 +63,55 @@ def substitute(expr: Expr, values: Mapping[sympy.Symbol, Expr]) -> Expr:
 
 
 def guard_power(base: Expr, exponent: Expr, span: Span) -> None:
-    for term in sympy.Add.make_args(exponent):
-        factor, rest = term.as_coeff_Mul(rational=True)
-        if not factor.is_Rational:
-            continue
-        if base is sympy.E and not term.has(sympy.log):  # exp(n*log(a)) becomes a^n
-            if rest == 1 and abs(factor) > _LARGEST_LOGARITHM:
-                raise limits.exceeded("this number has too many digits", limits.DIGITS, span)
-        elif abs(factor) > limits.EXPONENT:
-            raise limits.exceeded("this exponent is too large", limits.EXPONENT, span)
-
-
-def size(expr: Expr) -> int:
-    return _measure(expr)[0]
+    if excess := _power_excess(base, exponent):
+        raise limits.exceeded(*excess, span)
 
 
 def guarded(expr: Expr, span: Span) -> Expr:
-    nodes, depth, digits_fit, powers = _measure(expr)
-    if nodes > limits.NODES:
-        raise limits.exceeded("with its names expanded, this formula has too many parts", limits.NODES, span)
-    if depth > limits.NESTING:
-        raise limits.exceeded(
-            "with its names expanded, this formula is nested too deeply", limits.NESTING, span
-        )
-    if not digits_fit:
-        raise limits.exceeded("this number has too many digits", limits.DIGITS, span)
-    for base, exponent in powers:
-        guard_power(base, exponent, span)
+    if excess := _measure(expr).excess:
+        raise limits.exceeded(*excess, span)
     return expr
 
 
+def size(expr: Expr) -> int:
+    return _measure(expr).nodes
+
+
+class _Measure(NamedTuple):
+    nodes: int
+    depth: int
+    excess: Excess | None
+
+
+def _power_excess(base: Expr, exponent: Expr) -> Excess | None:
+    for term in sympy.Add.make_args(exponent):
+        factor, rest = term.as_coeff_Mul(rational=True)
+        if base is sympy.E and not term.has(sympy.log):  # exp(n*log(a)) becomes a^n
+            if rest == 1 and abs(factor) > _LARGEST_LOGARITHM:
+                return _DIGITS
+        elif abs(factor) > limits.EXPONENT:
+            return "this exponent is too large", limits.EXPONENT
+    return None
+
+
 @lru_cache(maxsize=4 * limits.OPERATIONS)
-def _measure(expr: Expr) -> tuple[int, int, bool, frozenset[tuple[Expr, Expr]]]:
-    """Size as a tree, depth, whether every number fits, and the powers within."""
-    if expr.is_Rational:
-        return 1, 1, max(abs(expr.p), expr.q) <= _LARGEST, frozenset()
+def _measure(expr: Expr) -> _Measure:
     if not expr.args:
-        return 1, 1, True, frozenset()
-    nodes, depths, fits, inner = zip(*map(_measure, expr.args), strict=True)
-    fit, powers = all(fits), frozenset().union(*inner)
-    if isinstance(expr, sympy.Pow | sympy.exp):
-        powers |= {(expr.base, expr.exp)}
-        if fit and expr.is_number:  # a tower such as exp(exp(exp(9))) must stop at its first huge floor
-            magnitude = abs(expr.evalf(5, maxn=20))
-            fit = not magnitude.is_Float or bool(magnitude < _LARGEST)
-    return 1 + sum(nodes), 1 + max(depths), fit, powers
+        return _Measure(1, 1, _DIGITS if expr.is_Rational and max(abs(expr.p), expr.q) > _LARGEST else None)
+    parts = [_measure(part) for part in expr.args]
+    nodes, depth = 1 + sum(part.nodes for part in parts), 1 + max(part.depth for part in parts)
+    excess = next((part.excess for part in parts if part.excess), None)
+    if nodes > limits.NODES:
+        excess = "with its names expanded, this formula has too many parts", limits.NODES
+    elif depth > limits.NESTING:
+        excess = "with its names expanded, this formula is nested too deeply", limits.NESTING
+    elif not excess and isinstance(expr, sympy.Pow | sympy.exp):
+        excess = _power_excess(expr.base, expr.exp)
+        # A tower such as exp(exp(exp(9))) must stop at its first huge floor.
+        if not excess and expr.is_number and _is_huge(abs(expr.evalf(5, maxn=20))):
+            excess = _DIGITS
+    return _Measure(nodes, depth, excess)
+
+
+def _is_huge(magnitude: Expr) -> bool:
+    return bool(magnitude.is_Float and magnitude > _LARGEST)

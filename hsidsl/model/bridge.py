@@ -81,7 +81,7 @@ class Sampler(Block):
         None,
         alias="theta'",
         description="The time change's rate: `θ'(t) ∝ …`, or `θ' = auto`, which derives one from γ. "
-        "Without it `exponential` spaces its steps by noise level, and the other solvers take `auto`.",
+        "The default is `auto`. The exponential solver needs none, and spaces its steps by noise level.",
     )
     solver: Annotated[Literal["exponential", "euler", "em2", "heun"], Word] = Field(
         "exponential", description="`exponential` (exact in the noise), `euler`, `em2` or `heun`."
@@ -96,3 +96,8 @@ class Sampler(Block):
     @property
     def time_change(self) -> Formula | Literal["auto"] | None:
         return self.rate or (None if self.solver == "exponential" else "auto")
+
+    def idle_keys(self) -> dict[str, str]:
+        if self.rate and "solver" not in self.model_fields_set:
+            return {"theta'": "the default solver, `exponential`, needs no time change; add `solver = em2`"}
+        return {}

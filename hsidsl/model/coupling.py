@@ -147,6 +147,13 @@ class Observe(Constructor):
     stride: Stride | None = pydantic.Field(None, description="Read a coarse grid: every nth point.")
     noise: NonNegative = pydantic.Field(0.0, description=_NOISE)
 
+    @model_validator(mode="after")
+    def _has_points(self) -> Self:
+        if not (self.fraction or self.count or self.sensors or self.stride):
+            cure = "give `fraction`, `count`, `sensors` or `stride`; `fraction = 1` reads every point"
+            raise fault("missing_key", "`observe` needs to know which points are read", self.span, cure)
+        return self
+
 
 def _source(term: Term) -> tuple[Field, ...] | Observe | Literal["gaussian"]:
     if term.word(["gaussian"]):

@@ -11,7 +11,7 @@ from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Span, SpecError, fault
 from hsidsl.model import lists
 from hsidsl.model.arithmetic import FUNCTIONS, guard_power, guarded, power, size, substitute
-from hsidsl.model.formula import Obligation, Requirement, Value
+from hsidsl.model.formula import Obligation, Requirement, Value, t
 from hsidsl.model.integrals import normalised
 from hsidsl.model.scope import Scope, cycle
 from hsidsl.syntax import tree
@@ -66,7 +66,7 @@ class Evaluation:
         """The right side of a binding, as written: `∝` is left to the caller."""
         if binding in self._active:
             raise cycle(self._active[self._active.index(binding) :])
-        self._spend(1, binding.span)
+        self.ledger.spend(1, binding.span)
         local = {name.id: value for name, value in zip(binding.parameters, arguments, strict=True)}
         self._active.append(binding)
         try:
@@ -85,15 +85,10 @@ class Evaluation:
                 if any(diagnostic.rule in ("limit", "cycle") for diagnostic in error.diagnostics):
                     raise
                 faults += error.diagnostics
-                self._spend(100, node.span)
+                self.ledger.spend(100, node.span)
         if faults:
             raise SpecError(*dict.fromkeys(faults))
         return values
-
-    def _spend(self, operations: int, span: Span) -> None:
-        self.ledger.operations += operations
-        if self.ledger.operations > limits.OPERATIONS:
-            raise limits.exceeded("the formulas take too many operations to expand", limits.OPERATIONS, span)
 
     def _name(self, name: tree.Name, scope: Scope, local: Arguments) -> Value:
         if name.id in local:
@@ -110,7 +105,7 @@ class Evaluation:
             value = self._apply(binding, home, [])
             if not home.block and isinstance(value, Expr) and value.free_symbols <= self.constants.keys():
                 symbol = sympy.Symbol(name.id, constant=True, real=True)
-                self.constants[symbol] = substitute(value, self.constants)
+                self.constants[symbol] = value
                 value = symbol if self.keep_constants else value
             self._values[binding] = value
         return self._values[binding]
@@ -120,10 +115,10 @@ class Evaluation:
             return self.expand(binding, scope, arguments)
         if len(arguments) != 1:
             raise fault("type", "`∝` needs a function of one variable", binding.span, "write `=`")
-        variable = sympy.Dummy(real=True)
         shape = Evaluation(scope, self.supplied)
         shape._active, shape._depth = self._active, self._depth
-        factor = normalised(shape.expand(binding, scope, [variable]), variable, binding.span)
+        self.ledger.spend(100, binding.span)
+        factor = normalised(shape.expand(binding, scope, [t]), t, binding.span)
         return self._map(lambda x: factor * x, binding.span, self.expand(binding, scope, arguments))
 
     def _call(self, call: tree.Call, scope: Scope, local: Arguments) -> Value:
@@ -191,7 +186,7 @@ class Evaluation:
         ]
 
         def slope(expr: Expr, variable: sympy.Symbol) -> Expr:
-            self._spend(size(expr) // 4, span)
+            self.ledger.spend(size(expr) // 4, span)
             return substitute(guarded(expr.diff(variable), span), back)
 
         return self._map(slope, span, value, point[0] if len(point) == 1 else point)
@@ -231,7 +226,8 @@ class Evaluation:
         """Apply an operation to numbers, or element by element to lists."""
         lengths = {len(value) for value in values if isinstance(value, list)}
         if not lengths:
-            self._spend(len(values), span)
+            # SymPy's work grows with the terms and factors that it has to merge.
+            self.ledger.spend(sum(1 + len(value.args) // 2 for value in values), span)
             return guarded(operation(*values), span)
         if len(lengths) > 1:
             raise fault(
@@ -247,7 +243,7 @@ class Evaluation:
             or len({len(i) if isinstance(i, list) else 0 for i in items}) > 1
         ):
             raise fault("type", "a list in a formula holds numbers, or equally long rows of numbers", span)
-        self._spend(len(lists.leaves(items)) // 10, span)
+        self.ledger.spend(len(lists.leaves(items)) // 10, span)
         return items
 
     def _require(self, kind: Requirement, expr: Expr, span: Span) -> None:

@@ -37,7 +37,8 @@ def flatten(program: Program, folder: Path) -> str:
         bindings = [binding for binding in written if binding and binding.span.source.name != DEFAULTS]
         if block.declared:
             header = " ".join(dict.fromkeys([block.kind, block.name]))
-            sections.append("".join([f"{header} {{\n", *(f"  {line(each)}\n" for each in bindings), "}\n"]))
+            body = "".join(f"\n  {line(each)}" for each in bindings)
+            sections.append(f"{header} {{{body}\n}}\n" if body else f"{header} {{ }}\n")
         used += bindings
     top = program.scope.top
     needed = reached(used, top)

@@ -1,13 +1,20 @@
 """Integrals over [0, 1], for `∝`. SymPy's `integrate` is slow, and wrong on some of these formulas."""
 
+from functools import lru_cache, partial
+
 import mpmath
 import sympy
 from sympy import Expr
 
 from hsidsl.diagnostics import Span, fault
-from hsidsl.model.arithmetic import substitute
+from hsidsl.model.arithmetic import size
 
 _HIGHEST_DEGREE = 60
+_MOST_PARTS = 200
+_OF_MANY = {"Add": mpmath.fsum, "Mul": mpmath.fprod, "Min": min, "Max": max}
+_OF_FEW = {"Pow": mpmath.power, "Abs": abs} | {
+    name: getattr(mpmath, name) for name in ("exp", "log", "sin", "cos", "tan", "cot", "tanh", "sign")
+}
 
 
 def polynomial(expr: Expr, variable: sympy.Symbol) -> sympy.Poly | None:
@@ -28,21 +35,32 @@ def _degree(expr: Expr, variable: sympy.Symbol) -> int | None:
     return None if len(degrees) < len(expr.args) else max(degrees) if expr.is_Add else sum(degrees)
 
 
+@lru_cache
 def integral(expr: Expr, variable: sympy.Symbol) -> sympy.Rational | None:
     """Exact for a polynomial, else to 12 digits or more; None if the quadrature does not settle."""
+    if size(expr) > _MOST_PARTS:
+        return None
     if (exact := polynomial(expr, variable)) is not None:
         return exact.integrate().eval(1)
-
-    def integrand(point: mpmath.mpf) -> mpmath.mpf:
-        return mpmath.mpf(substitute(expr, {variable: sympy.Float(point, 30)}).evalf(30))
-
     try:
         with mpmath.workdps(30):
-            total, error = mpmath.quad(integrand, [0, 0.5, 1], error=True, maxdegree=5)
-    except (TypeError, ArithmeticError):  # complex or infinite somewhere
+            total, error = mpmath.quad(partial(_at, expr), [0, 0.5, 1], error=True, maxdegree=5)
+    except (TypeError, KeyError, ArithmeticError):  # complex or infinite somewhere
         return None
-    settled = mpmath.isfinite(total) and error <= 1e-12 * abs(total) and 1e-100 < abs(total) < 1e100
+    settled = error <= 1e-12 * abs(total) and 1e-100 < abs(total) < 1e100
     return sympy.Rational(mpmath.nstr(total, 16)) if settled else None
+
+
+def _at(expr: Expr, point: mpmath.mpf) -> mpmath.mpf:
+    if expr.is_Symbol:
+        return point
+    if not expr.args:
+        return mpmath.mpf(expr.p) / expr.q if expr.is_Rational else mpmath.mpf(expr.evalf(30))
+    name, values = expr.func.__name__, [_at(part, point) for part in expr.args]
+    value = mpmath.mpf(_OF_MANY[name](values) if name in _OF_MANY else _OF_FEW[name](*values))
+    if not abs(value) < 1e300:
+        raise OverflowError
+    return value
 
 
 def normalised(expr: Expr, variable: sympy.Symbol, span: Span) -> sympy.Rational:

@@ -78,3 +78,9 @@ class Training(Block):
     denoiser_weight: Weight | None = Field(
         None, description="`denoiser_weight(t)` multiplies the denoiser's loss."
     )
+
+    def idle_keys(self) -> dict[str, str]:
+        keys = [
+            key for key in ("weight", "denoiser_weight") if getattr(self, key) and self.objective == "target"
+        ]
+        return dict.fromkeys(keys, "only `objective = velocity_denoiser` weights its losses by time")

@@ -52,9 +52,16 @@ def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list
             except SpecError as error:
                 faults += error.diagnostics
         faults += _choose_default(program, schema, merged)
+    for block in program.blocks:
+        for key, reason in block.idle_keys().items():
+            faults.append(
+                Diagnostic("unused", f"`{key}` has no effect", block.span_of(key), "warning", help=reason)
+            )
     in_blocks = [binding for draft in merged.drafts.values() for binding in draft.bindings.values()]
     faults += idle_faults(scope, in_blocks, merged.written)
-    return program, list(dict.fromkeys(faults))
+    # Once a limit is passed, every later key would pass it too.
+    distinct = {each.message if each.rule == "limit" else each: each for each in reversed(faults)}
+    return program, list(reversed(distinct.values()))
 
 
 def _terms(draft: Draft, top: Scope) -> dict[str, Term]:

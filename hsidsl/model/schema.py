@@ -210,6 +210,10 @@ class Block(Schema):
         ]
         return f"`{cls.kind} {{ {', '.join(f'{key} = …' for key in needed)} }}`"
 
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that are set but have no effect, each with the reason."""
+        return {}
+
     @property
     def name(self) -> str:
         return self.origin.name

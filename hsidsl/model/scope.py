@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Label, Span, SpecError, fault, suggestion
 from hsidsl.syntax.tree import Binding, Name
 
@@ -25,6 +26,11 @@ class Ledger:
     folder: Path
     operations: int = 0
     paths: dict[Span, Path] = field(default_factory=dict)  # each text that names a file, and that file
+
+    def spend(self, operations: int, span: Span) -> None:
+        self.operations += operations
+        if self.operations > limits.OPERATIONS:
+            raise limits.exceeded("the spec takes too many operations to expand", limits.OPERATIONS, span)
 
 
 @dataclass(frozen=True)

@@ -98,9 +98,10 @@ class Term:
     def items(self) -> list["Term"]:
         """The items of a list. Anything else counts as a list of one."""
         term = self.followed()
-        return (
-            [term.within(item) for item in term.node.items] if isinstance(term.node, tree.Items) else [self]
-        )
+        if not isinstance(term.node, tree.Items):
+            return [self]
+        self.scope.ledger.spend(len(term.node.items), self.span)
+        return [term.within(item) for item in term.node.items]
 
     def factors(self) -> list["Term"]:
         """The factors of a product, such as `box(18) × torus(432)`."""
@@ -118,7 +119,7 @@ class Term:
             raise self.expected("a number")
         if not (value.is_Rational or value.evalf().is_Float):
             raise fault("value", f"`{self.span.text}` is not a real number", self.span)
-        if abs(value) > 1e300 or 0 < abs(value) < 1e-300:
+        if value != 0 and not 1e-300 <= abs(float(value.evalf())) <= 1e300:
             raise fault("limit", f"`{self.span.text}` is beyond the range 1e-300 to 1e300", self.span)
         return value
 
