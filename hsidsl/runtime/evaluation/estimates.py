@@ -29,8 +29,8 @@ class Estimate(NamedTuple):
         return value + "%" * percent + ("" if math.isnan(self.low) else f" [{low}, {high}]")
 
 
-def ratio(above: Tensor, below: Tensor, most: float = math.inf) -> Estimate:
-    """Σ above / Σ below, for one non-negative term of each per case.
+def ratio(above: Tensor, below: Tensor, share: bool = False) -> Estimate:
+    """Σ above / Σ below, for one non-negative term of each per case. A `share` is at most 1.
 
     The interval comes from sums over blocks of neighbouring cases, because neighbours in a time series are
     not independent, and points within a case are even less so.
@@ -48,7 +48,10 @@ def ratio(above: Tensor, below: Tensor, most: float = math.inf) -> Estimate:
         return Estimate(value)
     standard_error = float((above - value * below).std() * math.sqrt(count) / below.sum())
     margin = float(stdtrit(count - 1, 0.975)) * standard_error
-    return Estimate(value, max(value - margin, 0.0), min(value + margin, most))
+    if share or not value:
+        return Estimate(value, max(value - margin, 0.0), min(value + margin, 1.0))
+    # Errors are skewed towards large values, and their logarithm is less so.
+    return Estimate(value, value / math.exp(margin / value), value * math.exp(margin / value))
 
 
 def plain(metrics: Any) -> Any:

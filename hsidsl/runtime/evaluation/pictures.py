@@ -22,6 +22,7 @@ class Example:
     """One channel of one test case, in physical units, with NaN where a value is missing."""
 
     name: str
+    case: int
     inputs: Mapping[str, Tensor]
     truth: Tensor
     mean: Tensor | None  # None where the truth is just another field of the law, not this case's answer
@@ -33,22 +34,19 @@ def fields(examples: Sequence[Example], grid: Grid) -> "Figure":
     rows = [(_curves if grid.ndim == 1 else _images)(example) for example in examples]
     figure, axes = _sheet(len(rows), len(rows[0]), grid)
     for example, row, drawings in zip(examples, axes, rows, strict=True):
-        row[0].set_ylabel(literal(example.name), fontsize=9)
+        row[0].set_ylabel(f"{literal(_short(example.name))}\ncase {example.case}", fontsize=8)
         for panel, (title, content) in zip(row, drawings.items(), strict=True):
             panel.set_title(literal(title), fontsize=9)
             if grid.ndim == 1:
                 _draw_curves(panel, content, grid)
             else:
-                bar = figure.colorbar(_draw_image(panel, *content), location="bottom", aspect=14, pad=0.02)
-                bar.ax.tick_params(labelsize=7)
-                bar.ax.xaxis.get_offset_text().set_fontsize(7)
-                bar.ax.locator_params(nbins=3)
+                _add_scale(figure, panel, _draw_image(panel, *content))
     return figure
 
 
 def _images(example: Example) -> dict[str, tuple[Tensor, str, tuple[float, float]]]:
     limits = _limits(example.truth)
-    images = {f"given {name}": (x, "viridis", _limits(x)) for name, x in example.inputs.items()}
+    images = {f"given {_short(name)}": (x, "viridis", _limits(x)) for name, x in example.inputs.items()}
     images["a test field" if example.mean is None else "truth"] = (example.truth, "viridis", limits)
     if example.mean is not None:
         images["mean"] = (example.mean, "viridis", limits)
@@ -66,7 +64,7 @@ def _images(example: Example) -> dict[str, tuple[Tensor, str, tuple[float, float
 def _curves(example: Example) -> dict[str, dict[str, Tensor]]:
     curves = {f"given {name}": {"": x} for name, x in example.inputs.items()}
     if example.mean is None:
-        return curves | {"draws": {"draws": example.draws}, "a test field": {"": example.truth}}
+        return curves | {"draw": {"": example.draws[0]}, "a test field": {"": example.truth}}
     values = {"draws": example.draws, "mean": example.mean, "truth": example.truth}
     return curves | {
         "prediction": values,
@@ -77,7 +75,7 @@ def _curves(example: Example) -> dict[str, dict[str, Tensor]]:
 def evolution(times: Tensor, states: Tensor, grid: Grid) -> "Figure":
     """Snapshots of one path (time, *grid), evenly spaced in the solver's steps."""
     chosen = np.unique(np.linspace(0, len(times) - 1, SNAPSHOTS).round().astype(int))
-    figure, axes = panels(1, len(chosen), 1.7, 1.8) if grid.ndim == 1 else _sheet(1, len(chosen), grid, 0.35)
+    figure, axes = panels(1, len(chosen), 1.7, 1.8) if grid.ndim == 1 else _sheet(1, len(chosen), grid, 0.05)
     for panel, index in zip(axes[0], chosen, strict=True):
         panel.set_title(f"t = {float(times[index]):.4g}", fontsize=9)
         if grid.ndim == 1:
@@ -90,7 +88,7 @@ def evolution(times: Tensor, states: Tensor, grid: Grid) -> "Figure":
 def rank_histograms(counts: Mapping[str, Tensor]) -> "Figure":
     figure, axes = _wrapped(len(counts))
     for panel, (title, ranks) in zip(axes, counts.items(), strict=True):
-        panel.bar(range(len(ranks)), ranks / ranks.mean(), width=0.9)
+        panel.bar(range(len(ranks)), (ranks / ranks.mean()).numpy(), width=0.9)
         panel.axhline(1, color="black", lw=0.8, ls="--")
         panel.locator_params(axis="x", integer=True)
         panel.set_title(literal(title), fontsize=10)
@@ -108,6 +106,7 @@ def spectra(wave_numbers: Tensor, powers: Mapping[str, Mapping[str, Tensor]]) ->
                 style = {"color": "black", "lw": 2.5, "alpha": 0.5} if label == "truth" else {"lw": 1}
                 panel.loglog(wave_numbers[shown], power[shown], label=literal(label), **style)
         if panel.lines:
+            panel.minorticks_off()
             panel.legend(fontsize=8, frameon=False)
         panel.set_title(literal(title), fontsize=10)
         panel.set_xlabel("angular wave number", fontsize=9)
@@ -123,11 +122,30 @@ def _wrapped(count: int, **size: float) -> tuple["Figure", Any]:
     return figure, axes.flat[:count]
 
 
-def _sheet(rows: int, columns: int, grid: Grid, margin: float = 0.85) -> tuple["Figure", Any]:
+def _sheet(rows: int, columns: int, grid: Grid, below: float = 0.4) -> tuple["Figure", Any]:
+    """Images are placed by hand, in inches: the layout engine would take most of the report's time."""
     if grid.ndim == 1:
         return panels(rows, columns, 3.7, 2.3)
-    aspect = min(max(grid.shape[-2] / grid.shape[-1], 0.5), 2)
-    return panels(rows, columns, 1.7, 1.6 * aspect + margin)
+    height, above = 1.55 * min(max(grid.shape[-2] / grid.shape[-1], 0.5), 2), 0.3
+    figure, axes = panels(rows, columns, 1.7, height + above + below)
+    wide, tall = figure.get_size_inches()
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(0.45 / wide, below / tall, 0.995, 1 - above / tall, 0.06, (above + below) / height)
+    return figure, axes
+
+
+def _add_scale(figure: "Figure", panel: Any, image: Any) -> None:
+    inches = panel.get_position().height * figure.get_figheight()
+    below = panel.inset_axes((0, -0.13 / inches, 1, 0.09 / inches))
+    bar = figure.colorbar(image, below, orientation="horizontal", ticks=image.get_clim(), format="%.4g")
+    bar.ax.tick_params(labelsize=7, length=0)
+    for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=False):
+        label.set_horizontalalignment(side)
+
+
+def _short(name: str) -> str:
+    """A name that fits a panel. The end stays, since it tells a field's channels apart."""
+    return name if len(name) <= 15 else f"{name[:8]}…{name[-6:]}"
 
 
 def _limits(values: Tensor) -> tuple[float, float]:
@@ -140,7 +158,13 @@ def _draw_image(panel: Any, values: Tensor, colours: str, limits: tuple[float, f
     panel.spines[:].set_visible(False)
     plane = values[len(values) // 2] if values.ndim == 3 else values
     return panel.imshow(
-        plane, colours, vmin=limits[0], vmax=limits[1], origin="lower", aspect="auto", interpolation="nearest"
+        plane.numpy(),
+        colours,
+        vmin=limits[0],
+        vmax=limits[1],
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
     )
 
 

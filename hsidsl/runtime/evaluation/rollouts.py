@@ -2,8 +2,10 @@
 
 import math
 
+from hsidsl.runtime.bridges.prediction import RUNAWAY
 from hsidsl.runtime.data import advance
 from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.baselines import Predictor
 from hsidsl.runtime.evaluation.cases import Chunk
 from hsidsl.runtime.evaluation.options import affordable
@@ -35,6 +37,8 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
         for step in range(1, steps + 1):
             seed, first = seed_of(cases.seed, "rollout", step), chunk.first * DRAWS
             latest = trained.ensemble(given, cases.grid, 1, sampler, seed, first).samples[:, 0]
+            if latest.nan_to_num().abs().max() > RUNAWAY:
+                raise UserError(f"a draw ran away at step {step}, to over {RUNAWAY:g} standard deviations")
             samples = latest.unflatten(0, (-1, DRAWS))
             truth = cases.truth(chunk.indices, step).masked_fill(static, math.nan)
             for name, guess in {"average": samples.mean(1), **guesses}.items():

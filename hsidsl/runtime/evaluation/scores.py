@@ -84,7 +84,7 @@ def errors(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
             "rmse": ratio(s["squared"].mean(1) * channel.scale**2, points).map(math.sqrt),
         }
         if channel.levels:
-            scores[channel.name]["wrong_points"] = ratio(s["wrong"].mean(1), points, most=1)
+            scores[channel.name]["wrong_points"] = ratio(s["wrong"].mean(1), points, share=True)
     return scores
 
 
@@ -130,6 +130,8 @@ def calibration(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
         scores[channel.name] = {
             "crps": ratio(s["crps"] * channel.scale, s["points"]),
             "spread_over_skill": spread_over_skill if draws > 1 else Estimate(),
-            "coverage_90": ratio(s["ranks"] @ inside, s["points"], most=1) if has_intervals else Estimate(),
+            "coverage_90": ratio(s["ranks"] @ inside, s["points"], share=True)
+            if has_intervals
+            else Estimate(),
         }
     return scores

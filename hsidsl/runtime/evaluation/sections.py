@@ -37,8 +37,8 @@ def _fields(found: Findings, sampler: str, drawn: Drawn) -> Picture:
             inputs = {source.names[n]: source.physical(case.given)[..., n] for n in fields}
         truth, mean, draws = map(target.physical, (case.truth, mean, draws))
         for n, name in enumerate(names):
-            label, centre = f"{name}\ncase {int(case.indices)}", mean[..., n] if found.paired else None
-            examples.append(pictures.Example(label, inputs, truth[..., n], centre, draws[..., n]))
+            index, centre = int(case.indices), mean[..., n] if found.paired else None
+            examples.append(pictures.Example(name, index, inputs, truth[..., n], centre, draws[..., n]))
     caption = f"Test cases at fixed places in the set, in physical units, drawn by sampler {sampler}."
     caption += " The first axis runs upwards, and grey is missing." * (grid.ndim == 2)
     caption += " Shown is the middle slice across the first axis; grey is missing." * (grid.ndim == 3)

@@ -88,7 +88,7 @@ def errors(found: Findings) -> Table:
     rows = {}
     for label, metrics in found.predictions.items():
         rows[label] = metrics
-        if "errors_of_mean" in metrics:
+        if "errors_of_mean" in metrics and not (found.mean and found.mean["cases"] == metrics["cases"]):
             mean = "mean" if found.mean else "their average"
             same = {"cases": metrics["cases"], "errors": metrics["errors_of_mean"], "evaluations": None}
             rows[f"{mean} on the cases of {label.removeprefix('one draw, ')}"] = same
@@ -144,9 +144,11 @@ def rollout(found: Findings, metrics: Metrics) -> Table:
 
 def theory(metrics: Metrics) -> list[Table]:
     bound, roughness = metrics["wasserstein_bound"], metrics["cameron_martin"]
+    power = bound["log10_distance"]
+    distance = spelled(10**power) if power < 6 else f"10^{power:.0f}"
     about_bound = (
         f"An estimate, not a proof: Theorem 8 of the Hilbert-space paper, at ε = {bound['epsilon']:g} and up "
-        f"to t = {HORIZON}, puts W₂ below 10^{bound['log10_distance']:.1f} standard deviations. It is "
+        f"to t = {HORIZON}, puts W₂ below {distance} standard deviations. It is "
         "exponential in the Lipschitz constant, and the loss includes what no model could remove, so it is "
         "usually far above the real error."
     )
