@@ -88,6 +88,11 @@ def test_values_that_only_resemble_fill_values_are_kept(tmp_path):
         assert not alone(tmp_path, y)[1].gappy
 
 
+def test_fields_that_share_a_key_are_named_apart(tmp_path):
+    _, side = alone(tmp_path, noise(30, 2, 5, 7), [Field("y", time=0), Field("y", time=1)])
+    assert side.names == ("y#0", "y#1")
+
+
 def test_a_wholly_missing_case_is_left_out(tmp_path):
     y = X.copy()
     y[3] = np.nan

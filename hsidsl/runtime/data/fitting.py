@@ -1,5 +1,6 @@
 """Fitting a side to its training cases."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 
 from hsidsl.runtime.data import formats
+from hsidsl.runtime.data.channels import Channel
 from hsidsl.runtime.data.guard import extremes, fit_envelope
 from hsidsl.runtime.data.pairs import Cases
 from hsidsl.runtime.data.sensors import place_sensors
@@ -20,7 +22,7 @@ def fit_side(
 ) -> Side:
     grid = cases.grid
     mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
-    scales = tuple(channel for store in cases.stores for channel in store.channels)
+    scales = _named_apart([channel for store in cases.stores for channel in store.channels])
     noise = tuple(
         (observe.noise if observe and observe.noise and not channel.scalar else field.noise) / channel.unit
         for field, store in zip(fields, cases.stores, strict=True)
@@ -37,6 +39,14 @@ def fit_side(
         sensors=place_sensors(observe, grid, present) if observe else None,
     )
     return _with_envelopes(side, cases)
+
+
+def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
+    """Two fields may share a key, at different times, and results are reported by name."""
+    counts = Counter(channel.name for channel in channels)
+    return tuple(
+        replace(c, name=f"{c.name}#{i}") if counts[c.name] > 1 else c for i, c in enumerate(channels)
+    )
 
 
 def _with_envelopes(side: Side, cases: Cases) -> Side:
