@@ -20,17 +20,19 @@ RULES = (
         "trace_class",
         "The eigenvalues of C have a finite sum over every mode of the space.",
         "Otherwise the noise is not a function: its variance grows without limit as the grid is refined "
-        "(Definition 1). For a kernel, k(0) must be finite, and so must its sum over a torus's periodic images.",
-        "In d dimensions let the spectrum fall faster than k^-d, and keep it finite at k = 0 unless an axis has "
-        "`basis = dirichlet`.",
+        "(Definition 1). For a kernel, k(0) must be finite, and so must its sum over a torus's periodic "
+        "images.",
+        "In d dimensions let the spectrum fall faster than k^-d, and keep it finite at k = 0 unless an axis "
+        "has `basis = dirichlet`.",
     ),
     Rule(
         "positive_definite",
         "Every eigenvalue of C is positive.",
-        "A negative eigenvalue is no variance, and a zero one leaves a direction without noise (Definition 1). "
-        "A spectrum is judged at every mode of the space. A kernel is proved by its exact Fourier transform, by "
-        "complete monotonicity in r², by Askey's criterion, or as a sum, product or exponential of such kernels; "
-        "it is refuted by points whose Gram matrix is certified not to be positive.",
+        "A negative eigenvalue is no variance, and a zero one leaves a direction without noise "
+        "(Definition 1). A spectrum is judged at every mode of the space. A kernel is proved by its exact "
+        "Fourier transform, by complete monotonicity in r², by Askey's criterion, or as a sum, product or "
+        "exponential of such kernels. It is refuted by points whose Gram matrix has a certified negative "
+        "eigenvalue.",
         "Use `rbf(…)`, `matern(…)`, `exp(-(r/ℓ)^p)` with p ≤ 2, or a positive spectrum.",
     ),
 )
@@ -64,7 +66,7 @@ def _outside_domain(lattice: Lattice, operand: Function, kind: str) -> Witness |
 
 
 def heavy_tail(function: Function, dimension: int) -> Witness | None:
-    """Its decay, if that is too slow to sum over a lattice. The shell at distance 1/x holds x^(1 - d) points."""
+    """Its decay, if too slow to sum over a lattice, whose shell at distance 1/x holds x^(1 - d) points."""
     germ = function.end(1)
     if germ.below(product(BARELY_DIVERGENT, raised(X, dimension + 1))):
         return None

@@ -126,7 +126,7 @@ def _changed(coefficient: Term, rate: Term) -> Term:
 
 
 def _integrated(scale: Scale, coefficient: Expr) -> Term:
-    """∫ m dx from 0 is asymptotic to x m over the elasticity of x m, if that falls as fast as a power of x."""
+    """∫ m dx from 0 is asymptotic to x m over its elasticity, if x m falls as fast as a power of x."""
     area = product(scale, X)
     if order(area) >= 0 or order(scales.leading_logarithm(area)[0], scales.as_scale(1)) < 0:
         raise Undecided("the rate is barely integrable, or not at all")

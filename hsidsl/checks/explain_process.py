@@ -27,8 +27,8 @@ def explain_process(page: Document, program: Program, process: Process) -> None:
         page.say("$A_k$ is the Jacobian of step $k$, and $z_k$ is its noise over $σ dt$. Back from the end,")
         page.show("D_k = λ_k z_k + (1 - λ_k) S_{k+1},  S_k = A_k^T D_k - λ_k ∇log |det σ|")
         page.say(
-            "Given $X_k$ and $Y$, the mean of $S_k$ is $∇log p(Y | X_k)$, and the mean $d$ of $D_k$ gives the "
-            "conditioned step's mean $X_k + (b + σ σ^T d) dt$. The last $λ$ is 1."
+            "Given $X_k$ and $Y$, the mean of $S_k$ is $∇log p(Y | X_k)$, and the mean $d$ of $D_k$ gives "
+            "the conditioned step's mean $X_k + (b + σ σ^T d) dt$. The last $λ$ is 1."
         )
     for condition in conditions:
         _condition(page, condition, process)

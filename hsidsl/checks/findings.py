@@ -1,6 +1,7 @@
 """Rules, what judging one finds, and the rule that every family shares: `defined`."""
 
 import contextlib
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,10 @@ class Rule:
     reason: str
     cure: str
     level: Literal["error", "warning"] = "error"
+
+    def paragraphs(self) -> list[str]:
+        texts = (self.statement, self.reason, f"Cure: {self.cure}")
+        return [textwrap.fill(text, 100, break_on_hyphens=False) for text in texts]
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,8 @@ DEFINED = Rule(
     "defined",
     "Each expression is real wherever it is used.",
     "It is judged as written, so `sqrt(t - 2)^2` fails although it simplifies to `t - 2`. A removable "
-    "singularity takes its limit, and an isolated pole is left to the rule that it breaks. A spectrum is used "
-    "only at the space's wave numbers.",
+    "singularity takes its limit, and an isolated pole is left to the rule that it breaks. A spectrum is "
+    "used only at the space's wave numbers.",
     "Keep radicands and the bases of fractional powers nonnegative, and logarithms' arguments positive.",
 )
 OPERANDS = {

@@ -1,4 +1,4 @@
-"""Certified counterexamples for a kernel: weights on a grid of points that give the noise a negative variance."""
+"""Certified counterexamples for a kernel: a weighted sum over a grid of points, of negative variance."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from functools import cache
 from flint import arb
 from sympy import Expr, Rational, S
 
-from hsidsl.checks.analysis import Function, Witness
+from hsidsl.checks.analysis import Function, Witness, number, sign
 from hsidsl.checks.analysis.balls import NAN, ball, evaluate, symbols_in, x
 from hsidsl.checks.analysis.budget import spend
 from hsidsl.checks.analysis.function import real
@@ -29,6 +29,8 @@ def counterexample(kernel: Expr, axes: Sequence[Axis]) -> Witness | None:
     if not symbols_in(kernel):
         return "it is constant, so at most one eigenvalue is positive"
     periods = [ball(axis.length) for axis in axes if axis.basis == "fourier"]
+    if not periods and sign(variance) <= 0:
+        return f"the variance k(0) is {number(variance)}"
     extent = min(float(ball(axis.length)) for axis in axes) / (2 if periods else 1)
     doubt = arb(0, _images(kernel, Rational(extent), len(periods)).upper()) if periods else arb(0)
     # A kernel with a jump proves nothing from single points, which have no volume.

@@ -11,7 +11,7 @@ from hsidsl.checks.analysis.balls import ball, symbols_in
 from hsidsl.checks.analysis.budget import STEPS, spend
 from hsidsl.checks.analysis.exact import multiplied_out
 from hsidsl.checks.analysis.function import real
-from hsidsl.checks.analysis.trees import build, derivative, power, substitute
+from hsidsl.checks.analysis.trees import build, derivative, in_lowest_terms, substitute
 from hsidsl.model import k, r
 
 HIGHEST_POWER = 8  # of r, in an exact transform
@@ -45,7 +45,7 @@ def _grade(kernel: Expr, dimension: int, periodic: bool) -> Grade:
         if all(grades := [_grade(part, dimension, periodic) for part in parts]):
             return max(grades)
     for criterion in (_has_positive_transform, _meets_askey):
-        spend(STEPS // 100)
+        spend(1)
         with contextlib.suppress(Undecided), budget(STEPS // 10):
             if criterion(kernel, dimension, periodic):
                 return Grade.DEFINITE
@@ -66,7 +66,7 @@ def _ways_to_combine(kernel: Expr) -> list[tuple[Expr, ...]]:
 
 
 def _is_mixture_of_gaussians(kernel: Expr) -> bool:
-    """Schoenberg: exp(-B) and B^-p are completely monotone in r², and so positive definite in every dimension."""
+    """Schoenberg: exp(-B) and B^-p are completely monotone in r², so they serve in every dimension."""
     if kernel.func is sympy.exp:
         return _is_bernstein(-Add(*filter(symbols_in, Add.make_args(kernel.args[0]))))
     if not kernel.is_Pow:
@@ -135,7 +135,7 @@ def _has_positive_transform(kernel: Expr, dimension: int, periodic: bool) -> boo
 
 
 def _meets_askey(kernel: Expr, dimension: int, periodic: bool) -> bool:
-    """Whether it is a mixture of Askey's (1 - r/s)₊^n with n ≥ (d + 1)/2, or -k'(r)/r is, two dimensions up."""
+    """Whether it is a mixture of Askey's (1 - r/s)₊^n with n ≥ (d + 1)/2, or -k'(r)/r is, for d + 2."""
     function = Function(kernel, r, 0, S.Infinity)
     distance = function.coordinate
     for descent in range(DESCENTS + 1):
@@ -144,7 +144,7 @@ def _meets_askey(kernel: Expr, dimension: int, periodic: bool) -> bool:
         # The triangle's transform has zeros, which a torus may meet.
         if _is_monotone(function, max((dimension + 2 * descent) // 2 + 1, 1 + periodic)):
             return True
-        function = function.derivative().then(lambda slope: -slope * power(distance, S.NegativeOne))
+        function = function.derivative().then(lambda slope: in_lowest_terms(-slope / distance))
     return False
 
 
@@ -153,7 +153,7 @@ def _is_monotone(function: Function, times: int) -> bool:
     for order in range(times + 1):
         if function.not_positive(strict=False) or (order < times and function.discontinuity(ends=False)):
             return False
-        last, function = function, function.derivative().then(lambda slope: -slope)
+        last, function = function, function.derivative().then(lambda slope: in_lowest_terms(-slope))
     _, *cuts, _ = last.sides()
     jumps = [[real(germ).limit() for germ in germs] for germs in cuts]
     if any(limit is None or not ball(limit).is_finite() for jump in jumps for limit in jump):

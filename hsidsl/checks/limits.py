@@ -8,13 +8,16 @@ import sympy
 from sympy import Expr, S
 
 from hsidsl.checks.analysis import Function, Undecided, budget, sign, trees
-from hsidsl.checks.analysis.balls import symbols_in
+from hsidsl.checks.analysis.balls import Sealed, symbols_in
 from hsidsl.checks.analysis.exact import compare, multiplied_out
 from hsidsl.checks.analysis.wording import closed_form
 from hsidsl.checks.drift import Drift
 from hsidsl.model import t
 
-derivative = trees.derivative
+
+def derivative(expr: Expr, variable: sympy.Symbol) -> Expr:
+    """Abs, min and max are differentiated through `sign`."""
+    return trees.derivative(expr, variable).replace(Sealed, lambda base: base)
 
 
 def limit(expr: Expr, variable: sympy.Symbol, point: Expr | int, side: int) -> Expr | None:
@@ -66,11 +69,11 @@ def _same(value: Expr, other: Expr | None) -> bool:
 
 
 def drift_coefficient(gamma: Expr, epsilon: Expr) -> Expr:
-    """c = γ' - ε/γ. For a square root it is written as (γγ' - ε)/γ, so that ε = b/2 cancels before rounding."""
+    """c = γ' - ε/γ. For a square root it is (γγ' - ε)/γ, so that ε = b/2 cancels before rounding."""
     with contextlib.suppress(Undecided), budget():
         if trees.size(gamma**2) < trees.size(gamma):
             top = multiplied_out(derivative(gamma**2, t) / 2 - epsilon)
-            if trees.size(top) <= 2 * trees.size(gamma):
+            if trees.size(top) <= 2 * trees.size(gamma) and not top.has(Sealed):
                 return top / gamma
     return derivative(gamma, t) - (epsilon / gamma if epsilon != 0 else 0)
 

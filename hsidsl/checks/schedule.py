@@ -1,17 +1,17 @@
 """The conditions on α, β and γ: Definition 1 and Lemma 7."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cmp_to_key, partial
 
 import sympy
+from flint import arb
 from sympy import Expr, S
 
-from hsidsl.checks.analysis import Function, Undecided, budget, first, number, sign
+from hsidsl.checks.analysis import Function, Undecided, first, number, sign
 from hsidsl.checks.analysis.balls import ball
-from hsidsl.checks.analysis.trees import derivative, power
-from hsidsl.checks.analysis.wording import closed_form
+from hsidsl.checks.analysis.exact import compare
+from hsidsl.checks.analysis.trees import derivative, power, substitute
 from hsidsl.checks.findings import Failure, Finding, Rule, cure, decide, defined, name_of, passes
 from hsidsl.model import Formula, Program, Schedule, t
 
@@ -19,8 +19,8 @@ RULES = (
     Rule(
         "boundary",
         "α(0) = β(1) = 1 and α(1) = β(0) = γ(0) = γ(1) = 0, as one-sided limits.",
-        "Otherwise the path does not start at x0 or does not end at x1 (Definition 1). Decimals are exact, so "
-        "`cos(3.14159*t/2)` misses 0 where `cos(pi*t/2)` meets it.",
+        "Otherwise the path does not start at x0 or does not end at x1 (Definition 1). Decimals are exact, "
+        "so `cos(3.14159*t/2)` misses 0 where `cos(pi*t/2)` meets it.",
         "Shift and rescale α or β by its end values; multiply γ by `sqrt(t*(1 - t))`.",
     ),
     Rule(
@@ -59,7 +59,6 @@ RULES = (
 )
 
 ENDS = {"alpha": (1, 0), "beta": (0, 1), "gamma": (0, 0)}
-BRIDGE = sympy.sqrt(t * (1 - t))
 
 
 def judge(program: Program) -> Iterator[Finding]:
@@ -137,17 +136,33 @@ def _reciprocal_diverges(name: str, function: Function) -> Failure | None:
 
 def _cure(key: str, formula: Formula) -> str:
     """The least change that meets every rule on this function, or else the usual choice."""
-    repairs: list[Callable[[Expr], Expr]] = []
-    with contextlib.suppress(Undecided), budget():
-        limits = [Function(formula.expr, t).end(end).limit() for end in (0, 1)]
-        start, end = (closed_form(value) if value is not None else S.NaN for value in limits)
-        is_exact = all(ball(value).is_finite() for value in (start, end))
-        if is_exact and key == "gamma":
-            missing = (t if start != 0 else 1) * (1 - t if end != 0 else 1)
-            repairs += [lambda gamma: gamma * sympy.sqrt(missing)] if missing != 1 else []
-            repairs += [lambda gamma: power(gamma, S.Half), lambda gamma: gamma**2]
-        elif is_exact and sign(end - start) and (start, end) != ENDS[key]:
-            low, high = (end, start) if key == "alpha" else (start, end)
-            repairs.append(lambda weight: (weight - low) / (high - low))
-    usual = {"alpha": 1 - t, "beta": t, "gamma": BRIDGE / 10}[key]
-    return cure(formula, [*repairs, lambda _: usual], lambda expr: passes(*_tests(key, key, expr).values()))
+    function = Function(formula.expr, t)
+    repair = partial(_with_square_root_ends if key == "gamma" else _rescaled, function)
+    usual = {"alpha": 1 - t, "beta": t, "gamma": sympy.sqrt(t * (1 - t)) / 10}[key]
+    repairs = [_with_exact_pi, repair, lambda _: usual]
+    return cure(formula, repairs, lambda expr: passes(*_tests(key, key, expr).values()))
+
+
+def _with_exact_pi(expr: Expr) -> Expr:
+    for decimal in expr.atoms(sympy.Rational):
+        twelfths = 12 * ball(decimal) / arb.pi()
+        if (
+            decimal.q >= 50
+            and abs(twelfths - (whole := twelfths.mid().fmpq().round())) < abs(twelfths) / 1000
+        ):
+            expr = substitute(expr, decimal, int(whole) * sympy.pi / 12)
+    return expr
+
+
+def _with_square_root_ends(function: Function, gamma: Expr) -> Expr:
+    for end, distance in enumerate((t, 1 - t)):
+        gamma *= power(distance, S.Half + dict(function.end(end).lead()[0]).get(1, 0))
+    return gamma
+
+
+def _rescaled(function: Function, weight: Expr) -> Expr:
+    ends = [function.end(end).limit() for end in (0, 1)]
+    if any(value is None or not ball(value).is_finite() for value in ends):
+        raise Undecided("it has no end values to rescale by")
+    low, high = sorted(ends, key=cmp_to_key(compare))
+    return (weight - low) / (high - low)

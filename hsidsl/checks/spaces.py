@@ -11,8 +11,8 @@ RULES = (
     Rule(
         "spaces_agree",
         "Whatever the spec says of its fields' axes and channels fits the space.",
-        "With `H = L2(D)` the path adds x0 to x1, so they need the same channels. What only the data can tell "
-        "is checked when it is read.",
+        "With `H = L2(D)` the path adds x0 to x1, so they need the same channels. What only the data can "
+        "tell is checked when it is read.",
         "Give `D` as many axes as the fields have, and use `H = L2(D) × L2(D)` for different quantities.",
     ),
 )

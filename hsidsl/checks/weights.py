@@ -48,6 +48,7 @@ def _test(rule: str, weight: Formula) -> Failure | None:
     repairs = [
         lambda old: build(sympy.Max, [old, sympy.Rational(1, 100)]),
         lambda old: build(sympy.Min, [old, sympy.Integer(100)]),
+        lambda _: sympy.S.One,
     ]
     if rule == "weight_integrable":
         repairs[0] = lambda old: power(old, sympy.S.Half)

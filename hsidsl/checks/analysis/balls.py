@@ -28,7 +28,7 @@ POINTWISE = {  # these never reach a Taylor series, since `pieces` rewrites them
 
 
 class Sealed(Expr):
-    """A positive constant that SymPy must not look into."""
+    """The base of a power, hidden from SymPy. Its value is its argument."""
 
     is_commutative = True
 

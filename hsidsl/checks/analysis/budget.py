@@ -29,8 +29,13 @@ class OutOfSteps(Undecided):
 
 @contextmanager
 def budget(steps: int = STEPS) -> Iterator[None]:
-    """Give one question its steps, and Arb its working precision."""
-    token = _left.set([steps])
+    """Give one question its steps, and Arb its working precision.
+
+    A question within another is charged to it, and may overdraw it by half: a last resort then still runs.
+    """
+    outer = _left.get(None)
+    granted = min(steps, outer[0] + STEPS // 2) if outer else steps
+    token = _left.set(left := [granted])
     try:
         with flint.ctx.workprec(PRECISION):
             yield
@@ -38,6 +43,8 @@ def budget(steps: int = STEPS) -> Iterator[None]:
         raise Undecided("the formula is nested too deeply") from None
     finally:
         _left.reset(token)
+        if outer:
+            outer[0] -= granted - max(left[0], 0)
 
 
 def spend(steps: int) -> None:

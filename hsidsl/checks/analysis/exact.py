@@ -116,8 +116,10 @@ def _using_equations(expr: Expr) -> Iterator[Expr]:
 @remembered
 def multiplied_out(expr: Expr) -> Expr:
     """As `sympy.expand`, with the addition formulas, but counting its steps."""
-    if not expr.args or expr.func is Sealed:
+    if not expr.args:
         return expr
+    if expr.func is Sealed:
+        return multiplied_out(expr.args[0])
     parts = [multiplied_out(argument) for argument in expr.args]
     if expr.is_Mul:
         return functools.reduce(_distribute, parts)

@@ -1,4 +1,4 @@
-"""The questions that rules ask about a function of one variable. Each gives a witness, None, or `Undecided`."""
+"""What rules ask about a function of one variable. Each gives a witness, None, or `Undecided`."""
 
 import functools
 import itertools
@@ -225,7 +225,8 @@ class Function:
                 return f"grows {self.growth(germ)}"
         if len(limits) == 2 and sign(limits[0] - limits[1]):
             digits = next((n for n in (4, 9) if number(limits[0], n) != number(limits[1], n)), 17)
-            return f"jumps from {number(limits[0], digits)} to {number(limits[1], digits)} at {self.at(germs[0].point)}"
+            before, after = (number(limit, digits) for limit in limits)
+            return f"jumps from {before} to {after} at {self.at(germs[0].point)}"
         return None
 
 

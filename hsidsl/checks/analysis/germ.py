@@ -43,7 +43,8 @@ class Germ:
     def below(self, scale: Scale) -> bool:
         """Whether it is negligible beside a scale."""
         bounds = self._expand(lambda remainder: order(remainder, scale) < 0)[0].bounds()
-        return not bounds or order(bounds[0][0], scale) < 0
+        # `lead` makes sure that the term in the way is not zero in disguise.
+        return not bounds or order(bounds[0][0], scale) < 0 or order(self.lead()[0], scale) < 0
 
     def limit(self) -> Expr | None:
         """The limit, which may be infinite. None if there is provably none."""
@@ -69,14 +70,16 @@ class Germ:
     def collar(self, room: arb) -> arb:
         """A distance, less than `room`, within which there is no zero."""
         steady_sign(self.lead()[1])
-        fewest = self._expand(lambda remainder: False)[1]
-        for bits in COLLAR_BITS:
-            if bits >= fewest.bits and arb(2) ** -bits < room:
-                series = Expansion(self.point, self.direction, fewest.length, bits).of(self.formula)
-                (top, _), *others = series.bounds()
-                rest = sum((size * largest(quotient(scale, top), bits) for scale, size in others), arb(0))
-                if abs(spread(series.terms[0][1])) > rest:
-                    return arb(2) ** -bits
+        length = self._expand(lambda remainder: False)[1].length
+        for bits in (bits for bits in COLLAR_BITS if arb(2) ** -bits < room):
+            try:
+                series = Expansion(self.point, self.direction, length, bits).of(self.formula)
+            except Cancelled:
+                continue
+            (top, _), *others = series.bounds()
+            rest = sum((size * largest(quotient(scale, top), bits) for scale, size in others), arb(0))
+            if abs(spread(series.terms[0][1])) > rest:
+                return arb(2) ** -bits
         raise Undecided("its sign settles too slowly beside one point")
 
     def largest(self, bits: int) -> arb:

@@ -7,7 +7,16 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr, S
 
-from hsidsl.checks.analysis.balls import POINTWISE, SMOOTH, ball, evaluate, excludes_zero, symbols_in, x
+from hsidsl.checks.analysis.balls import (
+    POINTWISE,
+    SMOOTH,
+    Sealed,
+    ball,
+    evaluate,
+    excludes_zero,
+    symbols_in,
+    x,
+)
 from hsidsl.checks.analysis.budget import Undecided, remembered
 from hsidsl.checks.analysis.exact import compare, is_zero
 from hsidsl.checks.analysis.trees import build, power
@@ -48,6 +57,8 @@ def signed(piece: Piece) -> tuple[tuple[Piece, int], ...]:
 
 def _rewritten(expr: Expr) -> Expr | None:
     argument = expr.args[0]
+    if expr.func is Sealed:
+        return argument
     if expr.func in (sympy.tan, sympy.cot):
         ratio = build(sympy.sin, [argument]) / build(sympy.cos, [argument])
         return ratio if expr.func is sympy.tan else 1 / ratio

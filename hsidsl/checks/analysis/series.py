@@ -14,7 +14,7 @@ from flint import arb, fmpq, fmpq_poly
 from sympy import Add, Expr, Mul, Rational, S
 
 from hsidsl.checks.analysis import scales
-from hsidsl.checks.analysis.balls import NAN, ball, evaluate, excludes_zero, symbols_in, x
+from hsidsl.checks.analysis.balls import NAN, Sealed, ball, evaluate, excludes_zero, symbols_in, x
 from hsidsl.checks.analysis.budget import Undecided, remembered, spend
 from hsidsl.checks.analysis.exact import is_zero, sign
 from hsidsl.checks.analysis.scales import ONE, Scale, Term, X, largest, order, product, quotient
@@ -89,7 +89,7 @@ class Expansion:
         if expr.is_Pow:
             return self.power(self.of(expr.base), expr.exp)
         parts = [self.of(argument) for argument in expr.args]
-        if expr.is_Add:
+        if expr.is_Add or expr.func is Sealed:
             return self.plus(*parts)
         if expr.is_Mul:
             return functools.reduce(self.times, parts)

@@ -31,20 +31,30 @@ def build(function: type, arguments: Sequence[Expr]) -> Expr:
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    """SymPy would work out 12^0.123456789 through integers of a billion bits, so such numbers are sealed."""
-    constant = Mul(*(factor for factor in Mul.make_args(base) if not symbols_in(factor)))
-    if not exponent.is_Rational or constant in (0, 1, -1):
+    """base^exponent, sealing what SymPy would take too long over.
+
+    It works out 12^0.123456789 through integers of a billion bits, and for a power of a power it multiplies
+    out the inner base to find its real part.
+    """
+    numbers, others = sympy.sift(Mul.make_args(base), lambda factor: factor.is_number, binary=True)
+    constant, rest = Mul(*numbers), Mul(*others)
+    is_nested = (rest.is_Pow or rest.func is sympy.exp) and not exponent.is_Integer
+    is_costly = exponent.is_Rational and constant not in (0, 1, -1) and not _is_cheap(constant, exponent)
+    if not (is_nested or is_costly):
         return Pow(base, exponent)
-    cost = _bits(constant) * max(abs(exponent.p), exponent.q)
-    if cost <= (LARGEST_BITS if exponent.q == 1 else 1000 if 12 % exponent.q == 0 else 0):
-        return Pow(base, exponent)
-    rest = Mul(*(factor for factor in Mul.make_args(base) if symbols_in(factor)))
     if ball(constant) < 0:
         constant, rest = -constant, -rest
     elif not ball(constant) > 0:
         raise Undecided("a number in it is too close to zero to work with")
-    sealed = constant if constant.func is Sealed else Sealed(constant)
-    return Pow(sealed, exponent) * Pow(rest, exponent)
+    constant = Sealed(constant) if is_costly and constant.func is not Sealed else constant
+    return Pow(constant, exponent) * Pow(
+        Sealed(rest) if rest.is_Pow or rest.func is sympy.exp else rest, exponent
+    )
+
+
+def _is_cheap(constant: Expr, exponent: sympy.Rational) -> bool:
+    cost = _bits(constant) * max(abs(exponent.p), exponent.q)
+    return cost <= (LARGEST_BITS if exponent.q == 1 else 1000 if 12 % exponent.q == 0 else 0)
 
 
 def _bits(constant: Expr) -> int:
@@ -90,7 +100,7 @@ def derivative(expr: Expr, variable: sympy.Symbol = x) -> Expr:
         return S.One
     spend(NODE * len(expr.args) ** (2 if expr.is_Mul else 1))
     parts, slopes = expr.args, [derivative(argument, variable) for argument in expr.args]
-    if expr.is_Add:
+    if expr.is_Add or expr.func is Sealed:
         return Add(*slopes)
     if expr.is_Mul:
         return Add(*(Mul(*parts[:i], slope, *parts[i + 1 :]) for i, slope in enumerate(slopes) if slope != 0))
@@ -130,6 +140,12 @@ def as_ratio(expr: Expr) -> tuple[fmpq_poly, fmpq_poly] | None:
         if not (_fits(top) and _fits(bottom)):
             return None
     return top, bottom
+
+
+def in_lowest_terms(expr: Expr) -> Expr:
+    """Keeps the repeated derivatives of a rational function small."""
+    ratio = as_ratio(expr)
+    return from_polynomial(ratio[0]) / from_polynomial(ratio[1]) if ratio else expr
 
 
 def _fits(polynomial: fmpq_poly, times: int = 1) -> bool:

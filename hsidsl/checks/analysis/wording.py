@@ -5,6 +5,7 @@ from decimal import Decimal
 import sympy
 from flint import arb
 from sympy import Expr
+from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from hsidsl.checks.analysis.balls import Root, Sealed, ball
@@ -15,8 +16,12 @@ class _SpecPrinter(StrPrinter):
         is_decimal = expr.q > 4 and 10**24 % expr.q == 0 and abs(expr.p) < 10**24
         return f"{Decimal(expr.p) / expr.q:f}" if is_decimal else super()._print_Rational(expr)
 
-    def _print_Add(self, expr: Expr, order: str | None = None) -> str:
-        return super()._print_Add(expr, "none")
+    def _print_Mul(self, expr: Expr) -> str:
+        factor, rest = expr.as_coeff_Mul()
+        if "." in (decimal := self._print(factor)) and not factor.is_Float:
+            text = self.parenthesize(rest, PRECEDENCE["Mul"], strict=True)
+            return decimal + (text[1:] if text.startswith("1/") else f"*{text}")
+        return super()._print_Mul(expr)
 
     def _print_Exp1(self, expr: Expr) -> str:
         return "exp(1)"

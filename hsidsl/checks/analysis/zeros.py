@@ -7,9 +7,19 @@ from collections.abc import Iterable, Iterator
 
 import sympy
 from flint import arb, arb_poly, fmpq_poly, fmpz_mat
-from sympy import Expr, Mul, Rational
+from sympy import Expr, Mul, Pow, Rational
 
-from hsidsl.checks.analysis.balls import Root, ball, evaluate, excludes_zero, narrow, symbols_in, taylor, x
+from hsidsl.checks.analysis.balls import (
+    Root,
+    Sealed,
+    ball,
+    evaluate,
+    excludes_zero,
+    narrow,
+    symbols_in,
+    taylor,
+    x,
+)
 from hsidsl.checks.analysis.budget import Undecided, remembered, spend
 from hsidsl.checks.analysis.exact import compare, is_zero, numerator, sign
 from hsidsl.checks.analysis.germ import Germ
@@ -57,12 +67,12 @@ def in_order(points: Iterable[Expr]) -> tuple[Expr, ...]:
 
 @remembered
 def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
-    """The zeros strictly between two points. No radicand, denominator or logarithm's argument may have one."""
+    """The zeros strictly between two points, where no radicand or denominator has one."""
     if not symbols_in(formula):
         if not sign(formula):
             raise Undecided("a factor of it is zero throughout")
         return ()
-    if formula.is_Mul:
+    if formula.is_Mul or formula.func is Sealed:
         return in_order(zero for factor in formula.args for zero in zeros(factor, start, end))
     if formula.is_Pow:
         return zeros(formula.base, start, end) if formula.exp.is_Integer and formula.exp > 0 else ()
@@ -78,8 +88,7 @@ def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
         with contextlib.suppress(Undecided):
             if _terms_agree(formula, start, end):
                 return ()
-        shared = set.intersection(*(set(Mul.make_args(term)) for term in formula.args))
-        if symbols_in(factor := Mul(*shared)):
+        if (factor := _common_factor(formula)) != 1:
             rest = sympy.Add(*(term / factor for term in formula.args))
             return in_order([*zeros(factor, start, end), *zeros(rest, start, end)])
     try:
@@ -88,6 +97,14 @@ def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
         # Over one denominator, terms that balls cannot cancel may cancel exactly.
         plain = numerator(formula)
         return _search(plain, start, end) if plain.is_Add or plain == formula else zeros(plain, start, end)
+
+
+def _common_factor(formula: Expr) -> Expr:
+    """The lowest power of each base that every term has."""
+    terms = [dict(f.args if f.is_Pow else (f, sympy.S.One) for f in Mul.make_args(t)) for t in formula.args]
+    powers = {base: [term.get(base, x) for term in terms] for base in terms[0]}
+    shared = {base: min(each) for base, each in powers.items() if all(n.is_Rational for n in each)}
+    return Mul(*(Pow(base, n) for base, n in shared.items() if not (base.is_Rational and n.is_Integer)))
 
 
 def _terms_agree(formula: Expr, start: Expr, end: Expr) -> bool:
@@ -107,7 +124,7 @@ def _real_roots(coefficients: tuple) -> list[Expr]:
         c, b, a = map(rational, coefficients)
         if (square := b * b - 4 * a * c) < 0:
             return []
-        return [(side * build(sympy.Pow, [square, sympy.S.Half]) - b) / (2 * a) for side in (-1, 1)]
+        return [(side * build(Pow, [square, sympy.S.Half]) - b) / (2 * a) for side in (-1, 1)]
     whole = polynomial.numer()
     spend(whole.degree() ** 2 * (10 + whole.height_bits()) // 4)
     boxes = [root.real for root, _ in whole.complex_roots() if root.imag.is_zero()]
@@ -137,7 +154,7 @@ def _search(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
 
 
 def cut(low: arb, high: arb, left: arb, right: arb) -> arb:
-    """Where to halve a box: by ratio when it comes close to an end of the interval, where formulas are steep."""
+    """Where to halve a box: by ratio when it nears an end of the interval, where formulas are steep."""
     if 16 * (low - left) < high - left:
         return (left + ((low - left) * (high - left)).sqrt() * 2 * OFF_CENTRE).mid()
     if 16 * (right - high) < right - low:
@@ -174,7 +191,10 @@ def _isolate(formula: Expr, low: arb, high: arb, is_tiny: bool) -> list[Expr] | 
     value = narrow(derivatives[-1], box)
     if not value.rad() * 2**200 < box.rad() or any(map(excludes_zero, taylor(formula, value, n))):
         return None
-    for root in (*_closed_forms(value), Root.of(derivatives[-1], box)):
+    for root in (
+        *filter(lambda guess: box.contains(ball(guess)), _closed_forms(value)),
+        Root.of(derivatives[-1], box),
+    ):
         conditions = derivatives[:-1] if isinstance(root, Root) else derivatives
         if all(is_zero(substitute(each, x, root)) for each in conditions):
             return [root]
@@ -188,14 +208,13 @@ def _closed_forms(value: arb) -> Iterator[Expr]:
             (number, sympy.pi, lambda y: y),
             (number, 1 / sympy.pi, lambda y: y),
             (number * number, sympy.sqrt(5), sympy.sqrt),
+            (number * number, sympy.pi**2, sympy.sqrt),
             (number, sympy.log(2), lambda y: y),
             (number.log(), sympy.log(2), lambda y: build(sympy.exp, [y])),
             (number.exp(), sympy.E, sympy.log),
         ):
             if (guess := _combination(image, unit)) is not None:
-                root = back(undo(guess))
-                if ball(root).overlaps(value):
-                    yield root
+                yield back(undo(guess))
 
 
 def _combination(number: arb, unit: Expr) -> Expr | None:
