@@ -14,6 +14,7 @@ LANGUAGE_RULES = {
     "unknown_block": "No kind of block has this name, or `--set` names no single block.",
     "unknown_key": "The block or call has no such key. Names of your own go at the top level.",
     "unknown_name": "The name is not a parameter, a key of its block, a top-level binding or a built-in.",
+    "unknown_rule": "`allow` names no rule.",
     "missing_key": "A key that has no default is left out.",
     "missing_block": "The spec can be checked, but it lacks a block that a program needs.",
     "duplicate": "Something is given twice in one place.",

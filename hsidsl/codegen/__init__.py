@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from hsidsl.codegen import bridge, process
-from hsidsl.codegen.literals import WIDTH, Code, docstring, literal
+from hsidsl.codegen.literals import docstring
 from hsidsl.codegen.module import Module
 from hsidsl.model import Program
 from hsidsl.model.flatten import flatten

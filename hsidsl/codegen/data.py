@@ -18,7 +18,7 @@ def coupling(module: Module, program: Program, block: Coupling) -> Code:
         if isinstance(data, File):
             relative = data.path in program.scope.ledger.paths.values()
             return module.call("data.File", module.path(data.path, as_written=not relative))
-        return data and module.settings("data.Problem", data, data.name)
+        return module.settings("data.Problem", data, data.name) if data else None
 
     def fields(items: tuple[Field, ...]) -> tuple[Call, ...]:
         return tuple(module.settings("data.Field", f, f.key, key=None, data=source(f.data)) for f in items)

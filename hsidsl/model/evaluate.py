@@ -18,6 +18,10 @@ from hsidsl.syntax import tree
 
 Arguments = Mapping[str, Value]
 
+# In operations, of which a sum of two numbers takes two.
+_FUNCTION_COST = 10
+FAULT_COST = 100  # looking for a suggestion is slow
+
 
 class Evaluation:
     """One formula's expansion. `supplied` holds the built-in names of its key, such as Δ or dt."""
@@ -85,7 +89,7 @@ class Evaluation:
                 if any(diagnostic.rule in ("limit", "cycle") for diagnostic in error.diagnostics):
                     raise
                 faults += error.diagnostics
-                self.ledger.spend(100, node.span)
+                self.ledger.spend(FAULT_COST, node.span)
         if faults:
             raise SpecError(*dict.fromkeys(faults))
         return values
@@ -163,6 +167,7 @@ class Evaluation:
             _expect_arguments(call, 1)
 
         def apply(*values: Expr) -> Expr:
+            self.ledger.spend(_FUNCTION_COST, call.span)
             if name == "sqrt":
                 self._require("radicand", values[0], call.span)
             elif name == "log":
@@ -186,13 +191,14 @@ class Evaluation:
         ]
 
         def slope(expr: Expr, variable: sympy.Symbol) -> Expr:
-            self.ledger.spend(size(expr) // 4, span)
+            self.ledger.spend(size(expr) * (1 + size(expr) // 50), span)
             return substitute(guarded(expr.diff(variable), span), back)
 
         return self._map(slope, span, value, point[0] if len(point) == 1 else point)
 
     def _power(self, node: tree.Power, base: Expr, exponent: Expr) -> Expr:
         guard_power(base, exponent, node.span)
+        self.ledger.spend(0 if exponent.is_Integer else _FUNCTION_COST, node.span)
         if not exponent.is_Integer:
             self._require("radicand", base, node.span)
         if exponent.is_number and exponent.is_negative:

@@ -99,6 +99,7 @@ class Schema(pydantic.BaseModel):
     origin: Annotated[Origin, PlainValidator(lambda origin: origin)] = Field(repr=False)
 
     @classmethod
+    @cache
     def keys(cls) -> dict[str, FieldInfo]:
         return {info.alias or name: info for name, info in cls.model_fields.items() if name != "origin"}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import sympy
 
 from hsidsl.diagnostics import Diagnostic, SpecError, suggestion
-from hsidsl.model.evaluate import Evaluation
+from hsidsl.model.evaluate import FAULT_COST, Evaluation
 from hsidsl.model.kinds import KINDS
 from hsidsl.model.scope import Scope
 from hsidsl.syntax import tree
@@ -36,19 +36,19 @@ def idle_faults(
 ) -> Iterator[Diagnostic]:
     """Faults of the bindings that no block reaches. `written` includes those that were overridden."""
     needed, mentioned = reached(in_blocks, scope.top), _mentioned(written)
-    evaluation: Evaluation | None = Evaluation(scope, {})
+    evaluation = Evaluation(scope, {})
     for name, binding in scope.top.items():
         if name in needed:
             continue
         if name not in mentioned or binding.span.source.name == "--set":
             yield _unused(binding, scope)
         try:
-            if evaluation:
-                evaluation.expand(binding, scope, [sympy.Dummy(real=True) for _ in binding.parameters])
+            evaluation.expand(binding, scope, [sympy.Dummy(real=True) for _ in binding.parameters])
         except SpecError as error:  # other faults depend on the key that would use it
+            scope.ledger.operations += FAULT_COST
             if faults := [each for each in error.diagnostics if each.rule in ("cycle", "limit")]:
                 yield from faults
-                evaluation = None
+                return
 
 
 def _unused(binding: tree.Binding, scope: Scope) -> Diagnostic:
