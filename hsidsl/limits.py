@@ -9,6 +9,7 @@ NESTING = 50
 DEFINITIONS = 500
 DIGITS = 400
 EXPONENT = 1_000
+DEGREE_UNDER_ROOT = 20
 NODES = 5_000
 OPERATIONS = 20_000
 
@@ -20,6 +21,7 @@ STATED = {
     "Depth of operations and names that refer to one another": DEFINITIONS,
     "Digits of an exact number, above or below the bar": DIGITS,
     "Size of an exponent": EXPONENT,
+    "Degree of a part with radicals, inside a root of a power or of an `exp`": DEGREE_UNDER_ROOT,
     "Parts of a formula with its names expanded": NODES,
     "Operations and list items, over a whole spec with its names expanded": OPERATIONS,
 }

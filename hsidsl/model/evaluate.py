@@ -169,6 +169,7 @@ class Evaluation:
         def apply(*values: Expr) -> Expr:
             self.ledger.spend(_FUNCTION_COST, call.span)
             if name == "sqrt":
+                guard_power(values[0], sympy.S.Half, call.span)
                 self._require("radicand", values[0], call.span)
             elif name == "log":
                 self._require("logarithm", values[0], call.span)
