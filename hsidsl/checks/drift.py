@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from flint import arb
 from sympy import Expr, S
 
-from hsidsl.checks.analysis import Function, Germ, Undecided, first, scales
+from hsidsl.checks.analysis import Function, Germ, Undecided, first, scales, sign
 from hsidsl.checks.analysis.balls import ball, symbols_in
 from hsidsl.checks.analysis.function import real
 from hsidsl.checks.analysis.quadrature import integral
@@ -44,9 +44,10 @@ class Drift:
 
     def unbounded(self, rate: Function) -> Blowup | None:
         start, *cuts, end = self.coefficient.sides()
-        searches = [self.incurable, *(partial(self._at_end, rate, *germs) for germs in (start, end))]
+        searches = [partial(self._at_end, rate, *germs) for germs in (start, end)]
         searches += [partial(self._within, rate, germ) for germ in itertools.chain(*cuts)]
-        return first([partial(_stays_inside, rate)]) or first(searches)
+        _stays_inside(rate)
+        return first([partial(self.incurable), *searches])
 
     def limit(self, rate: Function, end: int) -> tuple[Expr, Expr]:
         """c(θ)θ' at an end, as (K, p): it is K/Z^p, where Z is the integral of the rate as written."""
@@ -85,6 +86,13 @@ class Drift:
         if rate.not_positive():
             raise Undecided("c(t) has a pole inside (0, 1), where the rate may or may not be zero")
         return Blowup(germ, True)
+
+
+def automatic_rate(coefficient: Germ) -> Expr | None:
+    """The limit of 1/(1 + |c|), if there is one."""
+    if (limit := real(coefficient).limit()) is None:
+        return None
+    return S.Zero if limit in (S.Infinity, S.NegativeInfinity) else 1 / (1 + sign(limit) * limit)
 
 
 def total(rate: Function) -> arb:

@@ -69,7 +69,7 @@ def _interpolant(page: Document, program: Program, schedule: Schedule) -> None:
     page.show(
         "α(t) = {},  β(t) = {},  γ(t) = {}", schedule.alpha.named, schedule.beta.named, schedule.gamma.named
     )
-    formulas = [schedule.alpha, schedule.beta, schedule.gamma]
+    formulas: list[object] = [schedule.alpha, schedule.beta, schedule.gamma]
     formulas += [f for sampler in program.all(Sampler) for f in (sampler.epsilon, sampler.rate)]
     formulas += [covariance.formula for covariance in program.all(Covariance)]
     used = {

@@ -64,7 +64,9 @@ def _between_sheets(value: Callable[[int], arb], dimension: int) -> list[arb]:
     for offset in itertools.product(range(1 - ACROSS, ACROSS), repeat=dimension - 1):
         pairs[sum(n * n for n in offset)] += math.prod(ACROSS - abs(n) for n in offset)
     spend(ALONG * len(pairs))
-    return [sum(count * value(n * n + square) for square, count in pairs.items()) for n in range(ALONG)]
+    return [
+        sum((count * value(n * n + square) for square, count in pairs.items()), arb(0)) for n in range(ALONG)
+    ]
 
 
 def _negative_form(covariances: list[arb]) -> int | None:

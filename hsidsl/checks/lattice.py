@@ -11,7 +11,7 @@ from flint import arb
 from sympy import Expr, S
 
 from hsidsl.checks.analysis import Function, Germ, NotReal, Undecided, Witness, first, number, sign
-from hsidsl.checks.analysis.balls import ball, evaluate
+from hsidsl.checks.analysis.balls import ball, evaluate, floor
 from hsidsl.checks.analysis.budget import spend
 from hsidsl.checks.analysis.exact import compare
 from hsidsl.checks.analysis.function import real
@@ -66,7 +66,7 @@ class Lattice:
             spend(4)
             across = sum((n * n * step * step for n, step in zip(others, steps, strict=True)), arb(0))
             along = ((low * low - across).max(0).lower().max(0).sqrt() / first_step).lower()
-            least = max(int(along.floor().unique_fmpz()), self.lowest[0])
+            least = max(floor(along), self.lowest[0])
             for n in range(least, least + 3):
                 length = (across + n * n * first_step * first_step).sqrt()
                 if not (length < low or length > high):

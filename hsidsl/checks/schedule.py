@@ -9,7 +9,7 @@ from flint import arb
 from sympy import Expr, S
 
 from hsidsl.checks.analysis import Function, Undecided, first, number, sign
-from hsidsl.checks.analysis.balls import ball
+from hsidsl.checks.analysis.balls import ball, floor
 from hsidsl.checks.analysis.exact import compare
 from hsidsl.checks.analysis.trees import derivative, power, substitute
 from hsidsl.checks.findings import Failure, Finding, Rule, cure, decide, defined, name_of, passes
@@ -139,18 +139,15 @@ def _cure(key: str, formula: Formula) -> str:
     function = Function(formula.expr, t)
     repair = partial(_with_square_root_ends if key == "gamma" else _rescaled, function)
     usual = {"alpha": 1 - t, "beta": t, "gamma": sympy.sqrt(t * (1 - t)) / 10}[key]
-    repairs = [_with_exact_pi, repair, lambda _: usual]
+    repairs: list[Callable[[Expr], Expr]] = [_with_exact_pi, repair, lambda _: usual]
     return cure(formula, repairs, lambda expr: passes(*_tests(key, key, expr).values()))
 
 
 def _with_exact_pi(expr: Expr) -> Expr:
     for decimal in expr.atoms(sympy.Rational):
         twelfths = 12 * ball(decimal) / arb.pi()
-        if (
-            decimal.q >= 50
-            and abs(twelfths - (whole := twelfths.mid().fmpq().round())) < abs(twelfths) / 1000
-        ):
-            expr = substitute(expr, decimal, int(whole) * sympy.pi / 12)
+        if decimal.q >= 50 and abs(twelfths - (whole := floor(twelfths + 0.5))) < abs(twelfths) / 1000:
+            expr = substitute(expr, decimal, whole * sympy.pi / 12)
     return expr
 
 
@@ -161,7 +158,7 @@ def _with_square_root_ends(function: Function, gamma: Expr) -> Expr:
 
 
 def _rescaled(function: Function, weight: Expr) -> Expr:
-    ends = [function.end(end).limit() for end in (0, 1)]
+    ends: list[Expr] = [function.end(end).limit() for end in (0, 1)]
     if any(value is None or not ball(value).is_finite() for value in ends):
         raise Undecided("it has no end values to rescale by")
     low, high = sorted(ends, key=cmp_to_key(compare))

@@ -10,9 +10,9 @@ from sympy import Expr, S
 
 from hsidsl.checks.analysis import Function, Undecided, budget, first, number, sign, written
 from hsidsl.checks.analysis.balls import ball
-from hsidsl.checks.analysis.trees import build, derivative
+from hsidsl.checks.analysis.trees import derivative
 from hsidsl.checks.analysis.wording import closed_form
-from hsidsl.checks.drift import Drift
+from hsidsl.checks.drift import Drift, automatic_rate
 from hsidsl.checks.findings import Failure, Finding, Rule, cure, decide, defined, name_of, passes
 from hsidsl.diagnostics import Label
 from hsidsl.model import Bridge, Formula, Program, Sampler, Schedule, t
@@ -91,9 +91,13 @@ def _not_monotone(rate: Formula, drifts: Sequence[Drift]) -> Failure | None:
 
 
 def _automatic_jumps(drift: Drift) -> Failure | None:
-    rate = drift.coefficient.then(lambda c: 1 / (1 + build(sympy.Abs, [c])), divides=True)
-    witness = rate.discontinuity()
-    return Failure(f"the automatic rate 1/(1 + |c|) {witness}") if witness else None
+    for germs in drift.coefficient.sides():
+        rates: list[Expr] = [automatic_rate(germ) for germ in germs]
+        if None in rates or sign(rates[0] - rates[-1]):
+            return Failure(
+                f"the automatic rate 1/(1 + |c|) has no limit at {drift.coefficient.at(germs[0].point)}"
+            )
+    return None
 
 
 def _unbounded(

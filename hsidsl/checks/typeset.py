@@ -27,6 +27,9 @@ SYMBOLS = {
     "∫": r"\int",
     "∇": r"\nabla",
     "√": r"\sqrt",
+    "×": r"\times",
+    "Δ": r"\Delta",
+    "ℓ": r"\ell",
     "~": r"\sim",
 }
 ESCAPES = {c: "\\" + c for c in "_{}%&#$"} | {"\\": r"\textbackslash{}", "^": r"\^{}", "`": ""}

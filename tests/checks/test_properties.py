@@ -81,7 +81,7 @@ def test_beta_with_a_chosen_start_and_dip(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_rates_at_and_beside_the_least_power_that_works(seed):
     rng = random.Random(seed)
-    epsilon, gamma, rate, bounded = rng.choice([0, 0.3]), [], [], True
+    epsilon, gamma, rate, bounded = rng.choice([0, 0.3]), [], [rng.choice(HARMLESS)], True
     for distance in ("t", "1 - t"):
         power = rng.choice([power for power in POWERS[:6] if 2 * power != 1])
         growth = max(1 - power, power if epsilon else 0)
@@ -91,7 +91,7 @@ def test_rates_at_and_beside_the_least_power_that_works(seed):
         bounded &= slack >= 0
     found = verdicts_of(
         f"schedule {{ gamma(t) = {'*'.join(gamma)} }}\n"
-        f"sampler s {{ epsilon = {epsilon}, theta'(t) propto {'*'.join(rate)}*{rng.choice(HARMLESS)}, solver = em2 }}"
+        f"sampler s {{ epsilon = {epsilon}, theta'(t) propto {'*'.join(rate)}, solver = em2 }}"
     )
     assert (found["time_change_monotone"], found["time_change_bounded"]) == ("proved", verdict(bounded))
 

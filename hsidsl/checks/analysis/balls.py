@@ -16,7 +16,7 @@ x = sympy.Symbol("<x>")
 
 NAN = arb("nan")
 SMOOTH = {sympy.exp: "exp", sympy.sin: "sin", sympy.cos: "cos"}
-POINTWISE = {  # these never reach a Taylor series, since `pieces` rewrites them first
+POINTWISE: dict[type, Any] = {  # these never reach a Taylor series, since `pieces` rewrites them first
     sympy.tan: arb.tan,
     sympy.cot: arb.cot,
     sympy.tanh: arb.tanh,
@@ -59,6 +59,13 @@ def excludes_zero(value: arb) -> bool:
     return bool(value > 0 or value < 0)
 
 
+def floor(value: arb) -> int:
+    """Of its centre."""
+    if not abs(value) < 2**1000:
+        raise Undecided("a number in it is too large to work with")
+    return -int(value.mid() < 0) if abs(value.mid()) < 1 else int(value.mid().fmpq().floor())
+
+
 @remembered
 def ball(constant: Expr, precision: int = PRECISION) -> arb:
     """Encloses a constant; NaN if it is not real, or is not shown to be."""
@@ -87,7 +94,8 @@ def evaluate(expr: Expr, values: dict[Expr, Any]) -> Any:
 
 def taylor(expr: Expr, centre: arb, count: int) -> list[arb]:
     """The first Taylor coefficients of an analytic formula in x, at every point of a ball."""
-    series = evaluate(expr, {x: arb_series([centre, 1], prec=count)})
+    series = evaluate(expr, values := {x: arb_series([centre, 1], prec=count)})
+    spend(len(values))
     if isinstance(series, arb):
         return [series] + [arb(0) if series.is_finite() else NAN] * (count - 1)
     return [series[order] for order in range(count)]

@@ -41,7 +41,7 @@ def integral(piece: Piece) -> arb:
     add((left + margin / 2).mid(), (right - margin / 2).mid())
     for step in range(MOST_BOXES):
         if step % 16 == 0 or step == MOST_BOXES - 1:
-            total = sum(box[-1] for box in boxes)
+            total = sum((box[-1] for box in boxes), arb(0))
             if total.rad() < abs(total) * TOLERANCE:
                 break
         *_, low, high, _ = heapq.heappop(boxes)
@@ -56,6 +56,6 @@ def _area(piece: Piece, low: arb, high: arb) -> arb:
     half = (high - low) / 2
     rough = taylor(piece.formula, low.union(high), ORDER + 1)
     coefficients = [*taylor(piece.formula, low + half, ORDER), rough[ORDER]]
-    fine = sum(2 * coefficients[n] * half ** (n + 1) / (n + 1) for n in range(0, ORDER + 1, 2))
+    fine = sum((2 * coefficients[n] * half ** (n + 1) / (n + 1) for n in range(0, ORDER + 1, 2)), arb(0))
     crude = 2 * half * rough[0]
     return fine if fine.is_finite() and not crude.rad() < fine.rad() else crude

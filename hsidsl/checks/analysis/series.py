@@ -121,7 +121,7 @@ class Expansion:
             if following is not None and order(scale, following) == 0:  # one scale, written in two ways
                 by_scale[following] += group
             elif len(terms) == self.length or (floor is not None and order(scale, floor) <= 0):
-                bounds += [(scale, abs(math.prod(map(spread, factors)))) for factors in group]
+                bounds += [(scale, abs(math.prod(map(spread, factors), start=arb(1)))) for factors in group]
             else:
                 spend(NODE * len(group))
                 coefficient = Add(*(Mul(*factors) for factors in group))
@@ -131,7 +131,7 @@ class Expansion:
 
     def total(self, bounds: Sequence[Bound]) -> Bound:
         top = max((scale for scale, _ in bounds), key=functools.cmp_to_key(order))
-        return top, sum(size * largest(quotient(scale, top), self.bits) for scale, size in bounds)
+        return top, sum((size * largest(quotient(scale, top), self.bits) for scale, size in bounds), arb(0))
 
     def plus(self, *parts: Series) -> Series:
         products = [(scale, [coefficient]) for part in parts for scale, coefficient in part.terms]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import sympy
 from flint import arb, arb_poly, fmpq_poly, fmpz_mat
@@ -15,6 +16,7 @@ from hsidsl.checks.analysis.balls import (
     ball,
     evaluate,
     excludes_zero,
+    floor,
     narrow,
     symbols_in,
     taylor,
@@ -42,9 +44,8 @@ OFF_CENTRE = 0.4871394637  # boxes are cut here, where no zero that anyone write
 def inside(start: Expr, end: Expr) -> Rational:
     """A short decimal near the middle of an interval."""
     low, high = ball(start), ball(end)
-    middle = ((low + high) / 2).mid().fmpq()
     for digits in range(1, 110):
-        point = Rational(int((middle * 10**digits).round()), 10**digits)
+        point = Rational(floor((low + high) / 2 * 10**digits + 0.5), 10**digits)
         if 3 * low + high < 4 * ball(point) < low + 3 * high:
             return point
     raise Undecided("two of its special points are too close together")
@@ -127,7 +128,8 @@ def _real_roots(coefficients: tuple) -> list[Expr]:
         return [(side * build(Pow, [square, sympy.S.Half]) - b) / (2 * a) for side in (-1, 1)]
     whole = polynomial.numer()
     spend(whole.degree() ** 2 * (10 + whole.height_bits()) // 4)
-    boxes = [root.real for root, _ in whole.complex_roots() if root.imag.is_zero()]
+    roots: list[Any] = whole.complex_roots()
+    boxes = [root.real for root, _ in roots if root.imag.is_zero()]
     return [Root.of(from_polynomial(polynomial), box, whole) for box in boxes]
 
 
@@ -137,7 +139,8 @@ def _search(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
     room = (right - left) / 3
     low = (left + Germ(formula, start, 1).collar(room) * OFF_CENTRE).mid()
     high = (right - Germ(formula, end, -1).collar(room) * OFF_CENTRE).mid()
-    boxes, found = [(low, high)], []
+    boxes = [(low, high)]
+    found: list[Expr] = []
     for _ in range(MOST_BOXES):
         if not boxes:
             return in_order(found)
@@ -222,7 +225,7 @@ def _combination(number: arb, unit: Expr) -> Expr | None:
     if not 2**-60 < abs(number) < 2**60:
         return None
     spend(30)
-    scaled = [(each * 2**180).mid().floor().unique_fmpz() for each in (number, arb(1), ball(unit))]
+    scaled = [floor(each * 2**180) for each in (number, arb(1), ball(unit))]
     rows = [[int(i == j) for j in range(3)] + [entry] for i, entry in enumerate(scaled)]
     a, b, c, _ = map(int, fmpz_mat(rows).lll().tolist()[0])
     return -(b + c * unit) / a if a and max(abs(a), abs(b), abs(c)) < 2**44 else None
