@@ -54,6 +54,8 @@ def train_and_evaluate(program: Program, argv: Sequence[str] | None = None) -> N
 
 
 def _train(program: Program, run: Run, device: torch.device, name: str | None, tensorboard: bool) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True  # every step has the same shapes
     with run.locked(), out_of_memory_advice(TRAINING_ADVICE):
         for task in program.tasks([name] if name else program.names, device):
             train_task(task, program.training, run, device, program.folder, tensorboard)
@@ -64,7 +66,7 @@ def _evaluate(program: Program, run: Run, device: torch.device, options: Namespa
 
     names = [options.task] if options.task else program.names
     # A task that was never started is left out. An unfinished one is refused when it is loaded.
-    if started := [name for name in names if (run.path / name).is_dir()]:
+    if started := [name for name in names if (run.path / program.task_of(name)).is_dir()]:
         for name in names:
             if name not in started:
                 warn(f"{program.kind} `{name}` has not been trained in {run.path}, and is left out")
@@ -73,7 +75,7 @@ def _evaluate(program: Program, run: Run, device: torch.device, options: Namespa
         report = program.evaluate(run, names, device, options)
 
     def write() -> Path:
-        history = {name: run.history(name) for name in names}
+        history = {task: run.history(task) for task in dict.fromkeys(map(program.task_of, names))}
         return write_report(report, run.path, history, _manifest(program.folder / "manifest.json"))
 
     say(report.text())

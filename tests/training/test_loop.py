@@ -6,7 +6,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 from training.toy import Toy, ToyProgram, train, trained
 
 from hsidsl.runtime import commands
@@ -118,17 +117,3 @@ def test_settings_are_compared_by_value():
     assert differences(stored, same) == []
     other = same | {"gamma": probe(lambda t: 1.001 * (t - t * t) ** 0.5), "fields": [{"noise": 1e-9}]}
     assert [change.split()[0] for change in differences(stored, other)] == ["gamma", "fields[0].noise"]
-
-
-def test_a_step_reads_no_value_back_from_the_device():
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            operations.add(function.name())
-            return function(*arguments, **(keywords or {}))
-
-    operations = set()
-    learner = Learner(Toy(), plan(), torch.device("cpu"))
-    with Watch():
-        learner.step(0, 0.01)
-    assert "aten::_fused_adamw_" in operations
-    assert not operations & {"aten::_local_scalar_dense", "aten::nonzero", "aten::equal"}

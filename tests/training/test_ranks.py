@@ -1,8 +1,17 @@
 import signal
+import sys
 
 import pytest
 import torch
-from training.toy import Signal, Toy, assert_same_training, in_processes, train, trained
+from training.toy import (
+    Signal,
+    Toy,
+    assert_same_training,
+    gloo_threads_when_stopped,
+    in_processes,
+    train,
+    trained,
+)
 
 from hsidsl.runtime.training import Run
 
@@ -27,7 +36,7 @@ def test_two_ranks_give_one_ranks_gradient(batch, tmp_path):
         {name: t for name, t in Run(tmp_path / n).last_checkpoint("forward")[0].items() if "/first" in name}
         for n in "12"
     )
-    assert len(one) == 6 and all(gradient.any() for gradient in one.values())
+    assert len(one) == 7 and all(gradient.any() for gradient in one.values())
     torch.testing.assert_close(one, two, rtol=1e-4, atol=1e-7)
 
 
@@ -60,3 +69,9 @@ def test_a_fault_that_one_rank_finds_stops_them_all(tmp_path):
         assert in_processes(2, train, tmp_path, steps=1) == [1, 1]
     assert in_processes(2, train, tmp_path, steps=1, batch=1) == [1, 1]
     assert in_processes(2, train, tmp_path, Toy(remembers=False), steps=20, rate=1e30) == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_ranks_threads_end_before_a_stopped_command_does(tmp_path):
+    """Left to be freed with the exception, they can deadlock the exit."""
+    assert in_processes(2, gloo_threads_when_stopped, tmp_path) == [0, 0]

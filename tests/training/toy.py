@@ -3,11 +3,13 @@
 import math
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
@@ -15,6 +17,9 @@ from hsidsl.runtime import commands
 from hsidsl.runtime.randomness import generator
 from hsidsl.runtime.training import Run, Task, Training, loop, ranks
 
+PRELOADED = [f"hsidsl.runtime.{part}" for part in ("bridges", "conditioning", "evaluation.bridges")]
+PRELOADED += ["hsidsl.compiler", "matplotlib.figure", "neuralop", "ot", "pytest", "torch._dynamo"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 INPUTS = torch.randn(50, 3, generator=generator("toy"))
 TARGETS = INPUTS.sum(1, keepdim=True).sin()
 
@@ -24,11 +29,11 @@ class Regressor(nn.Module):
         super().__init__()
         layers = [nn.Linear(3, width), nn.Tanh(), nn.Linear(width, width), nn.Dropout(dropout), nn.Tanh()]
         self.network = nn.Sequential(*layers, nn.Linear(width, 1))
-        self.unused = nn.Parameter(torch.ones(2))
+        self.occasional = nn.Parameter(torch.zeros(1))
         self.register_buffer("scale", torch.ones(()))
 
-    def forward(self, x, y):
-        error = (self.network(x) - y).square().mean()
+    def forward(self, x, y, shifted=False):
+        error = (self.network(x) + (self.occasional if shifted else 0) - y).square().mean()
         return error / self.scale, {"error": error.detach(), "centre": x.mean(0)}
 
 
@@ -56,7 +61,7 @@ class Toy(Task):
         batch = x, TARGETS[rows].to(noise.device, non_blocking=True)
         if step in self.events:
             self.events[step](batch)
-        return batch
+        return *batch, step % 3 == 0
 
     def update(self, model, statistics):
         model.scale.lerp_(statistics["error"], 0.05)
@@ -152,17 +157,27 @@ def train_until(moment, number, path, **training):
     return code
 
 
+def gloo_threads_when_stopped(path):
+    program = ToyProgram(Training(steps=20), Toy(events={2: Signal(signal.SIGTERM)}))
+    with pytest.raises(SystemExit, match="143") as stop:  # noqa: F841 (it keeps the traceback alive)
+        commands.train(program, ["--run", str(path), "--device", "cpu"])
+    return sum("gloo" in thread.read_text() for thread in Path("/proc/self/task").glob("*/comm"))
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
 def in_processes(size, function, *arguments, **options):
     """Run `function` as each of `size` ranks on loopback, and return their exit codes.
 
     They fork from a server that has imported torch, so starting one takes milliseconds.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["hsidsl.runtime.commands", "torch._dynamo", "pytest"])
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
-    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(size)}
+    context.set_forkserver_preload(PRELOADED)
+    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(size)}
     processes = [
         context.Process(target=_as_rank, args=(world | {"RANK": str(rank)}, function, arguments, options))
         for rank in range(size)
@@ -179,6 +194,6 @@ def in_processes(size, function, *arguments, **options):
 
 
 def _as_rank(environment, function, arguments, options):
-    os.environ.update(environment, GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
+    os.environ.update(environment | LOOPBACK)
     torch.set_num_threads(1)
     sys.exit(function(*arguments, **options))

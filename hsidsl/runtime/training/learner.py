@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, seed_of
@@ -50,7 +51,8 @@ class Learner:
         self.optimiser.step()
         with torch.no_grad():
             torch._foreach_lerp_(self._averages, self._weights, self.plan.ema_weight(step))
-            means = self._over_ranks({**statistics, "loss": loss})
+            shown = statistics.get("loss", loss).where(loss.isfinite(), loss)
+            means = self._over_ranks({**statistics, "loss": shown})
             self.task.update(self.model, {name: means[name].detach() for name in statistics})
             self.logged = [name for name, value in means.items() if value.ndim == 0]
             return torch.stack([means[name] for name in self.logged])
@@ -150,22 +152,23 @@ def _engine(model: nn.Module, device: torch.device, compiled: bool) -> Callable[
         forward = torch.compile(model, mode="reduce-overhead" if graphs else None, dynamic=False)
     if ranks.size() == 1:
         return forward
-    # A static graph lets a user's module leave parameters unused, at no cost per step.
-    parallel = nn.parallel.DistributedDataParallel(forward, static_graph=True)
+    if device.type == "cuda":
+        # A static graph lets a user's module leave parameters unused without the host waiting to hear which.
+        parallel = DistributedDataParallel(forward, static_graph=True)
+    else:
+        # This also stops DDP rearranging its buckets after a process's first step. A sum's rounding depends
+        # on its place in a bucket, so from three ranks on a resumed run would differ.
+        parallel = DistributedDataParallel(_WithUnusedParameter(forward), find_unused_parameters=True)
     parallel.broadcast_buffers = False  # Task.update keeps them equal
-    if device.type == "cpu":
-        parallel.register_comm_hook(None, _mean_in_rank_order)
     return parallel
 
 
-def _mean_in_rank_order(_: object, bucket: distributed.GradBucket) -> torch.futures.Future[Tensor]:
-    """A ring's rounding depends on where a number sits in its bucket, and DDP rearranges its buckets after
-    a process's first steps. From three ranks on, that would make a resumed run differ."""
-    parts = [torch.empty_like(bucket.buffer()) for _ in range(ranks.size())]
-    work = distributed.all_gather(parts, bucket.buffer(), async_op=True)
+class _WithUnusedParameter(nn.Module):
+    """Or DDP would print a warning whenever a run's first step happens to use every parameter."""
 
-    def mean(gathered: torch.futures.Future) -> Tensor:
-        gathered.wait()  # raises if a rank was lost
-        return sum(parts[1:], parts[0]) / len(parts)
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model, self.unused = model, nn.Parameter(torch.zeros(1))
 
-    return work.get_future().then(mean)
+    def forward(self, *batch: Tensor) -> Any:
+        return self.model(*batch)

@@ -32,7 +32,10 @@ class Program(Protocol):
 
     @property
     def names(self) -> Sequence[str]:
-        """The tasks' names, the default first."""
+        """The default comes first."""
+
+    def task_of(self, name: str) -> str:
+        """The task whose weights `name` uses: itself, unless several share one model."""
 
     def tasks(self, names: Sequence[str], device: torch.device) -> Iterable[Task]: ...
 

@@ -1,6 +1,8 @@
 """The processes that `torchrun` started. Alone, a process is rank 0 of 1 and nothing is connected."""
 
+import gc
 import os
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -66,13 +68,28 @@ def connected(device: torch.device) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or _joined():
         yield
         return
+    # Imported later, this would keep the group as a default argument, and its threads would outlive Python.
+    import torch.distributed.nn  # noqa: F401
+
     # Decisions travel over gloo even beside NCCL, so that agreeing on them never waits for the GPU.
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, timeout=PATIENCE)
     try:
         yield
+    except BaseException as error:
+        _clear_frames(error)
+        raise
     finally:
+        # DDP must be freed before the group is. If DDP is the group's last owner, it waits for gloo's threads
+        # while holding the GIL that they need, and the process never exits.
+        gc.collect()
         distributed.destroy_process_group()
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _joined() -> bool:

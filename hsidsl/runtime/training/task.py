@@ -34,7 +34,8 @@ class Task(ABC):
     """One trained thing: a bridge or a condition. Every method is called on every rank.
 
     The model maps a batch to (loss, statistics by name). Both are means over the rows, so that ranks can be
-    averaged, and every parameter takes part in every step. DDP wraps this call and torch.compile compiles it.
+    averaged, and on a GPU every step uses the same parameters. DDP wraps this call and torch.compile
+    compiles it. A statistic named "loss" is logged in place of the loss itself.
     """
 
     name: str

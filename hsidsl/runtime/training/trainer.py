@@ -38,6 +38,8 @@ def train_task(
     if stored:
         _refuse_changes(stored, task, plan, run)
         task.choices = stored["choices"]
+    if source:
+        ranks.on_first(lambda: _copy_spec(source, run.path / task.name))
     if finished and plan.share(position.step, position.seconds) >= 1:
         logs.say(f"{task.name}: already trained for {position.step} steps. Raise steps or minutes to go on.")
         return
@@ -80,9 +82,6 @@ def train_task(
             if tensorboard:
                 outlets.append(logs.tensorboard(log.with_name("tensorboard"), position.step))
             watchers.extend(map(stack.enter_context, outlets))
-            for name in PROGRAM_FILES:
-                if source and (source / name).is_file():
-                    write_atomically(log.with_name(name), (source / name).read_bytes())
 
         ranks.on_first(begin)
         # Where the compiler cannot work, such as on a node with no C compiler, training goes on without it.
@@ -143,6 +142,13 @@ def _refuse_changes(stored: Json, task: Task, plan: Plan, run: Run) -> None:
             f"`{task.name}` in {run.path} was trained differently: {'; '.join(changes)}. "
             "Nothing was touched. Undo the change to resume, or train afresh with another --run."
         )
+
+
+def _copy_spec(source: Path, folder: Path) -> None:
+    """Even a finished run takes the latest spec that fits it, so that `hsidsl.load` knows its samplers."""
+    for original, copy in ((source / name, folder / name) for name in PROGRAM_FILES):
+        if original.is_file() and not (copy.is_file() and copy.read_bytes() == original.read_bytes()):
+            write_atomically(copy, original.read_bytes())
 
 
 def _compiling_pays(plan: Plan, device: torch.device) -> bool:
