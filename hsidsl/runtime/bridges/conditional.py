@@ -18,12 +18,16 @@ from hsidsl.runtime.space import Noise
 
 FOLLOWING = 0.02  # a step's part in the running scales
 LOGIT_SCALE = 4.0
-TURNING_EPOCHS = (3, 12)  # over these, the share of turned cases rises from none to nearly all
+CARRIED_SHARE = 0.75  # of a channel's variance
 
 
 class ConditionalModel(Model):
-    climate: Tensor  # the target's mean field
-    anomaly: Tensor  # each channel's spread about it
+    """μ = x0·carry + climate + anomaly·network(x0)."""
+
+    carry: Tensor  # a pointwise linear map, where one explains most of the target, as over a short time
+    climate: Tensor  # the mean field of what that leaves
+    anomaly: Tensor  # each channel's spread about both
+    variance: Tensor  # and about its mean field alone
     running_loss: Tensor
     temperature: Tensor  # of the two-valued channels' logits
     levels: Tensor
@@ -38,7 +42,7 @@ class ConditionalModel(Model):
         self.register_buffer("levels", levels, persistent=False)
         self.register_buffer("present", present if target.mask is None else present & ~target.mask, False)
         self.register_buffer("climate", torch.zeros(*grid.shape, channels))
-        for name in ("anomaly", "running_loss", "temperature"):
+        for name in ("anomaly", "variance", "running_loss", "temperature"):
             self.register_buffer(name, torch.ones(channels))
 
         self.features = Features(grid, ends.source) if ends.source and ends.informative else None
@@ -46,6 +50,7 @@ class ConditionalModel(Model):
         if self.features and ends.source:
             inputs = self.features.channels + channels
             self.regression = self.network(inputs, channels, timed=False)
+            self.register_buffer("carry", torch.zeros(ends.source.channels, channels))
             self.orientations = Orientations(grid, ends.source.channels, inputs)
             context += self.features.channels + channels * self.two_valued
             # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
@@ -54,9 +59,21 @@ class ConditionalModel(Model):
         self.denoiser = Denoiser(grid, 1, channels, context, lambda *sizes: self.network(*sizes, **smaller))
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
+        grid = self.ends.grid
+        anomalies = (wanted - mean_field(wanted, grid)).nan_to_num()
+        self.variance.copy_(mean_square(anomalies))
         if self.features:
             self.features.fit(clean, given)
-        self.climate.copy_(mean_field(wanted, self.ends.grid))
+            filled = torch.cat(
+                [self.features(part)[1] for part in given.split(grid.rows_per_chunk(given.device))]
+            )
+            source = ((filled - self.features.mean) * ~wanted.isnan().all(-1, keepdim=True)).flatten(0, -2)
+            x, y = source.double(), anomalies.flatten(0, -2).double()
+            carry = (torch.linalg.pinv(x.T @ x, rtol=1e-8) @ x.T @ y).float()
+            enough = mean_square(source @ carry) > CARRIED_SHARE * self.variance
+            self.carry.copy_(carry * (enough & (self.levels[0] == self.levels[1])))
+            wanted = wanted - filled @ self.carry
+        self.climate.copy_(mean_field(wanted, grid))
         residual = (wanted - self.climate).nan_to_num()
         self.anomaly.copy_(mean_square(residual).sqrt())
         self.running_loss.copy_(self.anomaly**2)
@@ -67,25 +84,8 @@ class ConditionalModel(Model):
         self.running_loss.lerp_(statistics["squares"], 5 * FOLLOWING)
         self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING)
 
-    def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
-    ) -> Batch:
-        first, last = TURNING_EPOCHS
-        count = self.orientations.count if self.features else 1
-        turned = draws.uniform() < (epochs - first) / (last - first)
-        orientation, level = (draws.uniform() * count).long() * turned, 0.6 * draws.normal()
-        return (
-            (given, wanted, orientation)
-            if step % self._denoising_period()
-            else (given, wanted, orientation, z, level)
-        )
-
-    def _denoising_period(self) -> int:
-        """The less μ leaves unexplained, the fewer steps the denoiser gets. A GPU would wait to be asked."""
-        if self.running_loss.is_cuda:
-            return 1
-        unexplained = float((self.running_loss / (self.anomaly**2 + 1e-12)).max())
-        return 1 if unexplained > 0.15 or not self.features else 3 if unexplained > 0.01 else 6
+    def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
+        return given, wanted, z.new_zeros(len(z), dtype=torch.long), z, 0.6 * draws.normal()
 
     def forward(
         self,
@@ -140,14 +140,14 @@ class ConditionalModel(Model):
         climate = self.climate.expand(len(given), *self.climate.shape)
         if not self.features:
             return climate, [climate]
-        features = self.features(given)
+        features, filled = self.features(given)
         inputs = torch.cat([features, climate], -1)
         if orientation is None:
             output = self.regression(inputs)
         else:
             turned = self.regression(self.orientations.turn(inputs, orientation))
             output = self.orientations.turn_back(turned, orientation)
-        mean, doubt = climate + self.anomaly * output, []
+        mean, doubt = filled @ self.carry + climate + self.anomaly * output, []
         if self.two_valued:
             low, high = self.levels
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
@@ -163,10 +163,10 @@ class ConditionalModel(Model):
         return estimate[:, 0] * self.present, error[:, 0]
 
     def condition(self, given: Tensor) -> Conditioned:
-        means, contexts = self.predict(given)
+        means, contexts = self.predict(self.features.familiar(given) if self.features else given)
         low, high = (math.exp(level) for level in self.denoiser.log_levels())
 
-        def drift(cases: Tensor, origin: Tensor) -> Drift:
+        def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
             mean, context = means[cases].double(), [part[cases] for part in contexts]
 
             def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -178,6 +178,10 @@ class ConditionalModel(Model):
                 residual, _ = self.denoise((seen - mean).float(), rows(at.gamma / at.beta, state), context)
                 return origin, mean + residual
 
-            return TargetDrift(estimate, origin, False, (low, high))
+            def scatter() -> Tensor:
+                modes = random.normal(*mean.shape[1:]) * self.denoiser.spectra[0, 0].sqrt()
+                return self.denoiser.basis.synthesise(modes) * self.present
+
+            return TargetDrift(estimate, origin, False, (low, high), scatter)
 
         return Conditioned(means, drift)

@@ -19,6 +19,7 @@ class Drift(ABC):
     origin: Tensor  # X at t = 0, which is x0 embedded in H
     marginal: bool
     noise_levels: tuple[float, float]  # the range of γ/β over which the estimates change
+    scatter: Callable[[], Tensor] | None = None  # draws from a Gaussian with the spectrum of x1 - μ
 
     @abstractmethod
     def ends(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -54,7 +54,7 @@ class Conditioned:
     """A model that has seen some given fields. Whatever does not depend on t is already computed."""
 
     mean: Tensor | None
-    drift: Callable[[Tensor, Tensor], Drift]  # from each row's case and its X at t = 0
+    drift: Callable[[Tensor, Tensor, Draws], Drift]  # from each row's case, X at t = 0 and randomness
 
 
 class Model(nn.Module, ABC):
@@ -75,9 +75,7 @@ class Model(nn.Module, ABC):
         """Move the running scales."""
 
     @abstractmethod
-    def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
-    ) -> Batch:
+    def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         """Add to these pairs whatever else the loss draws at random."""
 
     def score(self, *batch: Tensor) -> Tensor:

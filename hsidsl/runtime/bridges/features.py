@@ -5,10 +5,13 @@ import math
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.bridges.gaps import Patterns, Spreading
 from hsidsl.runtime.data import Side
 from hsidsl.runtime.space import Basis, Grid, differences, wave_numbers
+from hsidsl.runtime.space.basis import lengths
 
 SIGNIFICANCE = 4.0  # standard errors that a mode of the mean field must stand from zero
+ENVELOPE_MARGIN = 3.0
 ROUNDING_POWER = 1e-13  # a mode with less power than this holds rounding error, not signal
 
 
@@ -25,86 +28,81 @@ def mean_square(x: Tensor) -> Tensor:
     return x.square().flatten(0, -2).mean(0)
 
 
-class Spreading(nn.Module):
-    """Weighted averages of the known points nearby, at several widths. They bridge gaps and sensors."""
-
-    kernels: Tensor
-
-    def __init__(self, grid: Grid, cells: float) -> None:
-        super().__init__()
-        self.basis, self.density = Basis(grid), cells**-grid.ndim
-        per_cell = torch.meshgrid(
-            *(k * axis.spacing for k, axis in zip(self.basis.components, grid.axes, strict=True)),
-            indexing="ij",
-        )
-        squares = torch.stack(per_cell).square().sum(0)
-        widths = torch.tensor([max(cells / 2, 1), max(cells, 2), max(3 * cells, 6)])
-        self.register_buffer("kernels", (-squares[..., None] * widths**2 / 2).exp().float(), persistent=False)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Averages and the density of known points, each (batch, *grid, channel, width), narrowest first."""
-        modes = self.basis.analyse(torch.cat([x.nan_to_num(), (~x.isnan()).to(x.dtype)], -1))
-        blurred = self.basis.synthesise((modes[..., None] * self.kernels[..., None, :]).flatten(-2))
-        totals, densities = (blurred / self.density).unflatten(-1, (2, x.shape[-1], -1)).unbind(-3)
-        densities = densities.clamp_min(0)
-        averages, wider = [], torch.zeros_like(x)
-        for total, density in zip(totals.unbind(-1)[::-1], densities.unbind(-1)[::-1], strict=True):
-            wider = (total + 0.02 * wider) / (density + 0.02)  # far from any point, the wider average holds
-            averages.append(wider)
-        return torch.stack(averages[::-1], -1), densities
-
-
 class Features(nn.Module):
     """The gradient comes first, one block of channels for each axis, so that it can be turned with the grid."""
 
     mean: Tensor
+    envelope: Tensor  # the largest familiar size of each mode
     gains: Tensor
+    solving: Tensor  # the inverse of -Δ between walls
     scales: Tensor
     places: Tensor
 
     def __init__(self, grid: Grid, side: Side) -> None:
         super().__init__()
-        self.grid, self.sparse, self.basis = grid, side.sparse, Basis(grid)
+        self.grid, self.basis = grid, Basis(grid)
+        self.patterns = Patterns(grid, side.channels) if side.sparse else None
         cells = (grid.size / (side.readings or grid.size)) ** (1 / grid.ndim)
         self.spreading = Spreading(grid, cells) if side.gappy or side.sparse else None
+        self.sines = None if all(axis.periodic for axis in grid.axes) else Basis(grid, sines=True)
         self.whitened = any(axis.periodic for axis in grid.axes) and not self.spreading
         self.register_buffer("mean", torch.zeros(*grid.shape, side.channels))
+        self.register_buffer("envelope", torch.zeros(*grid.shape, side.channels))
         self.register_buffer("gains", torch.ones(*grid.shape, 1 + self.whitened, side.channels))
+        if self.sines:
+            k = lengths(self.sines.components)
+            self.register_buffer("solving", (k.min() / k[..., None]).float() ** 2, persistent=False)
         self.register_buffer("places", places(grid), persistent=False)
-        self.register_buffer("scales", torch.ones(self._unscaled(self.mean[None]).shape[-1]))
+        self.register_buffer("scales", torch.ones(self._unscaled(self.mean[None])[0].shape[-1]))
         self.channels = len(self.scales) + self.places.shape[-1]
 
     def fit(self, clean: Tensor, measured: Tensor) -> None:
         self.mean.copy_(mean_field(clean, self.grid))
+        if self.patterns:
+            self.patterns.fit(clean - self.mean, measured - self.mean)
         k = wave_numbers(self.grid)
         longest = max(axis.length for axis in self.grid.axes)
         self.gains[..., 0, :] = 1 / (1 + (k[..., None] * longest / math.pi) ** 2)  # as an elliptic solve does
+        modes = self.basis.analyse(measured.nan_to_num())
+        self.envelope.copy_(ENVELOPE_MARGIN * modes.abs().amax(0))
         if self.whitened:
-            power = self.basis.analyse(measured).square().mean(0)
+            power = modes.square().mean(0)
             self.gains[..., 1, :] = power.sqrt() / (power + ROUNDING_POWER)
-        sizes = mean_square(self._unscaled(measured)).sqrt()
+        parts = measured.split(self.grid.rows_per_chunk(measured.device))
+        sizes = torch.stack([mean_square(self._unscaled(part)[0]) for part in parts]).mean(0).sqrt()
         self.scales.copy_(torch.where(sizes > 1e-6, 1 / sizes, 0))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cat(
-            [self._unscaled(x) * self.scales, self.places.expand(len(x), *self.places.shape)], -1
-        )
+    def familiar(self, x: Tensor) -> Tensor:
+        """Clips modes that training never excited. Derivatives and whitening would magnify a model's own
+        small errors there, and a rollout would run away."""
+        if self.spreading:
+            return x
+        modes = self.basis.analyse(x)
+        return x + self.basis.synthesise(modes.clamp(-self.envelope, self.envelope) - modes)
 
-    def _unscaled(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The features, and x with its gaps filled."""
+        features, filled = self._unscaled(x)
+        return torch.cat([features * self.scales, self.places.expand(len(x), *self.places.shape)], -1), filled
+
+    def _unscaled(self, x: Tensor) -> tuple[Tensor, Tensor]:
         anomaly, others = x - self.mean, []
         if self.spreading:
             missing = x.isnan()
-            averages, densities = self.spreading(anomaly)
+            broad = self.patterns(anomaly) if self.patterns else 0
+            averages, densities = self.spreading(anomaly - broad)
             others = [(~missing).to(x.dtype)]
-            if self.sparse:
-                others += [anomaly.nan_to_num(), averages[..., 1:].flatten(-2), densities[..., 0].sqrt()]
-                anomaly = averages[..., 0]
+            if self.patterns:
+                others += [(anomaly - broad).nan_to_num(), averages.flatten(-2), densities[..., 0].sqrt()]
+                anomaly = broad + averages[..., 0]
             else:
                 anomaly = torch.where(missing, averages[..., 0], anomaly)
             x = self.mean + anomaly
         slopes, bends = zip(*(differences(x, dim, a) for dim, a in enumerate(self.grid.axes, 1)), strict=True)
         filtered = self.basis.synthesise((self.basis.analyse(x)[..., None, :] * self.gains).flatten(-2))
-        return torch.cat([*slopes, sum(bends[1:], bends[0]), x, anomaly, filtered, *others], -1)
+        if self.sines:
+            others.append(self.sines.synthesise(self.sines.analyse(x) * self.solving))
+        return torch.cat([*slopes, sum(bends[1:], bends[0]), x, anomaly, filtered, *others], -1), x
 
 
 def places(grid: Grid) -> Tensor:

@@ -44,7 +44,9 @@ class Interpolant:
     def at(self, times: Tensor) -> list[Instant]:
         """Exact at the ends, where cos(π/2) rounds to 6e-17 and would be divided by."""
         instants = [Instant(*column) for column in self.table(times).T.tolist()]
-        return [at._replace(alpha=1 - at.t, beta=at.t, gamma=0.0) if at.t in (0, 1) else at for at in instants]
+        return [
+            at._replace(alpha=1 - at.t, beta=at.t, gamma=0.0) if at.t in (0, 1) else at for at in instants
+        ]
 
 
 @dataclass(frozen=True)

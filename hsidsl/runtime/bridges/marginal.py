@@ -38,9 +38,7 @@ class MarginalModel(Model):
     def follow(self, statistics: dict[str, Tensor]) -> None:
         self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING)
 
-    def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
-    ) -> Batch:
+    def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         logits = TIME_SPREAD * draws.normal()
         schedule = schedule_at(self.interpolant, logits.double().sigmoid())
         return self._both(given, wanted), z, schedule[1:3].T, schedule[3], logits
@@ -65,7 +63,7 @@ class MarginalModel(Model):
             x0, x1 = (centred + self.climates).double().unbind(1)
             return x0, x1
 
-        def drift(cases: Tensor, origin: Tensor) -> Drift:
+        def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
             return TargetDrift(estimate, origin, True, (low, high))
 
         return Conditioned(None, drift)

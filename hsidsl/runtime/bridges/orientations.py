@@ -1,7 +1,7 @@
 """Showing a network its cases flipped and transposed, which curbs overfitting once cases repeat.
 
-The position channels turn with the field, so the network can tell which way up it is. Nothing is assumed to
-be a symmetry: where it is one, the data go further.
+The position channels turn with the field, so the network can tell which way up it is. So a turn need only
+be nearly a symmetry, as a flip is when the points are off centre.
 """
 
 import itertools
@@ -34,6 +34,10 @@ class Orientations(nn.Module):
         self.register_buffer("turning", torch.stack(turning), persistent=False)
         self.register_buffer("returning", self.turning.argsort(), persistent=False)
         self.register_buffer("mixing", torch.stack(mixing), persistent=False)
+
+    def move(self, x: Tensor, which: int) -> Tensor:
+        """A field turned as a whole, with nothing to tell that it was."""
+        return x.flatten(1, -2)[:, self.turning[which]].view(x.shape)
 
     def turn(self, features: Tensor, which: Tensor) -> Tensor:
         moved = _gather(features, self.turning[which])

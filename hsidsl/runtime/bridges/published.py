@@ -30,9 +30,7 @@ class PublishedModel(Model):
         inputs = ends.channels + self._context(torch.zeros(1, *ends.grid.shape, given)).shape[-1]
         self.velocity, self.denoiser = (self.network(inputs, ends.channels) for _ in range(2))
 
-    def batch(
-        self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws, step: int, epochs: float
-    ) -> Batch:
+    def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         t = draws.uniform().double().clamp_min(1e-8)
         _, alpha, beta, gamma, alpha_dot, beta_dot = (per_row(f, z) for f in schedule_at(self.interpolant, t))
         x0, x1 = self.ends.embed_source(given), self.ends.embed_target(wanted.nan_to_num())
@@ -63,7 +61,7 @@ class PublishedModel(Model):
     def condition(self, given: Tensor) -> Conditioned:
         contexts = self._context(given)
 
-        def drift(cases: Tensor, origin: Tensor) -> Drift:
+        def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
             def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
                 phi, eta = self._estimate(state.float(), contexts[cases], rows(at.t, state))
                 return phi.double(), eta.double()
@@ -74,7 +72,7 @@ class PublishedModel(Model):
         if self.ends.marginal or not 0.1 < abs(start.beta_dot) < math.inf:  # then φ(0) says little of x1
             return Conditioned(None, drift)
         origin, cases = self.ends.embed_source(given).double(), torch.arange(len(given))
-        return Conditioned(drift(cases, origin).ends(start, origin)[1].float(), drift)
+        return Conditioned(drift(cases, origin, Draws([], 0)).ends(start, origin)[1].float(), drift)
 
     def _context(self, given: Tensor) -> Tensor:
         """The printed algorithm leaves x0 out, and so trains the marginal bridge."""

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.features import Spreading
+from hsidsl.runtime.bridges.gaps import Spreading
 from hsidsl.runtime.data import Side
 from hsidsl.runtime.data.sensors import nearest
 from hsidsl.runtime.space import Grid, resample

@@ -1,5 +1,6 @@
 """A bridge as something to train: its batches, its validation, and the defaults that suit its data."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.calibration import calibrate
 from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.ends import Model
 from hsidsl.runtime.bridges.pairing import transport
 from hsidsl.runtime.bridges.trained import TrainedBridge
@@ -29,22 +31,22 @@ class BridgeTask(Task):
         self.program, self.name, self.data, self.device = program, name, data, device
         self.bridge, self.ends = program.bridges[name], program.ends(name, data.sides)
         self.noise = program.covariance.on(program.grid, device)
+        self.curriculum = Curriculum(device)
         self.settings, self.digest = program.settings(name), data.digest
 
         points, fast = program.grid.size, device.type == "cuda"
         spectral = program.network.type == "spectral"
-        batch = min(max(2**15 // points, 2), 32) * (4 if fast else 1)
+        batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), 32) * (4 if fast else 1)
         if program.coupling.pairing == "optimal_transport":
             batch = max(batch, 32)  # a smaller batch leaves the pairs all but independent
+        self.matrices = program.training.objective == "target"  # the published recipe's optimiser is Adam
         self.defaults = Training(
             minutes=1 if points <= 1024 else 3,
             steps=max(MOST_EPOCHS * len(data.train) // batch, 2000),
             batch=max(batch, ranks.size()),
-            rate=1e-2 if spectral else 2e-3,
+            rate=1e-2 if spectral and self.matrices else 2e-3,
         )
         self.choices = {"width": (64 if fast else 32) if spectral else None}
-        # The published recipe's optimiser is Adam.
-        self.matrices = program.training.objective == "target"
         self.validated = spread_out(len(data.validation), min(max(VALIDATED_POINTS // points, 16), 512))
         self.validation_cost = len(self.validated) / batch / 3
 
@@ -65,7 +67,20 @@ class BridgeTask(Task):
         else:
             clean, wanted = self._pairs(train, lambda stream: order(len(train), stream), draws)
         given, z = self._measured(clean, draws, vary=True), self.noise.draw(draws, self.ends.channels)
-        return model.batch(given, wanted, z, draws, step, step * draws.count / len(train))
+        batch = model.batch(given, wanted, z, draws)
+        if not (isinstance(model, ConditionalModel) and model.features):
+            return batch
+        if self.curriculum.is_due(step):
+            few = self.validated[spread_out(len(self.validated), 16)]
+            pairs = self._held_out(few, Draws([("review",)], len(few), self.device))
+            self.curriculum.review(model, *pairs, epochs=step * draws.count / len(train))
+        return self.curriculum.applied(batch, step, draws)
+
+    def state(self) -> dict[str, Tensor]:
+        return self.curriculum.state()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.curriculum.restore(state)
 
     def update(self, model: Model, statistics: dict[str, Tensor]) -> None:
         model.follow(statistics)
@@ -75,7 +90,7 @@ class BridgeTask(Task):
         for part, indices in enumerate(self.validated.split(self.ends.grid.rows_per_chunk(self.device))):
             draws = Draws([("validation", part)], len(indices), self.device)
             given, wanted = self._held_out(indices, draws)
-            batch = model.batch(given, wanted, self.noise.draw(draws, self.ends.channels), draws, 0, 0)
+            batch = model.batch(given, wanted, self.noise.draw(draws, self.ends.channels), draws)
             total = total + model.score(*batch) * len(indices) / len(self.validated)
         return float((total + 1e-12).log().mean().div(2).exp())
 

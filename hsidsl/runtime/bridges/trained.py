@@ -159,8 +159,10 @@ class TrainedBridge:
         ends = self.model.ends
         source = given[cases] if self.source else self.noise.draw(random, ends.channels)
         if self.mirrored:
-            return conditioned.drift(cases, ends.embed_target(source.nan_to_num()).double()).reversed()
-        return conditioned.drift(cases, ends.embed_source(source).double())
+            return conditioned.drift(
+                cases, ends.embed_target(source.nan_to_num()).double(), random
+            ).reversed()
+        return conditioned.drift(cases, ends.embed_source(source).double(), random)
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """E[x1 | x1 + σz = noisy] of an unconditional bridge, differentiable in `noisy`."""

@@ -63,9 +63,9 @@ class Wrap(torch.autograd.Function):
 class SpectralFilter(nn.Module):
     """Scales each channel's low modes in the grid's real basis: a convolution as wide as the domain."""
 
-    def __init__(self, grid: Grid, width: int, modes: int) -> None:
+    def __init__(self, grid: Grid, width: int, modes: int, sines: bool) -> None:
         super().__init__()
-        self.basis = Basis(grid, modes)
+        self.basis = Basis(grid, modes, sines)
         self.gains = nn.Parameter(torch.zeros(*(int(w.orders.max()) + 1 for w in self.basis.waves), width))
 
     def forward(self, x: Tensor) -> Tensor:

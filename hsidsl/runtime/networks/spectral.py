@@ -20,9 +20,12 @@ class Block(nn.Module):
     """The gate multiplies fields by each other, as advection and diffusion do. Nothing is normalised, so
     amplitudes survive."""
 
-    def __init__(self, grid: Grid, width: int, settings: Network, timed: bool, spectral: bool) -> None:
+    def __init__(
+        self, grid: Grid, width: int, settings: Network, timed: bool, last: bool, sines: bool
+    ) -> None:
         super().__init__()
-        self.filter = SpectralFilter(grid, width, settings.modes or 64) if spectral else None
+        spectral = grid.size <= SPECTRAL_UP_TO[grid.ndim] or last
+        self.filter = SpectralFilter(grid, width, settings.modes or 64, sines) if spectral else None
         self.stencil, self.gate = Stencil(grid, width), Pointwise(width, width)
         self.clock = Pointwise(TIME_FEATURES, width) if timed else None
         self.dropout = nn.Dropout(settings.dropout) if settings.dropout else nn.Identity()
@@ -54,17 +57,19 @@ class Spectral(nn.Module):
         multipliers = settings.multipliers or [1 + min(level, 2) / 2 for level in range(len(grids))]
         widths = [round(width * multiplier) for multiplier in multipliers]
 
-        def blocks(level: int) -> nn.ModuleList:
-            spectral = level == len(self.folds) or grids[level].size <= SPECTRAL_UP_TO[grid.ndim]
-            count = settings.depth or 1
+        def blocks(sines: bool) -> nn.ModuleList:
             return nn.ModuleList(
-                Block(grids[level], widths[level], settings, timed, spectral) for _ in range(count)
+                nn.ModuleList(
+                    Block(level, width, settings, timed, level is grids[-1], sines)
+                    for _ in range(settings.depth or 1)
+                )
+                for level, width in zip(grids, widths, strict=True)
             )
 
         self.clock = nn.Sequential(nn.Linear(1, TIME_FEATURES), nn.SiLU()) if timed else None
         self.lift = Pointwise(inputs * self.patches.volume, widths[0])
-        self.down = nn.ModuleList(map(blocks, range(len(grids))))
-        self.up = nn.ModuleList(map(blocks, range(len(grids))))
+        # Between them, sines and cosines suit fields that vanish on a wall and fields that do not.
+        self.down, self.up = blocks(sines=True), blocks(sines=False)
         joins = [
             (fine * fold.volume, coarse)
             for fold, fine, coarse in zip(self.folds, widths, widths[1:], strict=False)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -83,14 +84,16 @@ class Basis(nn.Module):
     """An exactly invertible transform of grid values: Fourier on a circle, cosines on a side of a box.
 
     It is scaled so that squared coefficients sum to the field's mean square, on any grid. With `modes`, it
-    keeps only the orders below that on each axis.
+    keeps only the orders below that on each axis. With `sines` it is for filters that vanish on the walls,
+    and doubles the last mode.
     """
 
-    def __init__(self, grid: Grid, modes: int | None = None) -> None:
+    def __init__(self, grid: Grid, modes: int | None = None, sines: bool = False) -> None:
         super().__init__()
+        wall: Literal["dirichlet", "neumann"] = "dirichlet" if sines else "neumann"
         self.points, self.waves = grid.size, []
         for axis in grid.axes:
-            unit = Axis(axis.size, "fourier", "left") if axis.periodic else Axis(axis.size, points="centres")
+            unit = Axis(axis.size, "fourier", "left") if axis.periodic else Axis(axis.size, wall, "centres")
             whole = Waves(unit)
             self.waves.append(whole if modes is None else Waves(unit, keep=whole.orders < modes))
         self.axes = nn.ModuleList(self.waves)

@@ -1,0 +1,51 @@
+"""Two choices that follow a regression's progress: how to turn its cases, and when the denoiser trains."""
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.ends import Batch
+from hsidsl.runtime.randomness import Draws
+
+FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
+FIRST_TURNING_EPOCH = 1.0  # until cases repeat, turning them gains nothing
+TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
+
+
+class Curriculum:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.turns, self.period = torch.zeros(1, dtype=torch.long, device=device), 1
+
+    @staticmethod
+    def is_due(step: int) -> bool:
+        return step >= FIRST_REVIEW and step.bit_count() == 1
+
+    @torch.no_grad()
+    def review(self, model: ConditionalModel, given: Tensor, wanted: Tensor, epochs: float) -> None:
+        """On a few held-out pairs."""
+        # The less μ leaves unexplained, the fewer steps the denoiser needs. On a GPU it costs little.
+        unexplained = float((model.running_loss / (model.variance + 1e-12)).max())
+        if self.device.type == "cpu":
+            self.period = 1 if unexplained > 0.15 else 3 if unexplained > 0.01 else 6
+        if epochs < FIRST_TURNING_EPOCH:
+            return
+        # A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem to learn.
+        errors = []
+        model.eval()
+        for which in range(model.orientations.count):
+            x0, x1 = (model.orientations.move(x, which) for x in (given, wanted))
+            errors.append((model.predict(x0)[0] - x1).square().nanmean().sqrt())
+        model.train()
+        self.turns = (~(torch.stack(errors) > TOLERATED_ASYMMETRY * errors[0])).nonzero()[:, 0]
+
+    def applied(self, batch: Batch, step: int, draws: Draws) -> Batch:
+        given, wanted, _, *denoising = batch
+        orientation = self.turns[(draws.uniform() * len(self.turns)).long()]
+        return (given, wanted, orientation, *(() if step % self.period else denoising))
+
+    def state(self) -> dict[str, Tensor]:
+        return {"turns": self.turns, "period": torch.tensor(self.period)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.turns, self.period = state["turns"], int(state["period"])

@@ -1,0 +1,70 @@
+"""First guesses at the values between sensors and inside gaps, for a network to improve on."""
+
+import torch
+from torch import Tensor, nn
+
+from hsidsl.runtime.space import Basis, Grid
+
+MOST_PATTERNS = 48
+
+
+class Spreading(nn.Module):
+    """Weighted averages of the known points nearby, at several widths. They bridge gaps and sensors."""
+
+    kernels: Tensor
+
+    def __init__(self, grid: Grid, cells: float) -> None:
+        super().__init__()
+        self.basis, self.density = Basis(grid), cells**-grid.ndim
+        per_cell = torch.meshgrid(
+            *(k * axis.spacing for k, axis in zip(self.basis.components, grid.axes, strict=True)),
+            indexing="ij",
+        )
+        squares = torch.stack(per_cell).square().sum(0)
+        widths = torch.tensor([max(cells / 2, 1), max(cells, 2), max(3 * cells, 6)])
+        self.register_buffer("kernels", (-squares[..., None] * widths**2 / 2).exp().float(), persistent=False)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Averages and the density of known points, each (batch, *grid, channel, width), narrowest first."""
+        modes = self.basis.analyse(torch.cat([x.nan_to_num(), (~x.isnan()).to(x.dtype)], -1))
+        blurred = self.basis.synthesise((modes[..., None] * self.kernels[..., None, :]).flatten(-2))
+        totals, densities = (blurred / self.density).unflatten(-1, (2, x.shape[-1], -1)).unbind(-3)
+        densities = densities.clamp_min(0)
+        averages, wider = [], torch.zeros_like(x)
+        for total, density in zip(totals.unbind(-1)[::-1], densities.unbind(-1)[::-1], strict=True):
+            wider = (total + 0.02 * wider) / (density + 0.02)  # far from any point, the wider average holds
+            averages.append(wider)
+        return torch.stack(averages[::-1], -1), densities
+
+
+class Patterns(nn.Module):
+    """The Gaussian posterior mean in the span of the training anomalies' leading principal components.
+
+    It is linear in the readings, so it still holds where later data drift out of the training range.
+    """
+
+    patterns: Tensor  # (pattern, *grid, channel), each scaled by its standard deviation
+    leftover: Tensor  # the variance of a reading that the patterns do not explain
+
+    def __init__(self, grid: Grid, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("patterns", torch.zeros(MOST_PATTERNS, *grid.shape, channels))
+        self.register_buffer("leftover", torch.ones(channels))
+
+    def fit(self, clean: Tensor, measured: Tensor) -> None:
+        cases = clean.nan_to_num().flatten(1)[:: -(-len(clean) // 512)]
+        # With more, they would fit the training cases far better than new ones.
+        count = min(MOST_PATTERNS, len(cases) // 4)
+        weights = torch.linalg.eigh((cases @ cases.T).double()).eigenvectors.flip(1)[:, :count].float()
+        self.patterns[:count] = (weights.T @ cases).view(count, *clean.shape[1:]) / len(cases) ** 0.5
+        rest = (cases - weights @ (weights.T @ cases)).view(-1, *clean.shape[1:])
+        errors = [x.square().flatten(0, -2).nanmean(0).nan_to_num() for x in (rest, measured - clean, clean)]
+        self.leftover.copy_(2 * errors[0] + errors[1] + 1e-4 * errors[2] + 1e-10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        patterns, weights = self.patterns.flatten(1), (~x.isnan() / self.leftover).flatten(1)
+        precision = torch.stack([(patterns * row) @ patterns.T for row in weights]).double()
+        precision = precision + torch.eye(len(patterns), device=x.device)
+        evidence = (x.nan_to_num().flatten(1) * weights) @ patterns.T
+        amounts = torch.linalg.solve_ex(precision, evidence.double()).result
+        return (amounts.float() @ patterns).view(x.shape)
