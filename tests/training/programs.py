@@ -8,6 +8,8 @@ import numpy as np
 
 from hsidsl import compiler
 from hsidsl.runtime import commands, precision
+from hsidsl.runtime.bridges import curriculum
+from hsidsl.runtime.training import loop
 from hsidsl.runtime.training.learner import Learner
 
 LINE = 'space { D = torus(8) }\ncoupling { data = file("line.npz"), x0 = field("a"), x1 = field("u") }\n'
@@ -60,7 +62,8 @@ def command(name, generated, run, *arguments, stop_at=None, float32=False):
             os.kill(os.getpid(), signal.SIGTERM)
         return original(learner, number, rate)
 
-    Learner.step = step
+    Learner.step, loop.BLOCK_SECONDS = step, 0
+    curriculum.FIRST_REVIEW = 4  # so that a short run has its choices to resume with
     if float32:
         use_float32()
     options = ["--run", run, "--device", "cpu", *arguments]

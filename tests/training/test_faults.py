@@ -189,7 +189,7 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path, monkeypatc
 
 
 def test_a_bad_batch_is_blamed_and_the_last_good_weights_are_kept(tmp_path, capsys):
-    task = Toy(remembers=False, events={12: lambda batch: batch[1].fill_(math.inf)})
+    task = Toy(events={12: lambda batch: batch[1].fill_(math.inf)})
     assert train(tmp_path, task, steps=20) == 1
     message = capsys.readouterr().err
     assert "the loss is inf at step 13" in message and "the rate is not the cause" in message
@@ -200,7 +200,7 @@ def test_a_bad_batch_is_blamed_and_the_last_good_weights_are_kept(tmp_path, caps
 
 
 def test_a_rate_that_is_too_high_is_blamed_and_can_be_lowered(tmp_path, capsys):
-    assert train(tmp_path, Toy(remembers=False), steps=20, rate=1e30) == 1
+    assert train(tmp_path, Toy(), steps=20, rate=1e30) == 1
     assert "lower training.rate (now 1e+30). Nothing was saved." in capsys.readouterr().err
     assert train(tmp_path, steps=20) == 0
 

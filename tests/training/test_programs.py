@@ -13,7 +13,6 @@ from training.programs import SPECS, command, compiled, program_in, use_float32
 from training.toy import LOOPBACK, free_port, in_processes
 
 from hsidsl.runtime import commands
-from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.training import Run
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.plan import Plan
@@ -27,12 +26,6 @@ ON_DEVICE = [name for name in SPECS if name not in ("transport", "process")]
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory):
     return {name: compiled(tmp_path_factory.mktemp(name), text) for name, text in SPECS.items()}
-
-
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Only a CPU looks at the loss to decide whether a step trains the denoiser too."""
-    monkeypatch.setattr(ConditionalModel, "_denoising_period", lambda model: 1)
 
 
 def learner_of(folder, device="cpu", compiled=False):
@@ -56,7 +49,7 @@ def loss_and_gradient(forward, model, batch):
 
 @pytest.mark.parametrize("name", SPECS)
 def test_a_stopped_program_ends_as_an_unbroken_one(name, generated, tmp_path):
-    for run, stop_at, code in [("unbroken", None, 0), ("broken", 2, 143), ("broken", None, 0)]:
+    for run, stop_at, code in [("unbroken", None, 0), ("broken", 8, 143), ("broken", None, 0)]:
         assert in_processes(1, command, "train", generated[name], tmp_path / run, stop_at=stop_at) == [code]
     torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
@@ -149,7 +142,7 @@ def test_train_py_runs_under_torchrun(generated, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["conditional", "sparse", "marginal", "published", "process"])
-def test_the_step_compiles_once_with_no_graph_breaks(name, generated, as_on_a_gpu):
+def test_the_step_compiles_once_with_no_graph_breaks(name, generated):
     graphs = []
 
     def backend(graph, inputs):
@@ -170,7 +163,7 @@ def test_the_step_compiles_once_with_no_graph_breaks(name, generated, as_on_a_gp
 
 
 @pytest.mark.parametrize("name", ON_DEVICE)
-def test_a_step_uses_no_operation_that_would_wait_for_a_gpu(name, generated, as_on_a_gpu):
+def test_a_step_uses_no_operation_that_would_wait_for_a_gpu(name, generated):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
             operations.add(function.overloadpacket.__name__)
@@ -187,7 +180,7 @@ class TestOnCuda:
     pytestmark = cuda
 
     @pytest.mark.parametrize("name", [name for name in SPECS if name != "dropout"])
-    def test_the_loss_and_gradient_are_the_cpus(self, name, generated, as_on_a_gpu, monkeypatch):
+    def test_the_loss_and_gradient_are_the_cpus(self, name, generated, monkeypatch):
         use_float32(monkeypatch.setattr)
         host, device = learner_of(generated[name]), learner_of(generated[name], "cuda")
         device.restore(host.state())

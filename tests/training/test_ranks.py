@@ -68,7 +68,7 @@ def test_a_fault_that_one_rank_finds_stops_them_all(tmp_path):
     with Run(tmp_path).locked():
         assert in_processes(2, train, tmp_path, steps=1) == [1, 1]
     assert in_processes(2, train, tmp_path, steps=1, batch=1) == [1, 1]
-    assert in_processes(2, train, tmp_path, Toy(remembers=False), steps=20, rate=1e30) == [1, 1]
+    assert in_processes(2, train, tmp_path, Toy(), steps=20, rate=1e30) == [1, 1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

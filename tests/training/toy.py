@@ -47,7 +47,6 @@ class Toy(Task):
     matrices: bool = True
     validation_cost: float = 0.24  # every 8 steps
     dropout: float = 0.1
-    remembers: bool = True
     events: dict = field(default_factory=dict)  # step -> function of the batch, for making faults
 
     def build(self):
@@ -65,8 +64,7 @@ class Toy(Task):
 
     def update(self, model, statistics):
         model.scale.lerp_(statistics["error"], 0.05)
-        if self.remembers:
-            self.memory = statistics["centre"]
+        self.memory = statistics["centre"]
 
     def validate(self, model):
         return float(model(INPUTS.to(model.scale.device), TARGETS.to(model.scale.device))[1]["error"])
@@ -75,10 +73,10 @@ class Toy(Task):
         return {"error": self.validate(model)}
 
     def state(self):
-        return {"memory": self.memory} if self.remembers else {}
+        return {"memory": self.memory}
 
     def restore(self, state):
-        self.memory = state.get("memory", self.memory)
+        self.memory = state["memory"]
 
 
 @dataclass

@@ -176,13 +176,13 @@ class Loop:
             self._stop(f"the weights are not finite at step {self.at.step}", self._cause(self.at.step))
 
     def _cause(self, step: int) -> str:
-        advice = "look for huge values in the data, and for a weight, drift or schedule that is unbounded."
-        if self.learner.task.state():  # its batches depend on the broken model, so they cannot be replayed
-            return f"{self._lower_the_rate()} If that does not help, {advice}"
         # A gradient that is not finite shows in the next step's loss, so the batch before is a suspect too.
         failures = [self.learner.fails_untrained(suspect) for suspect in range(max(step - 2, 0), step)]
         if any(ranks.gather(any(failures))):
-            return f"An untrained network fails on the same batch, so the rate is not the cause: {advice}"
+            return (
+                "An untrained network fails on the same batch, so the rate is not the cause: look for huge "
+                "values in the data, and for a weight, drift or schedule that is unbounded."
+            )
         return self._lower_the_rate()
 
     def _lower_the_rate(self) -> str:
