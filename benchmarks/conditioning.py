@@ -4,6 +4,7 @@ python benchmarks/conditioning.py wells --minutes 1
 python benchmarks/conditioning.py weights --steps 1500
 python benchmarks/conditioning.py examples --steps 3000
 python benchmarks/conditioning.py shapes --steps 300
+python benchmarks/conditioning.py mixture --steps 4000
 """
 
 import argparse
@@ -20,9 +21,11 @@ import torch
 
 from hsidsl import compiler, formats
 from hsidsl.runtime import commands
-from hsidsl.runtime.conditioning import TrainedCondition
+from hsidsl.runtime.conditioning import Condition, ProcessProgram, TrainedCondition
 from hsidsl.runtime.conditioning.evaluation import measure
+from hsidsl.runtime.conditioning.frozen import denoising_process
 from hsidsl.runtime.evaluation import Table
+from hsidsl.runtime.training import Training
 
 SPECS = Path(__file__).resolve().parents[1] / "specs"
 WELLS = {
@@ -115,8 +118,53 @@ def shapes(options: argparse.Namespace) -> Table:
     return Table(header, [[seconds, *distances, distances[1] / distances[0], 0.085 / 1.396]])
 
 
+def mixture_errors(training: Training) -> dict[str, list[float]]:
+    """4 × 4 images from three Gaussians, given a noisy top-left quarter halfway between two of them.
+
+    The largest error in a component's probability, and in a pixel's mean and deviation over its deviation.
+    """
+    centres = 0.8 * torch.randn(3, 16, generator=torch.Generator().manual_seed(1)).double()
+    spread, noise, quarter = 0.5, 0.1, [0, 1, 4, 5]
+
+    def denoise(noisy: torch.Tensor, sigma: torch.Tensor) -> torch.Tensor:
+        variance = spread**2 + sigma[:, None] ** 2
+        centre = (-(noisy[:, None] - centres).square().sum(2) / (2 * variance)).softmax(1) @ centres
+        return centre + spread**2 / variance * (noisy - centre)
+
+    given = (0.55 * centres[0] + 0.45 * centres[1])[quarter]
+    gaps, gain = given - centres[:, quarter], spread**2 / (spread**2 + noise**2)
+    chances = (-gaps.square().sum(1) * gain / (2 * spread**2)).softmax(0)
+    means, variances = centres.clone(), torch.full_like(centres[0], spread**2)
+    means[:, quarter] += gain * gaps
+    variances[quarter] *= 1 - gain
+    mean = chances @ means
+    deviation = (variances + chances @ (means - mean) ** 2).sqrt()
+
+    process = denoising_process(denoise, (16,), torch.eye(16).double(), steps=40)
+    conditions = {"quarter": Condition(observe=lambda x: x[:, quarter], noise=noise)}
+    with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(sys.stderr):
+        program = ProcessProgram("mixture", Path(run), process, conditions, training=training)
+        commands.train(program, ["--run", run])
+        sample = program.load(run).sample(given, draws=10_000)
+    ends, errors = sample.paths[:, -1].double(), {}
+    for name, power in {"unweighted": 0, "weighted": 1}.items():
+        weight = (power * sample.log_weights).softmax(0)
+        shares, found = torch.cdist(ends, centres).argmin(1).bincount(weight, 3), weight @ ends
+        width = (weight @ (ends - found) ** 2).sqrt()
+        misses = (shares - chances, (found - mean) / deviation, width / deviation - 1)
+        errors[name] = [float(miss.abs().max()) for miss in misses]
+    return errors
+
+
+def mixture(options: argparse.Namespace) -> Table:
+    errors = mixture_errors(Training(options.steps, None if options.steps else options.minutes))
+    header = ["paths", "component's probability", "pixel's mean", "pixel's deviation"]
+    caption = "Largest errors against the exact posterior; a pixel's are in its standard deviations."
+    return Table(header, [[name, *row] for name, row in errors.items()], caption)
+
+
 def main() -> None:
-    tables = {table.__name__: table for table in (wells, weights, examples, shapes)}
+    tables = {table.__name__: table for table in (wells, weights, examples, shapes, mixture)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--steps", type=int, help="optimiser steps for each training, in place of --minutes")

@@ -14,6 +14,7 @@ from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
 from hsidsl.model.schema import Block, Count, Word
+from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.space import Covariance, Exact, Space
 from hsidsl.model.state import (
     DISTANCE,
@@ -74,7 +75,7 @@ def _by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, E
 
 
 def _start(term: Term, info: ValidationInfo) -> State:
-    return State.read(term, info.context and info.context.one(Space))
+    return State.read(term, info.context.one(Space))
 
 
 def _equation(term: Term, info: ValidationInfo) -> Formula:
@@ -131,12 +132,16 @@ class Process(Block):
 
     @model_validator(mode="after")
     def _whole(self, info: ValidationInfo) -> Self:
-        space, covariance = (info.context and info.context.one(kind) for kind in (Space, Covariance))
+        space, covariance = map(info.context.one, (Space, Covariance))
         if self.bridge and not (space and self.run):
             cure = 'add run = "…" to the process, and the bridge\'s own `space` to the spec'
             raise fault("missing_key", "a trained bridge needs its `run` and a `space`", self.span, cure)
         if not (self.bridge or self.equation):
             raise fault("missing_key", "`process` needs `dX`", self.span, "add dX = … * dt + … * dB")
+        for key in ("T", "steps"):
+            if key in info.context.scope.top and self.span_of(key).source.name == DEFAULTS:
+                message = f"the process has its own `{key}`, which this does not set"
+                raise fault("value", message, info.context.scope.top[key].span, "move it into `process { }`")
         if self.run and not self.bridge:
             raise fault("value", "`run` goes with `bridge`, not with `dX`", self.span_of("run"))
         if covariance and covariance.declared and (self.bridge or not space):
@@ -156,7 +161,7 @@ class Process(Block):
             if state.layout != "vector" or state.size < 2 or abs(sum(x**2 for x in state.start) - 1) > 1e-6:
                 raise fault(
                     "value",
-                    "on the sphere, `X0` is a list of length 1",
+                    "on the sphere, `X0` is a unit vector",
                     self.span_of("X0"),
                     "write X0 = [0, 0, 1]",
                 )

@@ -131,6 +131,13 @@ class Chain:
         angle = (tangent.square().sum(1, keepdim=True) + 1e-30).sqrt()
         return angle.cos() * x + angle.sin() / angle * tangent
 
+    def transport(self, v: Tensor, x: Tensor, to: Tensor) -> Tensor:
+        """Carry vectors at x to other states. On a sphere they are turned, and lose their radial part."""
+        if not self.process.sphere:
+            return v
+        tangent = v - x * (x * v).sum(1, keepdim=True)
+        return tangent - (x + to) * ((tangent * to).sum(1) / (1 + (x * to).sum(1)))[:, None]
+
     def step(self, k: int, x: Tensor, noise: Tensor) -> Tensor:
         return self.move(x, self.shift(k, x) + self.factor(k, x).times(noise))
 

@@ -70,14 +70,15 @@ def adjoint(
             # On a sphere the noise along the radius moves nothing.
             stretch = factor.stretch(stretched * (1 - chain.process.sphere / chain.size))
         with torch.no_grad():
-            ahead = factor.transposed(score)
+            ahead = factor.transposed(chain.transport(score, reached, x))
             mixed = factor.solve_transposed(torch.lerp(ahead, noise, share[k]))
             pulled = factor.solve_transposed(noise) if reparametrise else mixed
+            carried = chain.transport(pulled, x, reached)
         with torch.enable_grad():
-            (score,) = torch.autograd.grad((pulled * reached).sum() - stretch, x)
+            (score,) = torch.autograd.grad((carried * reached).sum() - stretch, x)
         with torch.no_grad():
             if reparametrise:
-                score = score + mixed - pulled
+                score = score + chain.transport(mixed - pulled, x, x)
             results.append((score, factor.transposed(score), ahead))
     return Adjoint(*(torch.stack(column[::-1]) for column in zip(*results, strict=True)))
 

@@ -29,7 +29,8 @@ COLUMNS = {
 }
 CAPTION = (
     "ESS is the effective sample size as a share of the paths. MVc and MVw2 compare unweighted marginals "
-    "with the exact ones. Dist is the mean distance from the value given, which a guided path always meets."
+    "with the exact ones. Dist is the mean distance from the value given; for an exact Y, a guided last step "
+    "makes it 0. Whether a model covers Y is judged on other paths, the same that sample.py checks."
 )
 
 

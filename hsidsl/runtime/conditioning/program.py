@@ -49,6 +49,9 @@ class ProcessProgram:
     def names(self) -> list[str]:
         return list(self.conditions)
 
+    def task_of(self, name: str) -> str:
+        return name
+
     def tasks(self, names: Sequence[str], device: torch.device) -> Iterator[ConditionTask | ScoreTask]:
         survey = Survey(self.process.chain(device))
         for name in names:
@@ -62,8 +65,9 @@ class ProcessProgram:
         """A `TrainedCondition`, or a `TrainedScore` for a `score` block."""
         if condition is not None and condition not in self.conditions:
             raise UserError(f"there is no condition `{condition}`; there are {', '.join(self.names)}")
-        (task,) = self.tasks([condition or self.names[0]], choose_device(device and str(device)))
-        model: Any = task.build()
+        (task,) = self.tasks([condition or self.names[0]], choose_device(device))
+        with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
+            model: Any = task.build()
         model.load_state_dict(Run(run).load(task.name, task.settings).weights)
         model.to(task.chain.device).eval()
         return TrainedScore(task, model) if isinstance(task, ScoreTask) else TrainedCondition(task, model)

@@ -34,7 +34,7 @@ class Condition:
 
 
 class Step(NamedTuple):
-    inputs: tuple[Tensor, Tensor, Tensor]
+    inputs: tuple[Tensor, Tensor]
     guess: Guess
     share: Tensor
 
@@ -58,6 +58,7 @@ class Sampler:
             condition.weight, self.chain, condition.window or 2 * survey.relaxation
         )
         self.inputs = 3 + 3 * self.chain.size + self.amortised * len(self.guide.noise)
+        self.outputs = (5 + self.chain.process.denoising) * self.chain.size
 
     def values(self, given: Any) -> Tensor:
         """Values of Y, (count, outputs), from an array shaped like one or several."""
@@ -67,7 +68,9 @@ class Sampler:
         values = values.reshape(-1, math.prod(shape))
         if self.guide.charted:
             if not torch.allclose(values.norm(dim=1), values.new_ones(1), atol=1e-3):
-                raise UserError("the process stays on the unit sphere, so the value given must have length 1")
+                raise UserError(
+                    "the process stays on the unit sphere, so the value given must be a unit vector"
+                )
             values = values / values.norm(dim=1, keepdim=True)
         return values
 
@@ -86,7 +89,9 @@ class Sampler:
         x, log_weights = chain.start.expand(len(y), -1), y.new_zeros(len(y))
         states, noises, record = [x], [], []
         for k in range(chain.steps):
-            shift, hint = self._shift(k, x)
+            with torch.set_grad_enabled(chain.process.denoising and control is not None):
+                x = x.detach().requires_grad_(torch.is_grad_enabled())
+                shift = chain.shift(k, x)
             factor, last = chain.factor(k, x), k == chain.steps - 1
             if last:
                 noise, density = self.guide.land(x, shift, factor, y, draws)
@@ -98,7 +103,7 @@ class Sampler:
                 guess = guess if self.guided else Shrunk(x.new_zeros(1, chain.size), 1.0)
                 volume = guess.log_volume
                 if control is not None:
-                    inputs = self._features(k, x, y, pull), pull.float(), hint(factor, pull).float()
+                    inputs = self._features(k, x, y, pull), self._directions(k, x, shift, factor, pull)
                     mean, log_scale, odds = control.heads(*inputs)
                     w = mean / root + log_scale.exp() * white
                     volume = volume + log_scale.sum(1)
@@ -122,9 +127,8 @@ class Sampler:
         reparametrise = self.condition.weight == "reparametrisation"
         found = estimator.adjoint(self.chain, paths.states, paths.noises, torch.stack(shares), reparametrise)
         # The slides regress on S itself, which differs from the conditioned step's mean by O(dt).
-        ahead, base = (found.ahead, self.shares) if self.guided else (found.own, 0 * self.shares)
-        if self.condition.weight == "learned":
-            ahead, base = found.ahead, self.shares
+        mixing = self.guided or self.condition.weight == "learned"
+        ahead, base = (found.ahead, self.shares) if mixing else (found.own, 0 * self.shares)
 
         def whitened(values: Tensor) -> Tensor:
             steps = [s.guess.whiten(value - s.guess.mean) for s, value in zip(record, values, strict=False)]
@@ -134,25 +138,14 @@ class Sampler:
         base = base[: len(record), None].float().expand(-1, paths.states.shape[1], -1)
         return [*inputs, whitened(paths.noises), whitened(ahead), base]
 
-    def _shift(self, k: int, x: Tensor) -> tuple[Tensor, Callable[[Factor, Tensor], Tensor]]:
-        """b dt, and a direction beside the guide's pull that the control is likely to need."""
-        chain = self.chain
-        if not chain.process.denoising:
-            shift = chain.shift(k, x)
-            return (
-                shift,
-                lambda factor, _: factor.solve(shift - self.survey.shifts[k]) * math.sqrt(chain.steps),
-            )
-        with torch.enable_grad():
-            moving = x.detach().requires_grad_()
-            shift = chain.shift(k, moving)
-
-        def through_denoiser(factor: Factor, pull: Tensor) -> Tensor:
-            """How the rest of the image should move with the part that is observed."""
-            (carried,) = torch.autograd.grad(shift, moving, factor.solve_transposed(pull))
-            return factor.transposed(carried) * self.survey.remaining[k]
-
-        return shift.detach(), through_denoiser
+    def _directions(self, k: int, x: Tensor, shift: Tensor, factor: Factor, pull: Tensor) -> Tensor:
+        """What the network gates: the guide's pull, and the drift. `shift` has a graph if it denoises."""
+        directions = [pull, factor.solve(shift - self.survey.shifts[k]) * math.sqrt(self.chain.steps)]
+        if self.chain.process.denoising:
+            # The denoiser knows how the rest of an image moves with the part that is observed.
+            (carried,) = torch.autograd.grad(shift, x, factor.solve_transposed(pull))
+            directions.append(factor.transposed(carried) * self.survey.remaining[k])
+        return torch.stack(directions, 1).float()
 
     def _features(self, k: int, x: Tensor, y: Tensor, pull: Tensor) -> Tensor:
         (middle, width), (y_middle, y_width), clock = self._scales

@@ -13,7 +13,8 @@ from hsidsl.runtime.conditioning.survey import Survey
 from hsidsl.runtime.conditioning.task import Perceptron, PoolTask
 from hsidsl.runtime.conditioning.trained import chunks
 
-MARGIN = 0.25  # of the range of the surveyed paths, on each side
+SURVEY_NUMBERS = 2**22
+MARGIN = 0.1  # of the range of the surveyed paths, on each side
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class ScoreNetwork(nn.Module):
 
 class ScoreTask(PoolTask):
     def __init__(self, name: str, survey: Survey, score: Score, network: Perceptron) -> None:
+        # The network would have to undo any error in each time's mean and spread, so measure them well.
+        chain = survey.chain
+        survey = Survey(chain, min(max(SURVEY_NUMBERS // (chain.steps * chain.size), 256), 8192))
         super().__init__(name, survey, network, {"weight": score.weight, "window": score.window})
         self.window = math.inf if score.weight == "average" else score.window or survey.relaxation / 2
         self.centre, self.spread = survey.centre[1:, None], survey.spread[1:, None]

@@ -16,9 +16,9 @@ POWER_STEPS = 8
 
 
 class Survey:
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, paths: int = PATHS) -> None:
         self.chain = chain
-        states = chain.simulate(self.normal("paths", chain.steps, PATHS, chain.size))
+        states = chain.simulate(self.normal("paths", chain.steps, paths, chain.size))
         alive = states.isfinite().all(2).all(0)
         if alive.double().mean() < LEAST_SURVIVING:
             time = chain.times[int(states.isfinite().all(2).double().mean(1).ge(LEAST_SURVIVING).sum())]

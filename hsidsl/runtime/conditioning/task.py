@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hsidsl.runtime.conditioning import weights
 from hsidsl.runtime.conditioning.chain import Chain
-from hsidsl.runtime.conditioning.control import Control
+from hsidsl.runtime.conditioning.control import Control, perceptron
 from hsidsl.runtime.conditioning.sampler import Condition, Sampler
 from hsidsl.runtime.conditioning.survey import Survey
 from hsidsl.runtime.errors import UserError
@@ -18,7 +18,8 @@ from hsidsl.runtime.randomness import Draws, generator
 from hsidsl.runtime.training import Json, Order, Task, Training, probe
 
 ROUND_STEPS = 30
-GROUP = 8  # steered paths for each value of Y, when one training serves them all
+GROUP = 16  # steered paths for each value of Y, when one training serves them all
+CANDIDATES = 12  # values of Y drawn for each one that is trained on
 MOST_EXPLORED = 8  # numbers in Y; with more, the weights of paths to rare values degenerate
 LEAST_ESS = 0.3
 WILD = 1e6  # an example this large comes from a path that is about to overflow
@@ -40,13 +41,13 @@ class PoolTask(Task):
     def __init__(self, name: str, survey: Survey, network: Perceptron, settings: Json) -> None:
         self.name, self.survey, self.chain = name, survey, survey.chain
         size = self.chain.size
-        self.width = network.width or (64 if size <= 10 else 128 if size <= 100 else 256)
+        self.width = network.width or (64 if size <= 16 else 128 if size <= 100 else 256)
         self.depth = network.depth or 3
         self.settings = settings | {
             "process": _described(self.chain, survey),
             "network": {"width": self.width, "depth": self.depth},
         }
-        batch, states_per_example = (1024, 3) if size <= 10 else (256, 1.5)
+        batch, states_per_example = (1024, 3) if size <= 16 else (256, 1.5)
         self.defaults = Training(minutes=1, batch=batch, rate=5e-3)
         paths = states_per_example * ROUND_STEPS * batch / self.chain.steps
         self.paths = 2 ** min(max(round(math.log2(paths)), 7), 10)
@@ -76,7 +77,7 @@ class PoolTask(Task):
     def _fill(self, model: Any, seed: int, count: int) -> list[Tensor]:
         """Examples in proportion to their paths' weights, by systematic resampling."""
         columns, path_weights = self.simulate(model, seed)
-        tame = torch.stack([(column.abs() < WILD).all(2) for column in columns]).all(0)
+        tame = torch.stack([(column.abs() < WILD).flatten(2).all(2) for column in columns]).all(0)
         totals = (tame * path_weights).T.flatten().cumsum(0)
         if not totals[-1] > 0:
             raise UserError(
@@ -105,33 +106,38 @@ class ConditionTask(PoolTask):
         super().__init__(name, survey, network, settings)
 
     def build(self) -> Control:
-        sampler, chain = self.sampler, self.chain
-        learned = sampler.condition.weight == "learned"
-        return Control(
-            sampler.inputs, chain.size, chain.steps, self.width, self.depth, learned, sampler.guided
-        )
+        sampler = self.sampler
+        net = perceptron(sampler.inputs, sampler.outputs, self.width, self.depth)
+        return Control(net, self.chain.steps, sampler.condition.weight == "learned", sampler.guided)
 
     def simulate(self, model: Control, seed: int) -> tuple[list[Tensor], Tensor]:
         """An unconditioned path is an exact bridge to its own Y. Steered paths need weights."""
-        sampler, chain = self.sampler, self.chain
-        steering = sampler.guided and not (sampler.amortised and sampler.guide.outputs > MOST_EXPLORED)
-        free = self.paths if not steering else self.paths // 2 if sampler.amortised else 0
-        groups = (self.paths - free) // GROUP if sampler.amortised else 1
+        sampler, free, groups = self.sampler, 0, 1
         if sampler.amortised:
-            hot = torch.arange(free + groups, device=chain.device) >= free
-            noises, y = sampler.observations(self.draws(len(hot), "values", seed), hot)
-            y = torch.cat([y[:free], y[free:].repeat_interleave(GROUP, 0)])
+            steering = sampler.guided and sampler.guide.outputs <= MOST_EXPLORED
+            free = self.paths // 4 if steering else self.paths
+            groups = (self.paths - free) // GROUP
+            noises, y = self._values(free, groups, seed)
         else:
             assert sampler.given is not None
-            noises, y = (
-                sampler.given.new_empty(chain.steps, 0, chain.size),
-                sampler.given.expand(self.paths, -1),
-            )
-        paths = sampler.walk(model, y, self.draws(self.paths, "paths", seed), replay=noises[:, :free])
+            noises, y = sampler.given.new_empty(self.chain.steps, 0, 1), sampler.given.expand(self.paths, -1)
+        paths = sampler.walk(model, y, self.draws(self.paths, "paths", seed), replay=noises)
         found = paths.states[-1].isfinite().all(1).double()
         if groups:
             found[free:] = weights.tempered(paths.log_weights[free:].reshape(groups, -1), LEAST_ESS).flatten()
         return sampler.examples(paths), found
+
+    def _values(self, free: int, groups: int, seed: int) -> tuple[Tensor, Tensor]:
+        """Unconditioned paths' noises, and Y for those and then for each group, which favours rare values."""
+        draws = self.draws(free + CANDIDATES * groups, "values", seed)
+        hot = torch.arange(draws.count, device=self.chain.device) >= free
+        noises, y = self.sampler.observations(draws, hot)
+        scaled = y / self.sampler.typical[1].std(0).clamp_min(1e-300)
+        rarity = (
+            torch.cdist(scaled[free:], scaled[:free].nan_to_num(1e30)).amin(1).clamp(0.02, 1).nan_to_num()
+        )
+        chosen = (rarity / -draws.uniform()[free:].log()).topk(groups).indices
+        return noises[:, :free], torch.cat([y[:free], y[free:][chosen].repeat_interleave(GROUP, 0)])
 
     def validate(self, model: Control) -> float:
         sampler = self.sampler

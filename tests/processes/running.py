@@ -1,0 +1,66 @@
+"""Compiling, training and sampling small processes."""
+
+import math
+import runpy
+
+import torch
+
+from hsidsl import compiler, formats
+from hsidsl.diagnostics import Source
+from hsidsl.runtime import commands
+from hsidsl.runtime.conditioning import Condition, ProcessProgram, TrainedCondition
+from hsidsl.runtime.training import Training
+
+
+def compiled(spec, folder, *settings):
+    """The program of a spec's text or path."""
+    source = Source("test.hsi", spec, folder / "test.hsi") if isinstance(spec, str) else spec
+    files, findings = compiler.generate(source, folder, settings)
+    assert not findings.failed, formats.text([findings])
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    return runpy.run_path(str(folder / "model.py"))["PROGRAM"]
+
+
+def trained(program, run):
+    commands.train(program, ["--run", str(run), "--condition", program.names[0], "--device", "cpu"])
+    return program.load(run, device="cpu")
+
+
+def program_of(process, condition, folder=None, **training):
+    return ProcessProgram("test", folder, process, {"test": condition}, training=Training(**training))
+
+
+def untrained(process, **condition):
+    """The guide alone. Its weighted paths are already exact."""
+    (task,) = program_of(process, Condition(**condition)).tasks(["test"], torch.device("cpu"))
+    return TrainedCondition(task, None)
+
+
+def weighted_mean(values, log_weights):
+    """The mean over the first axis, and its standard error."""
+    weights = log_weights.softmax(0).reshape(-1, *[1] * (values.ndim - 1))
+    values = values.double().where(weights > 0, 0)
+    mean = (weights * values).sum(0)
+    return mean, (weights * (values - mean)).square().sum(0).sqrt()
+
+
+def normal_density(x, mean, variance):
+    return math.exp(-((x - mean) ** 2) / (2 * variance)) / math.sqrt(2 * math.pi * variance)
+
+
+def linear_chain(rate, variance, steps, horizon=1.0):
+    """For dX = -rate X dt + dB of this variance: each X_k's factor on X_0, and its variance."""
+    dt, k = horizon / steps, torch.arange(steps + 1, dtype=torch.float64)
+    factors = (1 - rate * dt) ** k
+    return factors, variance * dt * ((factors**2).cumsum(0) - factors**2)
+
+
+def linear_bridge(rate, variance, steps, start, end):
+    """The exact mean and variance of each X_k given X_M = end, and the density of that end."""
+    factors, variances = linear_chain(rate, variance, steps)
+    covariances = factors.flip(0) * variances
+    mean = factors * start + covariances / variances[-1] * (end - factors[-1] * start)
+    density = normal_density(end, float(factors[-1]) * start, float(variances[-1]))
+    return mean, (variances - covariances**2 / variances[-1]).clamp_min(0), density

@@ -1,0 +1,166 @@
+"""train.py, sample.py and evaluate.py of a process."""
+
+import json
+import runpy
+import signal
+
+import numpy as np
+import pytest
+import torch
+from processes.running import compiled
+from training.toy import in_processes
+
+from hsidsl.runtime import commands
+from hsidsl.runtime.conditioning.given import read_given
+from hsidsl.runtime.conditioning.task import PoolTask
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.training import Run, storage
+
+SPEC = """
+rate = 1
+process { dX = -rate*X*dt + dB, X0 = [0, 1], steps = 10 }
+condition any { Y = X(T)[0] }
+condition fixed { given = [-1, 0.5] }
+score { }
+training { steps = 40, batch = 64 }
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("process")
+    program = compiled(SPEC, folder)
+    commands.train(program, ["--run", str(folder / "run")])
+    return program, folder / "run"
+
+
+def sample(run, output, *options):
+    commands.sample(run[0], ["--run", str(run[1]), "--output", str(output), "--draws", "7", *options])
+    return dict(np.load(output))
+
+
+def test_sample_writes_paths_times_and_weights(run, tmp_path):
+    found = sample(run, tmp_path / "a.npz", "--condition", "fixed")
+    assert found["paths"].shape == (7, 11, 2) and found["log_weights"].shape == (7,)
+    np.testing.assert_allclose(found["times"], np.linspace(0, 1, 11))
+    np.testing.assert_allclose(found["paths"][:, [0, -1]], np.tile([[0, 1], [-1, 0.5]], (7, 1, 1)), atol=1e-6)
+    again, other = (
+        sample(run, tmp_path / "b.npz", "--condition", "fixed", "--given", "-1,.5", "--seed", s) for s in "01"
+    )
+    assert (again["paths"] == found["paths"]).all() and (other["paths"] != found["paths"]).any()
+
+
+def test_sample_takes_one_value_or_a_file_of_them(run, tmp_path):
+    np.testing.assert_allclose(sample(run, tmp_path / "a.npz", "--given", "-5e-1")["paths"][:, -1, 0], -0.5)
+    np.save(tmp_path / "values.npy", [0.5, -1.0, 0.0])
+    found = sample(run, tmp_path / "b.npz", "--given", str(tmp_path / "values.npy"))
+    assert found["paths"].shape == (3, 7, 11, 2) and found["log_weights"].shape == (3, 7)
+    np.testing.assert_allclose(found["paths"][:, 0, -1, 0], [0.5, -1, 0], atol=1e-6)
+
+
+def test_sample_writes_a_score(run, tmp_path):
+    assert sample(run, tmp_path / "a.npz", "--condition", "score")["score"].shape == (7, 11, 2)
+    assert sample(run, tmp_path / "a.npz", "--condition", "score", "--given", "0", "1")["score"].shape == (
+        1,
+        11,
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "pass one with --given"),
+        (["--given", "1", "2"], "Y is one number"),
+        (["--given", "nan"], "there is no file nan"),
+        (["--given", "1", "--draws", "0"], "at least 1"),
+        (["--given", "1", "--draws", "1000000000"], "fit in one sample"),
+        (["--given", "500"], "does not cover Y = 500"),
+        (["--condition", "fixed", "--given", "[1, 1]"], "trained for Y = [-1, 0.5] alone"),
+    ],
+)
+def test_a_refused_sample_names_the_cause_and_keeps_the_old_output(run, tmp_path, capsys, options, message):
+    (tmp_path / "a.npz").write_text("earlier")
+    with pytest.raises(SystemExit):
+        sample(run, tmp_path / "a.npz", *options)
+    assert message in capsys.readouterr().err and (tmp_path / "a.npz").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    "content", ["1,2\n-3,4\n", "\ufeff1;2\r\n−3;4\r\n\r\n", "# values\n1 2\n-3e0\t4", "[1, 2]\n[-3, 4]"]
+)
+def test_text_files_are_read_as_people_save_them(content, tmp_path):
+    (tmp_path / "y.csv").write_bytes(content.encode())
+    values, several = read_given(str(tmp_path / "y.csv"), (2,))
+    assert values.tolist() == [[1, 2], [-3, 4]] and several
+
+
+@pytest.mark.parametrize("content", ["a,b\n1,2", "1,2\n3", "1,2,3\n4,5,6", "1,inf", ""])
+def test_an_ambiguous_file_is_refused(content, tmp_path):
+    (tmp_path / "y.csv").write_text(content)
+    with pytest.raises(UserError):
+        read_given(str(tmp_path / "y.csv"), (2,))
+
+
+def test_evaluate_reports_every_condition(run):
+    commands.evaluate(run[0], ["--run", str(run[1]), "--draws", "500", "--given", "500"])
+    text = (run[1] / "metrics.json").read_text()
+    found = json.loads(text)["conditions"]
+    assert found["fixed"]["density"] == pytest.approx(found["fixed"]["exact_density"], rel=0.1)
+    assert found["fixed"]["covered"] and not found["any"]["covered"]
+    assert found["score"]["score_identity_error"] < 0.2
+    assert "does not cover Y = 500" in (run[1] / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("setting", "change"),
+    [
+        ("rate = 1.01", "drift"),
+        ("process.X0 = [1, 0]", "X0"),
+        ("any.Y = X(T)[1]", "Y"),
+        ("any.noise = 1", "noise"),
+    ],
+)
+def test_a_changed_model_never_loads_an_old_run(run, tmp_path, setting, change):
+    with pytest.raises(UserError, match=f"other settings.*{change}"):
+        compiled(SPEC, tmp_path, setting).load(run[1])
+
+
+def weights(run, name="any"):
+    return storage.read(Run(run).weights_path(name))[0]
+
+
+def test_resuming_in_the_middle_of_a_round_is_exact(run, tmp_path, monkeypatch):
+    def interrupted(task, model, step, *rest, batch=PoolTask.batch):
+        if step == 3:
+            signal.raise_signal(signal.SIGINT)
+        return batch(task, model, step, *rest)
+
+    arguments = ["--run", str(tmp_path), "--condition", "any"]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(PoolTask, "batch", interrupted)
+        commands.train(run[0], arguments)
+    assert 3 < len(Run(tmp_path).history("any")) < 30
+    commands.train(run[0], arguments)
+    torch.testing.assert_close(weights(tmp_path), weights(run[1]), rtol=0, atol=0)
+
+
+def train_and_evaluate(folder, run):
+    program = runpy.run_path(str(folder / "model.py"))["PROGRAM"]
+    commands.train_and_evaluate(program, ["--run", str(run), "--condition", "fixed", "--draws", "50"])
+
+
+def test_two_ranks_see_the_same_examples_as_one(run, tmp_path):
+    assert in_processes(2, train_and_evaluate, run[0].folder, tmp_path) == [0, 0]
+    alone, shared = ([entry["loss"] for entry in Run(path).history("fixed")] for path in (run[1], tmp_path))
+    assert shared[:30] == pytest.approx(alone[:30], rel=1e-3)
+    assert (tmp_path / "report.html").is_file()
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_run_trained_on_the_cpu_samples_on_cuda(run):
+    found = run[0].load(run[1], "fixed", "cuda").sample(draws=4000).quality
+    assert found.log_density == pytest.approx(
+        run[0].load(run[1], "fixed", "cpu").sample(draws=4000).quality.log_density, abs=0.1
+    )

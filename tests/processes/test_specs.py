@@ -1,0 +1,188 @@
+"""From a spec's text to its coefficients, its verdicts and its faults."""
+
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from processes.running import compiled
+
+from hsidsl import compiler
+from hsidsl.checks.explain import explain_program
+from hsidsl.diagnostics import Source
+
+SPECS = Path(__file__).parents[2] / "specs"
+PLANE, FIELD = "process { dX = dB, X0 = [0, 0] }\n", "space { D = torus(8) }\n"
+BROWNIAN = "process { dX = dB, X0 = 0, T = 2 }\n"
+x = torch.tensor([[0.5, -1.0], [2.0, 3.0], [0.1, 0.2]]).double()
+a, b, t = x[:, 0], x[:, 1], 0.25
+
+
+def columns(*values):
+    return torch.stack([value + 0 * a for value in values], 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "drift", "kick"),
+    [
+        ("dX = dB", 0 * x, columns(1, 2)),
+        ("dX = [1, t]*dt + [2, 3]*dW", columns(1, t), columns(2, 6)),
+        ("dX = X*(c*dt + dB/2)", 3 * x, columns(a / 2, b)),
+        ("dX = [X[1], sin(t)]*dt + exp(-t)*dB", columns(b, math.sin(t)), columns(1, 2) * math.exp(-t)),
+        ("dX = -∇U(X)*dt + [[c, 0], [1, 2]]*dB", columns(-2 * a * b, -(a**2)), columns(3, 5)),
+        ("dX = -∇W(X[0], X[1])*dt + [[1, t], [0, 1]]*dB", columns(-b, -a), columns(1 + 2 * t, 2)),
+        ("dX = [dt + dB[0] + t*dB[1], X[0]*dB[1]]", columns(1, 0), columns(1 + 2 * t, 2 * a)),
+    ],
+)
+def test_the_compiler_reads_off_drift_and_diffusion(text, drift, kick, tmp_path):
+    top = "c = 3\nU(x) = x[0]^2*x[1]\nW(x, y) = x*y\n"
+    chain = compiled(
+        f"{top}process {{ {text}, X0 = [1, 1], steps = 4 }}\ncondition {{ }}", tmp_path
+    ).process.chain()
+    torch.testing.assert_close(chain.shift(1, x) * 4, drift)
+    torch.testing.assert_close(chain.factor(1, x).times(columns(1, 2)) * 2, kick)
+
+
+def test_several_noises_add_their_variances(tmp_path):
+    spec = "process { dX = 3*dB[0] + 2*X*dB[1], X0 = 1, noises = 2, steps = 4 }\ncondition { }"
+    chain, state = compiled(spec, tmp_path).process.chain(), torch.tensor([[2.0], [0.0]]).double()
+    assert chain.factor(0, state).times(torch.ones_like(state)).flatten().tolist() == [2.5, 1.5]
+
+
+def test_landmarks_share_noise_through_the_kernel(tmp_path):
+    chain = compiled(SPECS / "shapes.hsi", tmp_path).process.chain()
+    points, noise = chain.start.view(12, 2), torch.arange(24.0).double()[None]
+    kernel = 0.2 * (-2 * torch.cdist(points, points) ** 2).exp() + 0.02 * torch.eye(12)
+    kick = chain.factor(0, chain.start).times(noise).view(12, 2) / math.sqrt(chain.dt)
+    torch.testing.assert_close(kick, kernel @ noise.view(12, 2))
+
+
+def test_a_fields_coefficients_may_use_its_coordinates(tmp_path):
+    spec = "space { D = box(3, 2) }\nprocess { dX = (x + 10*y)*dt + (2 + X)*dB, X0 = x*y }\ncondition { }"
+    chain = compiled(spec, tmp_path).process.chain()
+    assert chain.start.flatten().tolist() == [0, 0, 0, 0.5, 0, 1]
+    assert (chain.shift(0, chain.start) / chain.dt)[0].tolist() == pytest.approx([0, 10, 0.5, 10.5, 1, 11])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("X(T)[1, 2]", lambda x: x[:, 1, 2]),
+        ("X(T)[1]", lambda x: x[:, 1]),
+        ("X(1)[0:2, 1:3]", lambda x: x[:, :2, 1:3]),
+        ("X(T)[1:2, 1:3]", lambda x: x[:, 1:2, 1:3]),
+        ("X(T)[0:3, 1]", lambda x: x[:, :, 1]),
+        ("[X(T)[2, 0], X(T)[0, 1]]", lambda x: torch.stack([x[:, 2, 0], x[:, 0, 1]], 1)),
+        ("[mean(X(T)), mean(X(T)[0])^2]", lambda x: torch.stack([x.mean((1, 2)), x[:, 0].mean(1) ** 2], 1)),
+    ],
+)
+def test_observations_pick_the_entries_that_they_name(text, expected, tmp_path):
+    spec = f"space {{ D = box(3, 4) }}\nprocess {{ dX = dB, X0 = 0 }}\ncondition c {{ Y = {text} }}"
+    states = torch.arange(24.0).reshape(2, 3, 4)
+    torch.testing.assert_close(compiled(spec, tmp_path).conditions["c"].observe(states), expected(states))
+
+
+def test_a_weight_for_each_coordinate_replaces_an_inherited_name(tmp_path):
+    spec = (
+        PLANE + "condition a { weight = first }\ncondition b extends a { β(s) ∝ [1, T - s], default = true }"
+    )
+    program = compiled(spec, tmp_path)
+    assert program.names == ["b", "a"]
+    assert program.conditions["b"].weight(torch.tensor([0.25])).tolist() == [[1, 0.75]]
+
+
+def verdict(text, rule):
+    findings = compiler.check(Source("a.hsi", text))[1]
+    return [each.verdict for each in findings.verdicts if each.rule == rule]
+
+
+def process(equation, start="0"):
+    return f"process {{ dX = {equation}, X0 = {start} }}"
+
+
+def weight(formula):
+    return f"{BROWNIAN}condition {{ β(s) ∝ {formula} }}"
+
+
+@pytest.mark.parametrize(
+    ("rule", "refuted", "proved"),
+    [
+        ("process_linear", process("-X + dB"), process("-X*dt + dB")),
+        ("process_linear", process("sqrt(dt)*dB"), process("sqrt(2)*(dB - X*dt)")),
+        ("process_linear", process("X*dt*dB + dB"), process("X*dt + dB")),
+        ("process_linear", process("abs(dB)"), process("abs(1 + X)*dB")),
+        ("process_linear", process("dB^2 + dB"), process("2^2*dB")),
+        ("diffusion_nondegenerate", process("dt"), process("dt + 1e-9*dB")),
+        ("diffusion_nondegenerate", process("X*dB"), process("X*dB", "1")),
+        ("diffusion_nondegenerate", process("t*dB"), process("(1 - t)*dB")),
+        ("diffusion_nondegenerate", process("(1 - 2*t)*dB"), process("(3 - 2*t)*dB")),
+        ("diffusion_nondegenerate", process("max(1 - 2*t, 0)*dB"), process("max(1 - 2*t, 0.1)*dB")),
+        ("diffusion_nondegenerate", process("[0, 1]*dB", "[0, 0]"), process("[0.1, 1]*dB", "[0, 0]")),
+        ("diffusion_nondegenerate", process("[dB[0], dB[0]]", "[0, 0]"), process("[dB[1], dB[0]]", "[0, 0]")),
+        (
+            "diffusion_nondegenerate",
+            process("[[sqrt(2), 2], [1, sqrt(2)]]*dB", "[0, 0]"),
+            process("[[sqrt(2), 2], [1, 1.4142135623730951]]*dB", "[0, 0]"),
+        ),
+        (
+            "diffusion_nondegenerate",
+            process("[[1, 2*t], [2*t, 1]]*dB", "[0, 0]"),
+            process("[[cos(t), -sin(t)], [sin(t), cos(t)]]*dB", "[0, 0]"),
+        ),
+        (
+            "diffusion_nondegenerate",
+            process("exp(-distances(X))*dB", "[[0, 0], [0, 0]]"),
+            process("(exp(-distances(X)) + identity/9)*dB", "[[0, 0], [0, 0]]"),
+        ),
+        ("diffusion_nondegenerate", FIELD + process("X*dB", "x - 1/2"), FIELD + process("X*dB", "x - 0.3")),
+        ("defined", process("sqrt(X)*dt + dB", "-1"), process("sqrt(2)*dt + dB", "-1")),
+        ("defined", process("sqrt(0.5 - t)*dt + dB"), process("sqrt(1 - t)*dt + dB")),
+        ("weight_normalisable", weight("1 - s"), weight("T - s")),
+        ("weight_normalisable", weight("1/(T - s)"), weight("1/sqrt(T - s)")),
+        ("weight_normalisable", weight("max(1 - s, 0)"), weight("max(s - 1, 0)")),
+        ("weight_normalisable", weight("0"), weight("sin(9*s)^2")),
+    ],
+)
+def test_each_rule_refutes_a_bad_spec_and_proves_a_near_miss(rule, refuted, proved):
+    assert (verdict(refuted, rule), verdict(proved, rule)) == (["refuted"], ["proved"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("process { X0 = 0 }", "needs `dX`"),
+        ("process { dX = dB }", "needs `X0`"),
+        ("condition { }", "needs a `process`"),
+        (BROWNIAN, "needs a `condition`"),
+        (process("[dB, dB]"), "`dX` has 2 numbers, and `X` has one number"),
+        (process("dB", "sqrt(-1)"), "must be real"),
+        (process("distances(X)*dt + dB", "circle(4, 1)"), "may only multiply `dB`"),
+        (process("dB", "circle(1000, 1)"), "2 to 64 landmarks"),
+        ("space { D = box(99, 99) }\n" + process("dB"), "too many points"),
+        (FIELD + process("Δ(X^2)*dt + dB"), "applies to the state alone"),
+        (BROWNIAN + "covariance { C = rbf(0.1) }", "no effect"),
+        ("process { dX = dB, X0 = [1, 1], manifold = sphere }", "unit vector"),
+        ("T = 2\n" + process("T*dB"), "has its own `T`"),
+        ('process { bridge = "generated/digits" }', "needs its `run`"),
+        (BROWNIAN + "condition { Y = X(1) }", "only the end"),
+        (BROWNIAN + "condition { Y = 3 }", "must depend on X(T)"),
+        (BROWNIAN + "condition { Y = [X(T), X(T)^2] }", "no density"),
+        (BROWNIAN + "condition { noise = -1 }", "standard deviation"),
+        (BROWNIAN + "condition { weight = avrage }", "found `avrage`"),
+        (BROWNIAN + "condition { weight = first, window = 1 }", "no effect"),
+        (PLANE + "condition { given = 1 }", "this has one number, and `Y` has 2 numbers"),
+        (PLANE + "condition { β(s) ∝ [1, 1, 1] }", "one for each of 2"),
+        (BROWNIAN + "condition a { }\nscore a { }", "also called"),
+        (BROWNIAN + "condition { }\nnetwork { type = fno }", "does not apply to a process"),
+    ],
+)
+def test_a_faulty_spec_gets_one_message_that_names_the_cause(text, message, tmp_path):
+    files, findings = compiler.generate(Source("a.hsi", text), tmp_path)
+    assert not files and [message in each.message for each in findings.diagnostics] == [True]
+
+
+def test_explain_shows_the_coefficients_and_each_weight():
+    program, _ = compiler.check(SPECS / "double_well.hsi")
+    text = explain_program(program)
+    assert "b = -20*X*(X^2 - 1)" in text and "λ_k = dt/(T - t_k)" in text and "β(s) = exp(-20*s)" in text
+    assert explain_program(program, latex=True).isascii()
