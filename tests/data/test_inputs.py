@@ -130,6 +130,14 @@ def test_ranks_share_one_batch_of_layouts(tmp_path):
     assert counts.min() < 30 and counts.max() > 120 and 50 < counts.median() < 70
 
 
+def test_training_sees_layouts_with_empty_regions_and_tracks(tmp_path):
+    side, _ = observed(tmp_path, count=60)
+    read = ~side.measure(torch.ones(400, 21, 33, 1), Draws([(0,)], 400), vary=True)[..., 0].isnan()
+    many = read.sum((1, 2)) > 40
+    assert (many & (read[:, :, :14].sum((1, 2)) < 3)).any() and (many & (read.any(1).sum(1) < 8)).any()
+    assert read.flatten(1).any(1).all()
+
+
 def test_any_layout_of_about_the_trained_density_is_served(tmp_path, capsys):
     side, _ = observed(tmp_path, count=60)
     chance = np.random.default_rng(0).permutation(693).reshape(21, 33)

@@ -14,6 +14,7 @@ from hsidsl.runtime.data.pairs import Cases
 from hsidsl.runtime.data.sensors import place_sensors
 from hsidsl.runtime.data.settings import Field, Observe
 from hsidsl.runtime.data.side import Side, pack_mask
+from hsidsl.runtime.data.subsets import spread_out
 from hsidsl.runtime.randomness import Draws
 
 
@@ -59,9 +60,7 @@ def _with_envelopes(side: Side, cases: Cases) -> Side:
         block = slice(start, start + step)
         lows[block], highs[block] = extremes(cases.take(block))
     count = min(len(cases), max(8, formats.LARGE // 4 // values), 2000)
-    # The golden ratio's steps never fall in time with a season or a trajectory's length.
-    chosen = np.sort(np.argsort(np.arange(len(cases)) * 0.6180339887 % 1)[:count])
-    measured = side.measure(cases.take(chosen).cpu(), Draws([("envelope",)], count))
+    measured = side.measure(cases.take(spread_out(len(cases), count)).cpu(), Draws([("envelope",)], count))
     envelopes = []
     for i, (channel, noise) in enumerate(zip(side.scales, side.noise, strict=True)):
         known = lows[:, i].isfinite()
