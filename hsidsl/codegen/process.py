@@ -16,6 +16,7 @@ from hsidsl.model.arithmetic import substitute
 from hsidsl.model.condition import s
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import leaves
+from hsidsl.model.schema import Block
 from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, LAPLACIAN, MEAN, State, X, shape_of
 
 _SUMMARY = """The process, and the same process given an observation Y of its end, are
@@ -64,6 +65,7 @@ def write(program: Program, module: Module) -> None:
 
 
 def _refuse_bridge_keys(network: Network, training: Training) -> None:
+    keys: list[tuple[Block, str]]
     keys = [(network, key) for key in ("modes", "multipliers", "attention", "rank", "dropout")]
     keys += [(training, key) for key in ("objective", "weight", "denoiser_weight")]
     for block, key in keys + [(network, "type")] * (network.type != "mlp"):

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, mod
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
-from hsidsl.model.process import Process
+from hsidsl.model.process import Process, program_of
 from hsidsl.model.schema import Block, Number, Positive, Word
 from hsidsl.model.space import Space
 from hsidsl.model.state import constant, described, profile, shape_of
@@ -22,7 +22,7 @@ Weight = Literal["learned", "window", "average", "optimal", "first", "last", "re
 
 
 def _process(info: ValidationInfo) -> Process:
-    if not (process := info.context.one(Process)):
+    if not (process := program_of(info).one(Process)):
         raise SpecError  # its own fault is reported, or compiling asks for it
     return process
 
@@ -47,8 +47,8 @@ def _shaped_like_y(term: Term, value: Value, info: ValidationInfo) -> Value:
 def _given(term: Term, info: ValidationInfo) -> Value:
     process, observation = _process(info), info.data.get("observation")
     whole = observation and observation.expr == process.state.entries
-    if whole and process.state.layout == "field" and not term.is_list():
-        return profile(term, info.context.one(Space))
+    if whole and (space := program_of(info).one(Space)) and not term.is_list():
+        return profile(term, space)
     return _shaped_like_y(term, constant(term), info)
 
 
@@ -140,7 +140,7 @@ class Score(Block):
                 f"a `score` needs an equation `dX` in flat space, with at most {MOST_SCORED} coordinates"
             )
             raise fault("value", message, self.span)
-        if any(condition.name == self.name for condition in info.context.all(Condition)):
+        if any(condition.name == self.name for condition in program_of(info).all(Condition)):
             raise fault("duplicate", f"a condition is also called `{self.name}`", self.span)
         return self
 

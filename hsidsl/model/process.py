@@ -13,6 +13,7 @@ from hsidsl import limits
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
+from hsidsl.model.program import Program
 from hsidsl.model.schema import Block, Count, Word
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.space import Covariance, Exact, Space
@@ -74,8 +75,14 @@ def _by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, E
     return {differential: sympy.Add(*parts) for differential, parts in terms.items()}
 
 
+def program_of(info: ValidationInfo) -> Program:
+    """The blocks that were read before this one."""
+    assert isinstance(info.context, Program)
+    return info.context
+
+
 def _start(term: Term, info: ValidationInfo) -> State:
-    return State.read(term, info.context.one(Space))
+    return State.read(term, program_of(info).one(Space))
 
 
 def _equation(term: Term, info: ValidationInfo) -> Formula:
@@ -132,22 +139,26 @@ class Process(Block):
 
     @model_validator(mode="after")
     def _whole(self, info: ValidationInfo) -> Self:
-        space, covariance = map(info.context.one, (Space, Covariance))
+        program = program_of(info)
+        space, covariance = program.one(Space), program.one(Covariance)
         if self.bridge and not (space and self.run):
             cure = 'add run = "…" to the process, and the bridge\'s own `space` to the spec'
             raise fault("missing_key", "a trained bridge needs its `run` and a `space`", self.span, cure)
         if not (self.bridge or self.equation):
             raise fault("missing_key", "`process` needs `dX`", self.span, "add dX = … * dt + … * dB")
         for key in ("T", "steps"):
-            if key in info.context.scope.top and self.span_of(key).source.name == DEFAULTS:
+            if key in program.scope.top and self.span_of(key).source.name == DEFAULTS:
                 message = f"the process has its own `{key}`, which this does not set"
-                raise fault("value", message, info.context.scope.top[key].span, "move it into `process { }`")
+                raise fault("value", message, program.scope.top[key].span, "move it into `process { }`")
         if self.run and not self.bridge:
             raise fault("value", "`run` goes with `bridge`, not with `dX`", self.span_of("run"))
         if covariance and covariance.declared and (self.bridge or not space):
             cause = "a trained bridge brings its own noise" if space else "the process has no `space`"
             raise fault("value", f"this `covariance` would have no effect: {cause}", covariance.span)
-        self._state = self.start or State.on(space, sympy.S.Zero, space.span)
+        if self.start:
+            self._state = self.start
+        elif space:
+            self._state = State.on(space, sympy.S.Zero, space.span)
         if self.steps * self._state.size > MOST_PATH_NUMBERS:
             raise limits.exceeded(
                 "steps times the state's size is too large", MOST_PATH_NUMBERS, self.span_of("steps")

@@ -28,6 +28,8 @@ def shape_of(value: Value) -> tuple[int, ...]:
 
 
 def described(shape: tuple[int, ...]) -> str:
+    if shape == (1,):
+        return "a list of 1"
     return f"{' × '.join(map(str, shape))} numbers" if shape else "one number"
 
 
@@ -89,7 +91,7 @@ class State:
         if self.layout == "landmarks":
             names |= {"distances": _of_state("distances", DISTANCE), "identity": IDENTITY}
         if self.layout == "field":
-            names |= {"Delta": _of_state("Δ", LAPLACIAN), "ΔX": LAPLACIAN, **_axes(len(self.shape))}
+            names |= {"Delta": _of_state("Δ", LAPLACIAN), "DeltaX": LAPLACIAN, **_axes(len(self.shape))}
         return names
 
     def observable(self, horizon: Expr) -> dict[str, Value]:

@@ -3,6 +3,7 @@
 import json
 import runpy
 import signal
+from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -124,6 +125,28 @@ def test_evaluate_reports_every_condition(run):
 def test_a_changed_model_never_loads_an_old_run(run, tmp_path, setting, change):
     with pytest.raises(UserError, match=f"other settings.*{change}"):
         compiled(SPEC, tmp_path, setting).load(run[1])
+
+
+@pytest.mark.parametrize(
+    "process",
+    [
+        "process { dX = [X[1], -X[0]]*dt + dB, X0 = [1, 0] }",
+        "process { dX = dB, X0 = [0, 0, 1], manifold = sphere }",
+        "process { dX = (exp(-distances(X)) + identity)*dB, X0 = circle(3, 1) }",
+        "space { D = box(4) }\nprocess { dX = (Δ(X) + ΔX)*dt/200 + dB, X0 = x }",
+        "space { D = torus(3, 2) }\nprocess { dX = dB, X0 = x*y }",
+    ],
+    ids=["plane", "sphere", "landmarks", "line", "image"],
+)
+def test_every_kind_of_state_is_trained_and_drawn(process, tmp_path):
+    spec = f"{process}\ncondition {{ }}\ntraining {{ steps = 2, batch = 8 }}"
+    program = compiled(spec, tmp_path, "process.steps = 4")
+    commands.train(program, ["--run", str(tmp_path)])
+    found = program.evaluate(Run(tmp_path), program.names, "cpu", Namespace(given=None, draws=2, seed=0))
+    assert [row["dist"] for row in found.metrics["conditions"]["condition"]["values"]] == pytest.approx(
+        [0] * 4, abs=1e-4
+    )
+    assert len(found.sections[0].blocks) == 4
 
 
 def weights(run, name="any"):

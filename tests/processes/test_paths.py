@@ -104,6 +104,7 @@ def test_paths_that_leave_the_domain_are_drawn_again_and_counted():
         (Process(lambda t, x: -20 * x * (x**2 - 1), 1.0, 1.0, 200), {"given": -1.0}, "effective sample size"),
         (BROWNIAN, {"given": 6.0, "method": "reference"}, "method = guided"),
         (BROWNIAN, {"given": -1.0, "observe": torch.square}, "cannot land"),
+        (BROWNIAN, {"given": 0.0, "observe": lambda x: (x + 5).relu()}, "on a whole region"),
         (BROWNIAN, {"given": 2.0, "observe": torch.tanh}, "cannot land"),
         (Process(lambda t, x: 0 * x, 1.0, 1.0, 50, lambda t, x: 0.3 * x), {"given": -1.0}, "does not cover"),
         (Process(lambda t, x: x**3, 2.0, 1.0, 50), {"given": 0.0}, "infinite or undefined by t"),

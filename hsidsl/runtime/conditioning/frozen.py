@@ -9,6 +9,7 @@ import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,7 +63,7 @@ class FrozenBridge:
             raise UserError(
                 f"there is no compiled program in {self.program}. Compile the bridge's spec first."
             )
-        program = runpy.run_path(str(source)).get("PROGRAM")
+        program: Any = runpy.run_path(str(source)).get("PROGRAM")
         if getattr(program, "kind", None) != "bridge":
             raise UserError(f"{self.program} is not a compiled bridge")
         bridge = program.load(self.run, device=device)

@@ -55,7 +55,7 @@ def _table(path: Path) -> np.ndarray:
 
 def _array(path: Path) -> np.ndarray:
     with open_arrays(path) as arrays:
-        keys = [key for key in ("given", "Y", "y") if key in arrays] or list(arrays)
+        keys = [key for key in arrays if key in ("given", "Y")] or list(arrays)
         if len(keys) != 1:
             raise UserError(f"{path} holds {', '.join(arrays) or 'no array'}: name the values `given`")
         array = arrays[keys[0]]

@@ -116,6 +116,13 @@ class Guide:
         sine = (mirrored[:, 1:].square().sum(1, keepdim=True) + 1e-30).sqrt()
         return mirrored[:, 1:] * torch.atan2(sine, (x * y).sum(1, keepdim=True)) / sine
 
+    def is_plateau(self, y: Tensor) -> bool:
+        """Whether an exact Y takes one of these values on a whole region, as max(X, 0) takes 0."""
+        ends = self.survey.states[-1]
+        reach = torch.logspace(-1, 2, len(ends)).to(ends)[:, None] * (self.survey.spread[-1] + ends.abs())
+        seen = self.observe(ends + reach * self.survey.normal("plateaus", *ends.shape))
+        return any(bool(((seen == value) & (self.noise == 0)).any()) for value in y)
+
     def guess(self, k: int, x: Tensor, shift: Tensor, factor: Factor, y: Tensor) -> Guess:
         remaining = self.survey.remaining[k]
         increment = shift * remaining if self.chain.process.denoising else shift + self.survey.trend[k]

@@ -55,7 +55,7 @@ def _descent(slope: Tensor, x: Tensor) -> Tensor:
 def _profile(panel: Any, chain: Chain, paths: Tensor, free: Tensor) -> None:
     x = _span(paths, free, 0)
     potential = _descent(_drift(chain, x[:, None])[:, 0], x)[:, None].expand(-1, 2)
-    panel.contourf([0, chain.process.horizon], x, potential, levels=20, cmap="Greys", alpha=0.6)
+    panel.contourf([0, chain.process.horizon], x, potential.numpy(), levels=20, cmap="Greys", alpha=0.6)
     panel.plot(chain.times.cpu(), paths[:6, :, 0].T, lw=0.8)
     panel.set(xlabel="t", ylabel="X", title="over the potential at t = 0; dark is high")
     panel.title.set_fontsize(9)
@@ -67,7 +67,7 @@ def _plane(panel: Any, chain: Chain, paths: Tensor, free: Tensor) -> None:
     potential = _descent(u[:, 0], x)[:, None] + _descent(v, y)
     other_way = _descent(v[0], y) + _descent(u.T, x).T
     if (potential - other_way).abs().max() <= 0.02 * potential.abs().max():
-        panel.contourf(x, y, potential.T, levels=20, cmap="Greys", alpha=0.6)
+        panel.contourf(x, y, potential.T.numpy(), levels=20, cmap="Greys", alpha=0.6)
         panel.set_title("over the potential at t = 0; dark is high", fontsize=9)
     else:
         panel.streamplot(x.numpy(), y.numpy(), u.T.numpy(), v.T.numpy(), color="0.7", linewidth=0.5)
@@ -105,7 +105,7 @@ def _fields(chain: Chain, paths: Tensor, free: Tensor) -> Picture:
     shown = torch.cat([free[:1], paths[:3]])
     shown = shown.reshape(*shown.shape[:3], -1)[..., 0]
     for panel, path in zip(axes[0], shown, strict=False):
-        image = panel.imshow(path.T, origin="lower", extent=extent, aspect="auto", cmap="RdBu_r")
+        image = panel.imshow(path.T.numpy(), origin="lower", extent=extent, aspect="auto", cmap="RdBu_r")
         image.set_clim(float(shown.min()), float(shown.max()))
         panel.set(xlabel="t", ylabel="x")
     figure.colorbar(image, ax=axes[0, -1])
@@ -119,7 +119,7 @@ def _images(paths: Tensor, free: Tensor, axes_count: int) -> Picture:
     for panel in axes.flat:
         panel.axis("off")
     for panel, end in zip(axes.flat, ends, strict=False):
-        panel.imshow(end, cmap="Greys", vmin=float(ends.min()), vmax=float(ends.max()))
+        panel.imshow(end.numpy(), cmap="Greys", vmin=float(ends.min()), vmax=float(ends.max()))
     layer = " Only the first layer is shown." if axes_count > 2 else ""
     return Picture(figure, f"X(T): unconditioned in the top row, and conditioned below.{layer}")
 

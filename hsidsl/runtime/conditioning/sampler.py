@@ -66,6 +66,11 @@ class Sampler:
         if not values.numel() or values.numel() % math.prod(shape) or not values.isfinite().all():
             raise UserError(f"Y has {math.prod(shape)} finite numbers, which the value given does not match")
         values = values.reshape(-1, math.prod(shape))
+        if self.guide.is_plateau(values):
+            raise UserError(
+                "Y equals the value given on a whole region, so it has no density there. To condition on "
+                "such an event, add a little `noise` to the condition."
+            )
         if self.guide.charted:
             if not torch.allclose(values.norm(dim=1), values.new_ones(1), atol=1e-3):
                 raise UserError(

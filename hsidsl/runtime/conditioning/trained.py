@@ -112,7 +112,8 @@ class TrainedCondition:
         paths = torch.empty(
             draws, chain.steps + 1, *chain.shape, dtype=torch.float32 if fine else torch.float64
         )
-        every, kept = [], 0
+        every: list[Tensor] = []
+        kept = 0
         while kept < draws:
             size = min(sizes[0], draws - kept if len(every) < len(sizes) else 2 * (draws - kept) + 32)
             walk = self.sampler.walk(
