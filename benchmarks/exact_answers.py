@@ -78,7 +78,9 @@ def two_modes(folder, training="minutes = 1"):
     spec = f'space {{ D = torus(32) }}\ncoupling {{ x0 = field("a"), x1 = field("u") }}\ntraining {{ {training} }}'
     new = x0[4000:, None]
     draws = trained(folder, spec, a=x0[:4000], u=x1[:4000])().sample(new[:, 0], draws=64).samples
-    plus, minus = (np.linalg.norm(draws - s * new, axis=-1) < 0.2 * np.linalg.norm(new, axis=-1) for s in (1, -1))
+    plus, minus = (
+        np.linalg.norm(draws - s * new, axis=-1) < 0.2 * np.linalg.norm(new, axis=-1) for s in (1, -1)
+    )
     return {"on a mode": (plus | minus).mean(), "share of +x0": plus.sum() / max((plus | minus).sum(), 1)}
 
 

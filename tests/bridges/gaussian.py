@@ -27,7 +27,9 @@ def reverse(forward):
 
 LINEAR = interpolant(lambda t: 1 - t, lambda t: t, lambda t: (t * (1 - t)).sqrt())
 ASYMMETRIC = interpolant(
-    lambda t: torch.cos(math.pi * t / 2), lambda t: t * (1 + t) / 2, lambda t: (t * (1 - t)).sqrt() * (1 + t) / 2
+    lambda t: torch.cos(math.pi * t / 2),
+    lambda t: t * (1 + t) / 2,
+    lambda t: (t * (1 - t)).sqrt() * (1 + t) / 2,
 )
 
 

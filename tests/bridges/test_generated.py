@@ -16,7 +16,7 @@ def relative_error(guess, truth):
 
 
 def test_a_linear_gaussian_posterior_has_its_exact_mean_and_spread(tmp_path):
-    for sampler, found in linear_gaussian(tmp_path, "steps = 500", cases=8000, draws=96).items():
+    for sampler, found in linear_gaussian(tmp_path, "steps = 700", cases=8000, draws=128).items():
         assert found["mean"] < 0.2 and found["mean of draws"] < 0.2, sampler
         assert found["spread"] == pytest.approx(1, abs=0.07), sampler
 
@@ -104,7 +104,9 @@ def two_laws(cases=1500):
 def assert_same_law(found, truth, tolerance=0.12):
     scale = truth.std(0).mean()
     assert abs(found.mean(0) - truth.mean(0)).mean() < tolerance * scale
-    assert np.linalg.norm(np.cov(found.T) - np.cov(truth.T)) < 2.5 * tolerance * np.linalg.norm(np.cov(truth.T))
+    assert np.linalg.norm(np.cov(found.T) - np.cov(truth.T)) < 2.5 * tolerance * np.linalg.norm(
+        np.cov(truth.T)
+    )
 
 
 @pytest.mark.parametrize("space", ["L2(D)", "L2(D) × L2(D)"])
@@ -124,7 +126,9 @@ def test_one_marginal_model_carries_each_law_to_the_other(tmp_path, space):
 @pytest.mark.parametrize("kind", ["conditional", "marginal"])
 def test_a_gaussian_source_generates_the_datas_law(tmp_path, kind):
     _, u = two_laws()
-    spec = f"{LINE}coupling {{ x0 = gaussian }}\nbridge forward {{ type = {kind} }}\ntraining {{ steps = 60 }}"
+    spec = (
+        f"{LINE}coupling {{ x0 = gaussian }}\nbridge forward {{ type = {kind} }}\ntraining {{ steps = 60 }}"
+    )
     assert_same_law(trained(tmp_path, spec, u=u)().sample(draws=800).samples[0], u)
 
 

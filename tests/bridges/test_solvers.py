@@ -46,13 +46,16 @@ def test_the_exact_drift_gives_the_exact_law(kind, solver, objective):
 
 # Noise before a deterministic step is a first-order splitting, so `heun` is second order only for an ODE.
 @pytest.mark.parametrize(
-    ("solver", "orders"), [("exponential", (2, 2, 2)), ("euler", (1, 1, 1)), ("em2", (2, 2, 2)), ("heun", (2, 1, 1))]
+    ("solver", "orders"),
+    [("exponential", (2, 2, 2)), ("euler", (1, 1, 1)), ("em2", (2, 2, 2)), ("heun", (2, 1, 1))],
 )
 @pytest.mark.parametrize("kind", ["conditional", "marginal"])
 def test_each_solver_shows_its_order(solver, orders, kind):
     for epsilon, order in zip((0, 0.3, 1), orders, strict=True):
         counts, shrinking = (40, 160), 4
-        if solver == "exponential":  # its range of noise levels, 50-fold at 12 steps, widens with their number
+        if (
+            solver == "exponential"
+        ):  # its range of noise levels, 50-fold at 12 steps, widens with their number
             counts = (320, 1280)
             shrinking = 4 * math.log(50 * (320 / 12) ** 2) / math.log(50 * (1280 / 12) ** 2)
         coarse, fine = (error_of(kind, ASYMMETRIC, "target", solver, epsilon, steps) for steps in counts)
@@ -120,5 +123,7 @@ def test_a_perturbed_drift_stays_within_the_wasserstein_bound(shift, stretch):
     t = (edges[1:] + edges[:-1]) / 2
     centre, deviation = true_law(t)
     lipschitz = ((coupling.s**2 - 1) / (t * coupling.s**2 + 1 - t) + stretch).abs()
-    bound = math.exp(log_bound(edges, lipschitz, (shift + stretch * centre) ** 2 + (stretch * deviation) ** 2))
+    bound = math.exp(
+        log_bound(edges, lipschitz, (shift + stretch * centre) ** 2 + (stretch * deviation) ** 2)
+    )
     assert bound / 6 < distance < bound

@@ -3,11 +3,6 @@ import pytest
 from hsidsl.runtime.data import formats, pairs
 
 
-@pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("HSIDSL_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
-
-
 @pytest.fixture
 def streaming(monkeypatch):
     """Small arrays take the paths of those that do not fit in memory."""

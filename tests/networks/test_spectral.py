@@ -32,14 +32,21 @@ def test_patches_lose_nothing(shape):
 
 def test_wrapping_is_circular_padding_with_its_gradient():
     x = torch.randn(1, 3, 4, 2, dtype=torch.float64, requires_grad=True)
-    assert torch.equal(Wrap.apply(x, (1, 2)), functional.pad(x.movedim(-1, 1), [1] * 4, "circular").movedim(1, -1))
+    assert torch.equal(
+        Wrap.apply(x, (1, 2)), functional.pad(x.movedim(-1, 1), [1] * 4, "circular").movedim(1, -1)
+    )
     assert torch.autograd.gradcheck(lambda x: Wrap.apply(x, (1, 2)), x)
 
 
 def test_a_spectral_filter_commutes_with_shifts_on_an_odd_torus():
-    layer, x = SpectralFilter(grid_of((7, 9), periodic=True), 2, modes=3, sines=False), torch.randn(1, 7, 9, 2)
+    layer, x = (
+        SpectralFilter(grid_of((7, 9), periodic=True), 2, modes=3, sines=False),
+        torch.randn(1, 7, 9, 2),
+    )
     torch.nn.init.normal_(layer.gains)
-    torch.testing.assert_close(layer(x.roll((2, 5), (1, 2))), layer(x).roll((2, 5), (1, 2)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        layer(x.roll((2, 5), (1, 2))), layer(x).roll((2, 5), (1, 2)), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("shape", [(6,), (5, 5), (4, 6), (4, 4, 3)])

@@ -28,15 +28,17 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
     ensemble = trained.simulate(given, DRAWS, Sampler(), ("calibration",), 0)
     assert ensemble.mean is not None
     mean, deviations = ensemble.mean[:, None], ensemble.samples - ensemble.mean[:, None]
+    # Relative to their predicted size, so that a few violent cases do not decide for all.
+    chunks = given.split(trained.grid.rows_per_chunk(given.device))
+    weights = ~truth.isnan() / torch.cat([model.scale(model.predict(chunk)[1])[0] for chunk in chunks]) ** 2
 
     def spread_and_error(log_inflation: Tensor) -> tuple[Tensor, Tensor]:
         """Mean squares of each case and channel, which agree when the draws are calibrated."""
         samples = trained.admissible(mean + log_inflation.exp() * deviations)
         centre = samples.mean(1)
         spread = (samples - centre[:, None]).square().sum(1) * (DRAWS + 1) / DRAWS / (DRAWS - 1)
-        known = ~truth.isnan()
         error = (centre - truth).nan_to_num().square()
-        return (spread * known).flatten(1, -2).mean(1), error.flatten(1, -2).mean(1)
+        return (spread * weights).flatten(1, -2).mean(1), (error * weights).flatten(1, -2).mean(1)
 
     low, high = (torch.full_like(model.temperature, bound) for bound in LOG_INFLATIONS)
     for _ in range(10):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
+from hsidsl.runtime.bridges.doubt import Doubt
 from hsidsl.runtime.bridges.drift import Drift, TargetDrift
 from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, per_row, rows
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
@@ -16,7 +17,7 @@ from hsidsl.runtime.networks import Network
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.space import Noise
 
-FOLLOWING = 0.02  # a step's part in the running scales
+FOLLOWING = 0.05  # a step's part in the running scales
 LOGIT_SCALE = 4.0
 CARRIED_SHARE = 0.75  # of a channel's variance
 
@@ -52,7 +53,8 @@ class ConditionalModel(Model):
             self.regression = self.network(inputs, channels, timed=False)
             self.register_buffer("carry", torch.zeros(ends.source.channels, channels))
             self.orientations = Orientations(grid, ends.source.channels, inputs)
-            context += self.features.channels + channels * self.two_valued
+            self.doubt = Doubt(grid, self.features.channels + channels, channels)
+            context += self.features.channels + ends.source.channels + channels * (2 + self.two_valued)
             # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
             if settings.width and grid.ndim > 1:
                 smaller = {"width": max(settings.width // 2, 1)}
@@ -81,8 +83,13 @@ class ConditionalModel(Model):
         self.denoiser.noise_power.copy_(noise_power(noise, self.ends.grid, wanted.device))
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
-        self.running_loss.lerp_(statistics["squares"], 5 * FOLLOWING)
-        self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING)
+        before = self.running_loss + 1e-30
+        self.running_loss.lerp_(statistics["squares"], FOLLOWING)
+        self.denoiser.spectra.mul_(
+            (self.running_loss + 1e-30) / before
+        )  # its size changes faster than its shape
+        if "spectra" in statistics:
+            self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING / 2)
 
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         return given, wanted, z.new_zeros(len(z), dtype=torch.long), z, 0.6 * draws.normal()
@@ -101,39 +108,48 @@ class ConditionalModel(Model):
         squares, residual = mean_square(residual), residual.detach()
         # Over its running value, a loss has the gradient of its logarithm, and still averages over ranks.
         loss = (squares / (self.running_loss + 1e-6 * self.anomaly**2 + 1e-12)).mean()
+        statistics = {"loss": squares.mean(), "squares": squares}
         if z is not None and level is not None:
-            errors, expected = self._denoising_errors(residual, wanted, z, level, context)
-            loss = loss + (errors.square() / expected).mean()
-        statistics = {
-            "loss": squares.mean() if self.features else loss,
-            "squares": squares,
-            "spectra": self.denoiser.spectra_of(residual[:, None]),
-        }
+            scale, context = self.scale(context)
+            known, residual = ~wanted.isnan(), residual / scale
+            surprise = residual.square() / (2 * self.running_loss + 1e-20) + scale.log()
+            residual = residual.detach()
+            errors, expected = self._denoising_errors(residual, z, level, context)
+            denoising = (errors.square() / expected * known).mean()
+            loss = loss + denoising + (surprise * known * self.present).mean()
+            statistics["spectra"] = self.denoiser.spectra_of(residual[:, None])
+            statistics["loss"] = statistics["loss"] if self.features else denoising
         return loss, {name: value.detach() for name, value in statistics.items()}
 
     def score(self, *batch: Tensor) -> Tensor:
         """The error of μ, and of the denoiser at noise levels that follow the held-out residual's size."""
         given, wanted, _, z, level = batch
         mean, context = self.predict(given)
+        scale, context = self.scale(context)
         residual = (wanted - mean).nan_to_num()
         squares = mean_square(residual)
-        growth = (squares.sum() / self.denoiser.spectra.sum().clamp_min(1e-30)).sqrt()
-        errors, _ = self._denoising_errors(residual, wanted, z, level / 2, context, growth)
-        return torch.cat([squares, squares, mean_square(errors)])
+        growth = (squares.sum() / self.running_loss.sum().clamp_min(1e-30)).sqrt()
+        errors, _ = self._denoising_errors(residual / scale, z, level / 2, context, growth)
+        return torch.cat([squares, squares, mean_square(errors * scale * ~wanted.isnan())])
 
     def _denoising_errors(
-        self,
-        residual: Tensor,
-        wanted: Tensor,
-        z: Tensor,
-        level: Tensor,
-        context: list[Tensor],
-        growth: Tensor | float = 1,
+        self, residual: Tensor, z: Tensor, level: Tensor, context: list[Tensor], growth: Tensor | float = 1
     ) -> tuple[Tensor, Tensor]:
         low, high = self.denoiser.log_levels()
         sigma = growth * ((low + high) / 2 + level * (high - low) / 2).exp()
         estimate, expected = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
-        return (estimate - residual) * ~wanted.isnan(), expected
+        return estimate - residual, expected
+
+    def scale(self, context: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """What the residual is divided by before it is denoised, and the context with that added."""
+        if not self.features:
+            return torch.ones_like(context[0]), context
+        # A two-valued channel's errors are rare rather than small.
+        logs = self.doubt(torch.cat(context[:2], -1)) * (self.levels[0] == self.levels[1])
+        features, mean, filled, *unsure = context
+        # Rescaled as the residual is, so that a linear relation between them survives.
+        rescaled = (torch.cat([mean, filled], -1) / logs.mean(-1, keepdim=True).exp()).clamp(-10, 10)
+        return logs.exp(), [features, mean, *unsure, rescaled.detach(), logs.detach()]
 
     def predict(self, given: Tensor, orientation: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
         """μ, and what the denoiser is shown."""
@@ -147,13 +163,13 @@ class ConditionalModel(Model):
         else:
             turned = self.regression(self.orientations.turn(inputs, orientation))
             output = self.orientations.turn_back(turned, orientation)
-        mean, doubt = filled @ self.carry + climate + self.anomaly * output, []
+        mean, unsure = filled @ self.carry + climate + self.anomaly * output, []
         if self.two_valued:
             low, high = self.levels
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
             mean = torch.where(high > low, low + (high - low) * chance, mean)
-            doubt = [4 * (chance * (1 - chance)).detach().sqrt()]
-        return mean, [features, mean.detach(), *doubt]
+            unsure = [4 * (chance * (1 - chance)).detach().sqrt()]
+        return mean, [features, mean.detach(), filled, *unsure]
 
     def denoise(self, noisy: Tensor, sigma: Tensor, context: list[Tensor]) -> tuple[Tensor, Tensor]:
         """E[r | r + σz] for the residual r, and the error that a Gaussian r would leave."""
@@ -164,6 +180,7 @@ class ConditionalModel(Model):
 
     def condition(self, given: Tensor) -> Conditioned:
         means, contexts = self.predict(self.features.familiar(given) if self.features else given)
+        scales, contexts = self.scale(contexts)
         low, high = (math.exp(level) for level in self.denoiser.log_levels())
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
@@ -184,4 +201,4 @@ class ConditionalModel(Model):
 
             return TargetDrift(estimate, origin, False, (low, high), scatter)
 
-        return Conditioned(means, drift)
+        return Conditioned(means, drift, scales)

@@ -48,4 +48,4 @@ class Curriculum:
         return {"turns": self.turns, "period": torch.tensor(self.period)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.turns, self.period = state["turns"], int(state["period"])
+        self.turns, self.period = state["turns"], int(state["period"]) if self.device.type == "cpu" else 1

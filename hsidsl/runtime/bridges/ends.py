@@ -22,7 +22,7 @@ Batch = tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class Ends:
-    """`source` is None where it is Gaussian noise. `informative` is whether it says anything of the target."""
+    """`source` is None where it is Gaussian noise. It is `informative` unless independent of the target."""
 
     grid: Grid
     source: Side | None
@@ -55,6 +55,7 @@ class Conditioned:
 
     mean: Tensor | None
     drift: Callable[[Tensor, Tensor, Draws], Drift]  # from each row's case, X at t = 0 and randomness
+    scale: Tensor | None = None  # if given, the drift leads to mean + (x1 - mean)/scale
 
 
 class Model(nn.Module, ABC):

@@ -29,7 +29,7 @@ def mean_square(x: Tensor) -> Tensor:
 
 
 class Features(nn.Module):
-    """The gradient comes first, one block of channels for each axis, so that it can be turned with the grid."""
+    """The gradient comes first, a block of channels for each axis, so that it can be turned."""
 
     mean: Tensor
     envelope: Tensor  # the largest familiar size of each mode

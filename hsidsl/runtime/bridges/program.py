@@ -104,7 +104,7 @@ class BridgeProgram:
         return MarginalModel(*parts) if ends.marginal else ConditionalModel(*parts)
 
     def settings(self, name: str) -> Json:
-        """What the weights depend on, beside the data. Under `target`, a conditional bridge's schedule is not."""
+        """What the weights depend on, beside the data. Under `target`, only a marginal's schedule is."""
         bridge, training, source = self.bridges[name], self.training, self.coupling.x0
         noise = self.covariance.on(self.grid).eigenvalues.flatten()
         settings: Json = {

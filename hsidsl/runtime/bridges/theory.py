@@ -31,7 +31,7 @@ class Bound:
 def log_bound(times: Tensor, lipschitz: Tensor, errors: Tensor) -> float:
     """The logarithm of Grönwall's bound, W₂² ≤ ∫ exp(∫_s^t 1 + 2L) E‖f̃ - f‖² ds, by the midpoint rule.
 
-    `times` are the edges of the intervals. This is the proof of Theorem 8 before L is replaced by its maximum.
+    `times` are the intervals' edges. This is the proof of Theorem 8 before L is replaced by its maximum.
     """
     growth = (1 + 2 * lipschitz) * times.diff()
     later = growth.flip(0).cumsum(0).flip(0) - growth
@@ -42,7 +42,7 @@ def log_bound(times: Tensor, lipschitz: Tensor, errors: Tensor) -> float:
 
 @torch.no_grad()
 def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bound:
-    """For a few standardised cases on the training grid. ε cancels the drift's singularity at 0, if any can."""
+    """For a few standardised cases on the training grid. ε is γγ' at 0, so b/2 by default."""
     interpolant, ends = bridge.bridge.interpolant, bridge.model.ends
     early = torch.tensor([1e-10], dtype=torch.float64)
     epsilon = round(float(interpolant.gamma(early) * interpolant.gamma_dot(early)), 8)
@@ -51,7 +51,10 @@ def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bo
     coefficients = interpolant.gamma_dot(times) - epsilon / interpolant.gamma(times)
 
     random, cases = Draws([("theory",)], len(given), bridge.device), torch.arange(len(given))
-    drift = bridge.drift(bridge.model.condition(given), given, cases, random)
+    conditioned = bridge.model.condition(given)
+    drift = bridge.drift(conditioned, given, cases, random)
+    if conditioned.mean is not None and conditioned.scale is not None:
+        truth = conditioned.mean.lerp(truth, 1 / conditioned.scale)
     x1 = (ends.embed_source if bridge.mirrored else ends.embed_target)(truth.nan_to_num()).double()
 
     def norms(x: Tensor) -> Tensor:

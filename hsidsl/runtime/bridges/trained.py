@@ -142,7 +142,10 @@ class TrainedBridge:
                     if trace:
                         times.append(t)
                         states.append(self._wanted(state)[draw == 0])
-                samples[first * distinct + part], evaluations = self._wanted(state), self.calls
+                drawn, evaluations = self._wanted(state), self.calls
+                if conditioned.mean is not None and conditioned.scale is not None:
+                    drawn = conditioned.mean[case].lerp(drawn, conditioned.scale[case])
+                samples[first * distinct + part] = drawn
                 paths += [torch.stack(states, 1)] if trace else []
         if not samples.isfinite().all():
             raise UserError(

@@ -1,4 +1,4 @@
-"""Architectures. Each maps (batch, *grid, inputs), and a time of order 1 if `timed`, to (batch, *grid, outputs)."""
+"""Architectures. Each maps a channels-last field, and a time of order 1 if `timed`, to another."""
 
 from pathlib import Path
 
