@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import sympy
 from flint import arb, arb_poly, fmpq_poly, fmpz_mat
-from sympy import Expr, Mul, Pow, Rational
+from sympy import Expr, Mul, Rational, S
 
 from hsidsl.checks.analysis.balls import (
     Root,
@@ -30,6 +31,7 @@ from hsidsl.checks.analysis.trees import (
     build,
     derivative,
     from_polynomial,
+    power,
     rational,
     size,
     substitute,
@@ -89,8 +91,8 @@ def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
         with contextlib.suppress(Undecided):
             if _terms_agree(formula, start, end):
                 return ()
-        if (factor := _common_factor(formula)) != 1:
-            rest = sympy.Add(*(term / factor for term in formula.args))
+        factor, rest = _factored(formula)
+        if factor != 1:
             return in_order([*zeros(factor, start, end), *zeros(rest, start, end)])
     try:
         return _search(formula, start, end)
@@ -100,12 +102,18 @@ def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
         return _search(plain, start, end) if plain.is_Add or plain == formula else zeros(plain, start, end)
 
 
-def _common_factor(formula: Expr) -> Expr:
-    """The lowest power of each base that every term has."""
-    terms = [dict(f.args if f.is_Pow else (f, sympy.S.One) for f in Mul.make_args(t)) for t in formula.args]
-    powers = {base: [term.get(base, x) for term in terms] for base in terms[0]}
-    shared = {base: min(each) for base, each in powers.items() if all(n.is_Rational for n in each)}
-    return Mul(*(Pow(base, n) for base, n in shared.items() if not (base.is_Rational and n.is_Integer)))
+def _factored(formula: Expr) -> tuple[Expr, Expr]:
+    """The lowest power of each base that every term has, and the rest. SymPy's division may not cancel."""
+    spend(size(formula))
+    terms: list[Counter[Expr]] = [Counter() for _ in formula.args]
+    for powers, term in zip(terms, formula.args, strict=True):
+        for part in Mul.make_args(term):
+            base, exponent = part.args if part.is_Pow and part.exp.is_Rational else (part, 1)
+            powers[base] += exponent
+    bases = [base for base in terms[0] if all(base in powers for powers in terms)]
+    shared = Counter({base: min(powers[base] for powers in terms) for base in bases})
+    rest = (Mul(*(power(base, S(n - shared[base])) for base, n in powers.items())) for powers in terms)
+    return Mul(*(power(base, S(n)) for base, n in shared.items())), sympy.Add(*rest)
 
 
 def _terms_agree(formula: Expr, start: Expr, end: Expr) -> bool:
@@ -125,7 +133,7 @@ def _real_roots(coefficients: tuple) -> list[Expr]:
         c, b, a = map(rational, coefficients)
         if (square := b * b - 4 * a * c) < 0:
             return []
-        return [(side * build(Pow, [square, sympy.S.Half]) - b) / (2 * a) for side in (-1, 1)]
+        return [(side * power(square, S.Half) - b) / (2 * a) for side in (-1, 1)]
     whole = polynomial.numer()
     spend(whole.degree() ** 2 * (10 + whole.height_bits()) // 4)
     roots: list[Any] = whole.complex_roots()
