@@ -34,9 +34,8 @@ def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:
     source, target, validation = cases.source, cases.target, cases.data.validation
     assert source is not None, "a Gaussian source is scored by distances"
     chosen = fitted_cases(cases)
-    regression = Regression(
-        *(on_test_grid(cases, cases.data.train, chosen, s) for s in cases.sides), source.sparse
-    )
+    inputs, targets = (on_test_grid(cases, cases.data.train, chosen, side) for side in cases.sides)
+    regression = Regression(inputs, targets, source.sparse)
     if len(validation):
         held_out = spread_out(len(validation), min(TUNING_CASES, len(chosen)))
         inputs, targets = (on_test_grid(cases, validation, held_out, side) for side in cases.sides)
@@ -51,7 +50,7 @@ def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:
         copied = target.standardise(source.physical(given)[..., nearest.tolist()])
         return copied.where(~copied.isnan(), regression.target_mean)
 
-    predictors = {"training_mean": training_mean, "persistence": persistence, "linear_regression": regression}
+    predictors: dict[str, Predictor] = {"training_mean": training_mean, "persistence": persistence, "linear_regression": regression}
     if source.sparse or not (evolving or (gaps < 1).all()):
         del predictors["persistence"]
     return predictors

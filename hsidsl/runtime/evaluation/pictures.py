@@ -31,7 +31,7 @@ class Example:
 
 def fields(examples: Sequence[Example], grid: Grid) -> "Figure":
     """A row for each example: what was given, the truth, the draws, their spread and the mean's error."""
-    rows = [(_curves if grid.ndim == 1 else _images)(example) for example in examples]
+    rows: list[dict[str, Any]] = [(_curves if grid.ndim == 1 else _images)(example) for example in examples]
     figure, axes = _sheet(len(rows), len(rows[0]), grid)
     for example, row, drawings in zip(examples, axes, rows, strict=True):
         row[0].set_ylabel(f"{literal(_short(example.name))}\ncase {example.case}", fontsize=8)
@@ -140,7 +140,7 @@ def _add_scale(figure: "Figure", panel: Any, image: Any) -> None:
     bar = figure.colorbar(image, below, orientation="horizontal", ticks=image.get_clim(), format="%.4g")
     bar.ax.tick_params(labelsize=7, length=0)
     for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=False):
-        label.set_horizontalalignment(side)
+        label.set(horizontalalignment=side)
 
 
 def _short(name: str) -> str:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.space import Grid
 
-CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+CONVOLUTIONS: dict[int, Callable[..., nn.Module]] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 TIME_FREQUENCIES = 16
 TIME_FEATURES = 64
 

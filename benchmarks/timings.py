@@ -1,0 +1,155 @@
+"""The wall time and peak memory of what users run, each in a process of its own. Linux only.
+
+python benchmarks/timings.py commands
+python benchmarks/timings.py steps        a training step, from 32² to 512² and in 3D
+"""
+
+import math
+import re
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from harness import SPECS, main, parser_of
+
+from hsidsl.runtime import problems
+from hsidsl.runtime.evaluation import Table
+from hsidsl.runtime.training import Run
+
+GRIDS = ["1024", "32x32", "64x64", "128x128", "256x256", "512x512", "32x32x32", "64x64x64"]
+WARM_STEPS = 10
+# A child's own high-water mark: the one that the system reports to a parent starts at the parent's size.
+WATCHED = """
+import atexit, pathlib, runpy, sys
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
+del sys.argv[0]
+if sys.argv[0].endswith(".py"):
+    sys.path.insert(0, str(pathlib.Path(sys.argv[0]).parent))
+    runpy.run_path(sys.argv[0], run_name="__main__")
+else:
+    runpy.run_module(sys.argv[0], run_name="__main__")
+"""
+
+
+def watched(folder: Path, *command: Any) -> tuple[float, int]:
+    """The seconds and peak megabytes of a script or a module."""
+    started, arguments = time.perf_counter(), [sys.executable, "-c", WATCHED, *map(str, command)]
+    done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
+    seconds, peak = time.perf_counter() - started, re.search(r"VmHWM:\s*(\d+)", done.stdout)
+    if done.returncode or not peak:
+        raise SystemExit(f"{' '.join(arguments[3:])} failed:\n{done.stdout}{done.stderr}")
+    return seconds, int(peak[1]) // 1024
+
+
+def compile_into(out: str, spec: Path, settings: list[str], options: Namespace) -> tuple[float, int]:
+    flags = [part for setting in [*settings, *options.set] for part in ("--set", setting)]
+    return watched(options.runs, "hsidsl", "compile", spec, "--out", out, *flags)
+
+
+def script(program: str, name: str, options: Namespace, *arguments: Any) -> tuple[float, int]:
+    where = ["--run", f"{program}/run", "--device", options.device]
+    return watched(options.runs, f"{program}/{name}.py", *where, *arguments)
+
+
+def step_milliseconds(run: Path, task: str) -> float:
+    history = Run(run).history(task)
+    first, last = history[min(WARM_STEPS, len(history) - 2)], history[-1]
+    return 1000 * (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
+
+
+def commands(options: Namespace) -> list[Table]:
+    folder, darcy, well = options.runs, SPECS / "darcy.hsi", SPECS / "double_well.hsi"
+    size = options.pairs + 200
+    arrays = problems.generate("darcy_2d", size)
+    np.savez(folder / "pairs.npz", **arrays)
+    for count in (1, options.inputs):
+        np.savez(folder / f"{count}.npz", permeability=np.resize(arrays["permeability"], (count, 64, 64)))
+    data = [f"coupling.data = darcy_2d(samples = {size})", f"coupling.split = [{options.pairs}, 100, 100]"]
+
+    def quick(*command: Any) -> tuple[float, int]:
+        seconds, peaks = zip(*(watched(folder, "hsidsl", *command) for _ in range(3)), strict=True)
+        return median(seconds), max(peaks)
+
+    rows = [
+        ["hsidsl check darcy.hsi", *quick("check", darcy)],
+        ["hsidsl explain darcy.hsi", *quick("explain", darcy)],
+        ["hsidsl compile darcy.hsi", *compile_into("start", darcy, [*data, "training.steps = 1"], options)],
+        [
+            f"hsidsl init, {size:,} pairs",
+            *watched(folder, "hsidsl", "init", "pairs.npz", "--out", "draft.hsi"),
+        ],
+        [
+            "train.py, one step, with loading and calibrating",
+            *script("start", "train", options, "--bridge=forward"),
+        ],
+    ]
+    compile_into("darcy", darcy, [*data, f"training.steps = {options.steps}"], options)
+    rows.append([f"train.py, {options.steps} steps", *script("darcy", "train", options, "--bridge=forward")])
+    for count in (1, options.inputs):
+        arguments = ["--input", f"{count}.npz", "--output", "out.h5", "--draws", 1]
+        rows.append([f"sample.py, one draw for {count:,}", *script("darcy", "sample", options, *arguments)])
+    for label, arguments in (("default sampler", ["--sampler=ensemble"]), ("all three samplers", [])):
+        rows.append(
+            [f"evaluate.py, {label}", *script("darcy", "evaluate", options, "--bridge=forward", *arguments)]
+        )
+
+    compile_into("well", well, [f"training.steps = {options.steps}"], options)
+    rows.append(
+        [
+            f"double well: train.py, {options.steps} steps",
+            *script("well", "train", options, "--condition=crossing"),
+        ]
+    )
+    caption = (
+        f"Whole processes, Python's start included; Darcy at 64² with {options.pairs:,} cached pairs. "
+        f"A step takes {step_milliseconds(folder / 'darcy/run', 'forward'):.3g} ms on Darcy, and "
+        f"{step_milliseconds(folder / 'well/run', 'crossing'):.3g} ms on the double well with its simulation."
+    )
+    return [Table(["command", "seconds", "peak MB"], rows, caption)]
+
+
+def steps(options: Namespace) -> list[Table]:
+    rows = []
+    for grid in options.grids:
+        shape, folder = [int(size) for size in grid.split("x")], options.runs
+        x = np.random.default_rng(0).standard_normal((20, *shape), np.float32)
+        np.savez(folder / f"{grid}.npz", x=x, y=x.cumsum(1))
+        (spec := folder / f"{grid}.hsi").write_text(
+            f"space {{ D = box({grid.replace('x', ', ')}) }}\n"
+            f'coupling {{ data = file("{grid}.npz"), x0 = field("x"), x1 = field("y") }}\n'
+            "coupling { split = [16, 2, 2] }\n"
+            f"training {{ steps = {3 * WARM_STEPS}, batch = {options.batch} }}\n"
+        )
+        compile_into(grid, spec, [], options)
+        peak = script(grid, "train", options)[1]
+        milliseconds = step_milliseconds(folder / grid / "run", "forward")
+        rows.append(
+            [
+                grid.replace("x", " × "),
+                milliseconds,
+                1e6 * milliseconds / options.batch / math.prod(shape),
+                peak,
+            ]
+        )
+    caption = f"Default network, batch {options.batch}. Memory is train.py's peak on the host."
+    return [Table(["grid", "ms a step", "ns a point", "peak MB"], rows, caption)]
+
+
+if __name__ == "__main__":
+    parser = parser_of(__doc__)
+    parser.add_argument("table", choices=["commands", "steps"])
+    parser.add_argument(
+        "--pairs", type=int, default=4000, help="commands: to train on (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--steps", type=int, default=300, help="commands: to train for (default: %(default)s)"
+    )
+    parser.add_argument("--inputs", type=int, default=1000, help="commands: to sample (default: %(default)s)")
+    parser.add_argument("--grids", nargs="+", default=GRIDS, help="steps: such as 64x64")
+    parser.add_argument("--batch", type=int, default=4, help="steps (default: %(default)s)")
+    main(parser, lambda options: {"commands": commands, "steps": steps}[options.table](options))
