@@ -37,6 +37,7 @@ class PoolTask(Task):
     """Every rank simulates the same pool, so training does not depend on the number of ranks."""
 
     validation_cost = ROUND_STEPS / 2
+    half_life_share = 0.07  # each round's paths have errors of their own, so the average must span many
 
     def __init__(self, name: str, survey: Survey, network: Perceptron, settings: Json) -> None:
         self.name, self.survey, self.chain = name, survey, survey.chain

@@ -50,7 +50,8 @@ class Learner:
             group["lr"] = rate
         self.optimiser.step()
         with torch.no_grad():
-            torch._foreach_lerp_(self._averages, self._weights, self.plan.ema_weight(step))
+            newest = self.plan.ema_weight(step, self.task.half_life_share)
+            torch._foreach_lerp_(self._averages, self._weights, newest)
             shown = statistics.get("loss", loss).where(loss.isfinite(), loss)
             means = self._over_ranks({**statistics, "loss": shown})
             self.task.update(self.model, {name: means[name].detach() for name in statistics})

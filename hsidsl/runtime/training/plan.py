@@ -8,7 +8,6 @@ from hsidsl.runtime.training.task import Json, Training
 
 DEFAULTED = ("steps", "minutes", "batch", "rate", "warmup", "ema_half_life")
 WARMUP_STEPS, WARMUP_SHARE = 100, 0.03  # by default the warm-up ends at the sooner of these
-HALF_LIFE_SHARE = 0.01  # of the steps taken so far
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,8 @@ class Plan:
             warm = (step + 1) / (self.warmup + 1)
         return self.rate * min(warm, 1.0) * (1 - share)
 
-    def ema_weight(self, step: int) -> float:
+    def ema_weight(self, step: int, default_share: float) -> float:
         """The newest weights' part in the average, which owes nothing to the initial weights."""
-        half_life = HALF_LIFE_SHARE * (step + 1) if self.ema_half_life is None else self.ema_half_life
+        half_life = default_share * (step + 1) if self.ema_half_life is None else self.ema_half_life
         decay = 0.5 ** (1 / half_life) if half_life > 0 else 0.0
         return (1 - decay) / (1 - decay ** (step + 1)) if decay < 1 else 1 / (step + 1)

@@ -49,6 +49,8 @@ class Task(ABC):
     """Sizes chosen to suit the device or the data. A resumed run puts back its own before `build`."""
     matrices: bool = True
     """False trains with AdamW alone."""
+    half_life_share: float = 0.01
+    """The moving average's default half-life, as a share of the steps taken so far."""
     validation_cost: float = 10
     """About how many steps `validate` costs. It spaces validations when `steps` is set and no clock may."""
 
