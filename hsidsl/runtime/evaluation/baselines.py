@@ -50,7 +50,11 @@ def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:
         copied = target.standardise(source.physical(given)[..., nearest.tolist()])
         return copied.where(~copied.isnan(), regression.target_mean)
 
-    predictors: dict[str, Predictor] = {"training_mean": training_mean, "persistence": persistence, "linear_regression": regression}
+    predictors: dict[str, Predictor] = {
+        "training_mean": training_mean,
+        "persistence": persistence,
+        "linear_regression": regression,
+    }
     if source.sparse or not (evolving or (gaps < 1).all()):
         del predictors["persistence"]
     return predictors
