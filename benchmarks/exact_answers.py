@@ -3,14 +3,13 @@
 python benchmarks/exact_answers.py [linear_gaussian] [two_modes] [other_resolution]
 """
 
-import runpy
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from harness import compiled
 
-from hsidsl import compiler, formats
 from hsidsl.runtime import commands
 
 
@@ -19,11 +18,7 @@ def trained(folder, text, **arrays):
     np.savez(folder / "data.npz", **arrays)
     spec, out, run = folder / "problem.hsi", folder / "generated", folder / "run"
     spec.write_text(f'coupling {{ data = file("data.npz") }}\n{text}\n', encoding="utf-8")
-    files, findings = compiler.generate(spec, out)
-    if findings.failed:
-        raise SystemExit(formats.text([findings]))
-    compiler.write(files, out, spec)
-    program = runpy.run_path(str(out / "model.py"))["PROGRAM"]
+    program = compiled(spec, out)
     commands.train(program, ["--run", str(run)])
     return lambda name=None: program.load(run, name)
 

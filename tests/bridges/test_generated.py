@@ -156,3 +156,62 @@ def test_the_published_recipe_trains_a_users_own_module(tmp_path):
     assert relative_error(found.samples[:, 0], -2 * a[-9:]) < 0.1
     given = bridge.source.standardise(torch.tensor(a[:1, :, None]))
     assert bridge.ensemble(given, bridge.grid, 1).evaluations == 2 * 2 * 10
+
+
+@pytest.fixture(scope="module")
+def doubling(tmp_path_factory):
+    """u = 2a, on fields of zero mean. The pointwise map alone is exact, so there is no residual at all."""
+    a = waves(np.random.default_rng(0), 300, (16,), orders=7)()
+    a -= a.mean(1, keepdims=True)
+    spec = LINE.replace("12", "16") + "training { steps = 5 }\nsampler ensemble {}\n"
+    return trained(
+        tmp_path_factory.mktemp("doubling"), spec + "sampler sde { ε = 0.005, solver = em2 }", a=a, u=2 * a
+    )()
+
+
+def new_fields(size):
+    return waves(np.random.default_rng(1), 40, (size,), orders=7)(lambda k: k[:, 0] != 0)
+
+
+def test_an_exact_model_has_no_spread_under_any_sampler(doubling):
+    for sampler in ("ensemble", "sde"):
+        found = doubling.sample(new_fields(16), draws=4, sampler=sampler)
+        assert relative_error(found.samples[:, 0], 2 * new_fields(16)) < 1e-3
+
+
+def test_an_offset_that_training_never_saw_is_refused(doubling):
+    with pytest.raises(UserError, match="never saw"):
+        doubling.sample(new_fields(16) + 0.2)
+
+
+def test_the_spread_includes_the_detail_that_a_coarser_input_lacks(tmp_path):
+    a = waves(np.random.default_rng(0), 400, (12,))()
+    bridge = trained(tmp_path, LINE + "training { steps = 150 }", a=a, u=np.roll(a, 1, 1))()
+    a = waves(np.random.default_rng(1), 60, (12,))()
+    found = bridge.sample(a[:, ::2])
+    error = np.sqrt(((found.mean - np.roll(a, 1, 1)[:, ::2]) ** 2).mean())
+    assert error > 0.05
+    assert np.sqrt((found.std**2).mean()) == pytest.approx(error, rel=0.25)
+
+
+def test_the_spread_includes_the_detail_between_the_training_points(tmp_path):
+    a = waves(np.random.default_rng(0), 440, (24,), orders=2)()
+    u = abs(a)
+    spec = LINE + "training { steps = 200 }"
+    found = trained(tmp_path, spec, a=a[:400, ::2], u=u[:400, ::2])().sample(a[400:])
+    error = np.sqrt(((found.mean - u[400:]) ** 2).mean())
+    assert 0.6 < np.sqrt((found.std**2).mean()) / error < 2.5
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "sampler s { solver = heun }",
+        "schedule { γ(t) = 0.01*(t*(1 - t))^0.9 }",
+        "training { objective = velocity_denoiser, steps = 300 }",
+    ],
+)
+def test_unconditional_draws_are_as_varied_as_the_data(tmp_path, more):
+    _, u = two_laws()
+    spec = f"{LINE}coupling {{ x0 = gaussian }}\n{more}" + "\ntraining { steps = 30 }" * ("steps" not in more)
+    assert trained(tmp_path, spec, u=u)().sample(draws=300).std.mean() == pytest.approx(0.5, rel=0.2)

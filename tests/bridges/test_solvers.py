@@ -101,7 +101,7 @@ def test_theta_by_quadrature_matches_its_closed_form():
 
 @pytest.mark.parametrize(("shift", "stretch"), [(0.1, 0.0), (0.0, 0.3), (-0.05, -0.2)])
 def test_a_perturbed_drift_stays_within_the_wasserstein_bound(shift, stretch):
-    """ε = b/2 up to t = 0.8. Both laws are Gaussian, so W₂ is the distance between (mean, deviation) pairs."""
+    """ε = b/2 up to t = 0.8. Both laws are Gaussian, so W₂ is the distance in (mean, deviation)."""
     coupling, horizon, steps = Coupled(), 0.8, 400
     mean, exact = coupling.mean_given(GIVEN), coupling.drift("velocity_denoiser", GIVEN, False)
 

@@ -54,16 +54,20 @@ def solve(
 
     # γ(0) = 0, so the first ẑ can enter only by an exact step. A wide posterior makes that step stiff for an
     # SDE too, and would come out 9% too narrow at 50 steps; it is exact in mean and spectrum instead.
+    # And the last step would leave its noise in the draw, however narrow the posterior.
     unborn = sampler.start == "noise" or bool(sampler.epsilon and drift.scatter)
+    scatter = drift.scatter if unborn else None
     for node in range(steps):
-        new = instants[node + 1]
-        elapsed = new.t - instants[node].t
+        old, new = instants[node], instants[node + 1]
+        elapsed = new.t - old.t
         if elapsed <= 0 or (unborn and new.t < steps**-2):  # a flat rate has yet to move
             continue
         if unborn:
             x0, x1 = drift.ends(instants[0], state)
-            x1 = x1 + drift.scatter() if drift.scatter else x1
+            x1 = x1 + scatter(math.inf) if scatter else x1
             state, unborn = new.alpha * x0 + new.beta * x1 + new.gamma * noise(), False
+        elif scatter and new.t == 1 and old.beta > 0:
+            state = drift.ends(old, state)[1] + scatter(old.gamma / old.beta)
         else:
             kick = math.sqrt(2 * sampler.epsilon * elapsed) * noise() if sampler.epsilon else 0.0
             state = SCHEMES[sampler.solver](state, move(node, elapsed), move(node + 1, elapsed), kick)

@@ -195,8 +195,10 @@ class ConditionalModel(Model):
                 residual, _ = self.denoise((seen - mean).float(), rows(at.gamma / at.beta, state), context)
                 return origin, mean + residual
 
-            def scatter() -> Tensor:
-                modes = random.normal(*mean.shape[1:]) * self.denoiser.spectra[0, 0].sqrt()
+            def scatter(sigma: float) -> Tensor:
+                prior = self.denoiser.spectra[0, 0]
+                variances = prior / (1 + prior / (sigma**2 * self.denoiser.noise_power + 1e-30))
+                modes = random.normal(*mean.shape[1:]) * variances.sqrt()
                 return self.denoiser.basis.synthesise(modes) * self.present
 
             return TargetDrift(estimate, origin, False, (low, high), scatter)

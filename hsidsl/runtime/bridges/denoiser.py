@@ -50,7 +50,7 @@ class Denoiser(nn.Module):
         """The range of log(γ/w) over which noise goes from leaving the fields clear to drowning them."""
         power = self.spectra.diagonal().movedim(-1, 0) + TINY
         energy = power.sum(self.dims, keepdim=True)
-        drowning = (power / self.noise_power).log() / 2
+        drowning = (power / self.noise_power).clamp_min(1e-12).log() / 2  # below lies rounding error
         centre = (power * drowning).sum(self.dims, keepdim=True) / energy
         spread = ((power * (drowning - centre).square()).sum(self.dims, keepdim=True) / energy).sqrt()
         idle = energy < 1e-6 * energy.max()  # a constant channel, or one known all but exactly

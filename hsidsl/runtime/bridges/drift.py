@@ -19,7 +19,8 @@ class Drift(ABC):
     origin: Tensor  # X at t = 0, which is x0 embedded in H
     marginal: bool
     noise_levels: tuple[float, float]  # the range of γ/β over which the estimates change
-    scatter: Callable[[], Tensor] | None = None  # draws from a Gaussian with the spectrum of x1 - μ
+    # Given γ/β, draws from a Gaussian with the spectrum of x1 - E[x1 | x_t].
+    scatter: Callable[[float], Tensor] | None = None
 
     @abstractmethod
     def ends(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -37,7 +37,7 @@ def solve(
     x0, x1 = drift.ends(start, drift.origin)
     state = first.alpha * x0 + first.beta * x1
     if sampler.start == "noise" or sampler.epsilon:  # an SDE has made its own noise by now
-        state = state + first.gamma * noise()
+        state = state + first.gamma * noise() + (first.beta * drift.scatter(math.inf) if drift.scatter else 0)
     ends, expected = drift.ends(first, state), (0.0, 0.0)
 
     for index in range(1, steps):
@@ -78,7 +78,7 @@ def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
     levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
     moves = levels.nan_to_num(high).clamp(low, high).log().diff().abs().amax(0)
-    moving = moves.nonzero()[:, 0]
+    moving = (moves > 0 if moves.any() else logits[1:].abs() < 1).nonzero()[:, 0]
     moves, logits = moves[moving[0] : moving[-1] + 1], logits[moving[0] : moving[-1] + 2]
     travelled = torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)])
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)

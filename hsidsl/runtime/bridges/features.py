@@ -33,6 +33,7 @@ class Features(nn.Module):
 
     mean: Tensor
     envelope: Tensor  # the largest familiar size of each mode
+    deviations: Tensor  # of each mode
     gains: Tensor
     solving: Tensor  # the inverse of -Δ between walls
     scales: Tensor
@@ -46,8 +47,8 @@ class Features(nn.Module):
         self.spreading = Spreading(grid, cells) if side.gappy or side.sparse else None
         self.sines = None if all(axis.periodic for axis in grid.axes) else Basis(grid, sines=True)
         self.whitened = any(axis.periodic for axis in grid.axes) and not self.spreading
-        self.register_buffer("mean", torch.zeros(*grid.shape, side.channels))
-        self.register_buffer("envelope", torch.zeros(*grid.shape, side.channels))
+        for name in ("mean", "envelope", "deviations"):
+            self.register_buffer(name, torch.zeros(*grid.shape, side.channels))
         self.register_buffer("gains", torch.ones(*grid.shape, 1 + self.whitened, side.channels))
         if self.sines:
             k = lengths(self.sines.components)
@@ -65,6 +66,7 @@ class Features(nn.Module):
         self.gains[..., 0, :] = 1 / (1 + (k[..., None] * longest / math.pi) ** 2)  # as an elliptic solve does
         modes = self.basis.analyse(measured.nan_to_num())
         self.envelope.copy_(ENVELOPE_MARGIN * modes.abs().amax(0))
+        self.deviations.copy_(self.basis.analyse((measured - self.mean).nan_to_num()).square().mean(0).sqrt())
         if self.whitened:
             power = modes.square().mean(0)
             self.gains[..., 1, :] = power.sqrt() / (power + ROUNDING_POWER)
@@ -79,6 +81,10 @@ class Features(nn.Module):
             return x
         modes = self.basis.analyse(x)
         return x + self.basis.synthesise(modes.clamp(-self.envelope, self.envelope) - modes)
+
+    def imitation(self, white: Tensor) -> Tensor:
+        """A Gaussian field with the training inputs' mean and spectrum."""
+        return self.mean + self.basis.synthesise(white * self.deviations)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and x with its gaps filled."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.drift import Drift, TargetDrift
@@ -41,15 +42,18 @@ class MarginalModel(Model):
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         logits = TIME_SPREAD * draws.normal()
         schedule = schedule_at(self.interpolant, logits.double().sigmoid())
-        return self._both(given, wanted), z, schedule[1:3].T, schedule[3], logits
+        known = (
+            self.ends.embed_target(wanted) + functional.pad(given, (0, z.shape[-1] - given.shape[-1]))
+        ).isfinite()
+        return self._both(given, wanted), known, z, schedule[1:3].T, schedule[3], logits
 
     def forward(
-        self, both: Tensor, z: Tensor, weights: Tensor, gamma: Tensor, logits: Tensor
+        self, both: Tensor, known: Tensor, z: Tensor, weights: Tensor, gamma: Tensor, logits: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         centred = both - self.climates
         noisy = torch.einsum("be,be...->b...", weights, centred) + torch.einsum("b,b...->b...", gamma, z)
         estimate, expected = self._denoise(noisy, weights, gamma, logits)
-        loss = ((estimate - centred).square() / expected).mean()
+        loss = ((estimate - centred).square() / expected * known[:, None]).mean()
         return loss, {"loss": loss.detach(), "spectra": self.denoiser.spectra_of(centred)}
 
     def condition(self, given: Tensor) -> Conditioned:

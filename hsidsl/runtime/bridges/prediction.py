@@ -1,5 +1,6 @@
 """From a user's inputs to samples in physical units, a chunk of cases at a time."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.data import advance, feedback, read_inputs, write_arrays
+from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.data import feedback, read_inputs, write_arrays
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.training import ranks
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
 LARGEST_CASE = 2**30  # values in one case's draws
-RUNAWAY = 100.0  # standard deviations
+LEAST_TOLERATED = 0.01  # standard deviations; interpolating from another grid can lose about this much
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Predictor:
         rollout: int | None,
     ) -> None:
         self.bridge, self.draws, self.seed, self.rollout = bridge, draws, seed, rollout
-        self.sampler, source = bridge.sampler(sampler), bridge.source
+        self.sampler, source = sampler, bridge.source
+        bridge.sampler(sampler)
         if draws < 1 or (rollout is not None and rollout < 1):
             raise UserError("the numbers of draws and of rollout steps must be at least 1")
         if source is None and (inputs is not None or rollout):
@@ -64,6 +67,7 @@ class Predictor:
                 "Ask for fewer, in several calls with different seeds."
             )
         self.chunk = max(CHUNK_VALUES // values, 1)
+        self._refuse_new_patterns()
 
     def whole(self) -> Prediction:
         chunks = list(self.chunks(range(self.count)))
@@ -105,26 +109,28 @@ class Predictor:
     def _draw(self, first: int, stop: int) -> tuple[Tensor, Tensor]:
         bridge = self.bridge
         given = self.inputs.take(slice(first, stop)) if self.inputs else torch.empty(1, *self.grid.shape, 0)
-        given = bridge.entering(given, self.grid)
-        found = bridge.simulate(given, self.draws, self.sampler, (self.seed,), first)
-        shown = bridge.leaving(found, self.grid)
-        means, samples = [shown.samples.mean(1) if shown.mean is None else shown.mean], [shown.samples]
-        if self.rollout is None:
-            return means[0], samples[0]
+        ensembles = bridge.rollout(given, self.grid, self.draws, self.sampler, self.seed, first)
+        steps = list(itertools.islice(ensembles, self.rollout or 1))
+        means = torch.stack([step.samples.mean(1) if step.mean is None else step.mean for step in steps], 1)
+        samples = torch.stack([step.samples for step in steps], 2)
+        return (means, samples) if self.rollout else (means[:, 0], samples[:, :, 0])
 
-        # From the second step on, each member is a case of its own, with one draw.
-        assert bridge.source is not None
-        given, members = given.repeat_interleave(self.draws, 0), (stop - first, self.draws)
-        for step in range(2, self.rollout + 1):
-            latest = bridge.leaving(found, bridge.grid).samples.flatten(0, 1)
-            if latest.nan_to_num().abs().max() > RUNAWAY:
+    def _refuse_new_patterns(self) -> None:
+        """The model clips modes that training never excited, which is harmless only if little is lost."""
+        bridge, model = self.bridge, self.bridge.model
+        if not (self.inputs and bridge.source and isinstance(model, ConditionalModel) and model.features):
+            return
+        tolerated = max(LEAST_TOLERATED, float(model.running_loss.max().sqrt()))
+        step = max(CHUNK_VALUES // (self.grid.size * bridge.source.channels), 1)
+        for first in range(0, self.count, step):
+            given = bridge.entering(self.inputs.take(slice(first, first + step)), self.grid)
+            lost = (
+                (model.features.familiar(given) - given).nan_to_num().square().flatten(1, -2).mean(1).sqrt()
+            )
+            case, channel = divmod(int(lost.argmax()), lost.shape[1])
+            if lost.max() > tolerated:
                 raise UserError(
-                    f"the rollout ran away at step {step - 1}, to over {RUNAWAY:g} standard deviations. "
-                    "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
+                    f"`{bridge.source.names[channel]}` of case {first + case} has a pattern that training "
+                    f"never saw, such as an offset or a new wave, of {lost.max():.2g} standard deviations. "
+                    "Check its units and axes, or train on data like it."
                 )
-            given = advance(given, latest, bridge.source, bridge.target)
-            found = bridge.simulate(given, 1, self.sampler, (self.seed, step), first * self.draws)
-            shown = bridge.leaving(found, self.grid)
-            samples.append(shown.samples[:, 0].unflatten(0, members))
-            means.append((samples[-1] if shown.mean is None else shown.mean.unflatten(0, members)).mean(1))
-        return torch.stack(means, 1), torch.stack(samples, 2)

@@ -93,6 +93,7 @@ class BridgeProgram:
             )
         if marginal and source and (source.sparse or target.sparse):
             raise UserError("a marginal bridge ignores which readings it was given: use type = conditional")
+        marginal |= noise_source and self.training.objective != "target"  # pure noise is nothing to be given
         informative = not noise_source and self.coupling.pairing != "independent"
         return Ends(self.grid, source, target, shared, marginal, informative)
 

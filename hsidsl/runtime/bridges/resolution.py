@@ -8,7 +8,9 @@ from torch import Tensor
 from hsidsl.runtime.bridges.gaps import Spreading
 from hsidsl.runtime.data import Side
 from hsidsl.runtime.data.sensors import nearest
-from hsidsl.runtime.space import Grid, resample
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.space import Grid, power_spectrum, resample
+from hsidsl.runtime.space.basis import basis_of
 
 
 def onto_training_grid(given: Tensor, grid: Grid, side: Side) -> Tensor:
@@ -21,6 +23,24 @@ def onto_training_grid(given: Tensor, grid: Grid, side: Side) -> Tensor:
     for dim, (old, new) in enumerate(zip(grid.axes, side.grid.axes, strict=True), 1):
         missing = missing.index_select(dim, nearest(old, new.coordinates()).to(given.device))
     return moved.masked_fill(missing, math.nan)
+
+
+def between_points(x: Tensor, grid: Grid, coarse: Grid) -> Tensor:
+    """The part of x that its values on the coarse grid do not give."""
+    return x - resample(resample(x, grid, coarse), coarse, grid)
+
+
+def finer_detail(x: Tensor, grid: Grid, fine: Grid, random: Draws) -> Tensor | float:
+    """Noise for what lies between x's points, with the energy of the last quarter of its own modes."""
+    last = torch.zeros(grid.shape, dtype=torch.bool)
+    for dim, (old, new, k) in enumerate(zip(grid.axes, fine.axes, basis_of(grid).components, strict=True)):
+        if new.size > old.size:
+            last |= (k > 0.75 * k.max()).view(-1, *[1] * (grid.ndim - dim - 1))
+    if not last.any():
+        return 0.0
+    energy = power_spectrum(x, grid)[:, last.to(x.device)].sum(1).view(len(x), *[1] * grid.ndim, -1)
+    noise = between_points(random.normal(*fine.shape, x.shape[-1]), fine, grid)
+    return noise * (energy / noise.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True)).sqrt()
 
 
 def filled(x: Tensor, grid: Grid) -> Tensor:

@@ -53,8 +53,10 @@ def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bo
     random, cases = Draws([("theory",)], len(given), bridge.device), torch.arange(len(given))
     conditioned = bridge.model.condition(given)
     drift = bridge.drift(conditioned, given, cases, random)
+    stretch = torch.ones(())  # the bridge runs for a rescaled residual, and its errors are scaled back
     if conditioned.mean is not None and conditioned.scale is not None:
-        truth = conditioned.mean.lerp(truth, 1 / conditioned.scale)
+        stretch = conditioned.scale * (1 if bridge.inflation is None else bridge.inflation)
+        truth = conditioned.mean.lerp(truth, 1 / stretch)
     x1 = (ends.embed_source if bridge.mirrored else ends.embed_target)(truth.nan_to_num()).double()
 
     def norms(x: Tensor) -> Tensor:
@@ -77,7 +79,7 @@ def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bo
 
     measured = [measure(*pair) for pair in zip(interpolant.at(times), coefficients.tolist(), strict=True)]
     lipschitz, losses = torch.tensor(measured, dtype=torch.float64).T
-    distance = log_bound(edges, lipschitz, losses) / math.log(10)
+    distance = log_bound(edges, lipschitz, losses) / math.log(10) + math.log10(stretch.max())
     return Bound(epsilon, times.tolist(), lipschitz.tolist(), losses.tolist(), distance)
 
 

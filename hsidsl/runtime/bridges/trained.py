@@ -1,7 +1,8 @@
 """A trained bridge, and the ensembles that it draws in standardised units."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,14 @@ from hsidsl.runtime.bridges.drift import Drift
 from hsidsl.runtime.bridges.ends import Conditioned, Model
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.prediction import DEFAULT_DRAWS, Prediction, Predictor
-from hsidsl.runtime.bridges.resolution import filled, onto_training_grid, snapped
+from hsidsl.runtime.bridges.resolution import (
+    between_points,
+    filled,
+    finer_detail,
+    onto_training_grid,
+    snapped,
+)
+from hsidsl.runtime.data import advance
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, Key
 from hsidsl.runtime.space import Grid, resample
@@ -22,15 +30,15 @@ from hsidsl.runtime.space import Grid, resample
 if TYPE_CHECKING:
     from hsidsl.runtime.bridges.program import BridgeProgram
 
+RUNAWAY = 100.0  # standard deviations
+
 
 @dataclass(frozen=True)
 class Ensemble:
     mean: Tensor | None  # (case, *grid, channel); None where only the draws can tell it
     samples: Tensor  # (case, draw, *grid, channel)
     evaluations: int = 0  # of the networks that each draw ran. μ runs once more for each case
-    path: tuple[Tensor, Tensor] | None = (
-        None  # times, and the first draws' states (case, time, *grid, channel)
-    )
+    path: tuple[Tensor, Tensor] | None = None  # times, and draw 0's states (case, time, *grid, channel)
 
 
 class TrainedBridge:
@@ -70,7 +78,12 @@ class TrainedBridge:
         samplers = self.bridge.samplers
         if name is not None and name not in samplers:
             raise UserError(f"there is no sampler `{name}`. The spec has {', '.join(samplers)}.")
-        return samplers[name or next(iter(samplers))]
+        sampler = samplers[name or next(iter(samplers))]
+        # Given x0 = gaussian, x1 is no better known: the first z is what makes the draws differ.
+        return sampler if self.source or self.model.ends.marginal else replace(sampler, start="noise")
+
+    def _repeats(self, sampler: Sampler) -> bool:
+        return self.source is not None and sampler.start == "zero" and not sampler.epsilon
 
     def ensemble(
         self,
@@ -83,33 +96,94 @@ class TrainedBridge:
         trace: bool = False,
     ) -> Ensemble:
         """For measured, standardised cases on any grid of the domain. With no draws, only the mean."""
-        found = self.simulate(
-            self.entering(given, grid), draws, self.sampler(sampler), (seed,), first_case, trace
-        )
-        return self.leaving(found, grid)
+        return next(self.rollout(given, grid, draws, sampler, seed, first_case, trace))
+
+    def rollout(
+        self,
+        given: Tensor,
+        grid: Grid,
+        draws: int,
+        sampler: str | None = None,
+        seed: int = 0,
+        first_case: int = 0,
+        trace: bool = False,
+    ) -> Iterator[Ensemble]:
+        """The ensemble, and then the next ones as each draw is fed back in."""
+        settings, given = self.sampler(sampler), self.entering(given, grid)
+        found = self._calibrated(self.simulate(given, draws, settings, (seed,), first_case, trace))
+        if grid != self.grid and draws and not self._repeats(settings):
+            random = Draws(
+                [("resolution", seed, first_case + case) for case in range(len(given))], draws, self.device
+            )
+            found = replace(found, samples=found.samples + self._unseen_effect(given, grid, draws, random))
+            yield self._leaving(found, grid, random)
+        else:
+            yield self._leaving(found, grid)
+
+        # From here on each member is a case of its own, with one draw.
+        assert self.source is not None
+        members, given = (len(given), draws), given.repeat_interleave(draws, 0)
+        for step in itertools.count(2):
+            latest = self._leaving(found, self.grid).samples.flatten(0, 1)
+            if latest.nan_to_num().abs().max() > RUNAWAY:
+                raise UserError(
+                    f"the rollout ran away at step {step - 1}, to over {RUNAWAY:g} standard deviations. "
+                    "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
+                )
+            given = advance(given, latest, self.source, self.target)
+            each = self._calibrated(self.simulate(given, 1, settings, (seed, step), first_case * draws))
+            mean = None if each.mean is None else each.mean.unflatten(0, members).mean(1)
+            found = replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
+            yield self._leaving(found, grid)
 
     def entering(self, given: Tensor, grid: Grid) -> Tensor:
         given = given.to(self.device)
         return onto_training_grid(given, grid, self.source) if self.source else given
 
-    def leaving(self, found: Ensemble, grid: Grid) -> Ensemble:
-        """Calibrated, on the caller's grid, and with the target's permanent gaps."""
+    def _calibrated(self, found: Ensemble) -> Ensemble:
+        if found.mean is None or self.inflation is None:
+            return found
+        return replace(found, samples=found.mean[:, None].lerp(found.samples, self.inflation))
 
-        def moved(x: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _unseen_effect(self, given: Tensor, grid: Grid, draws: int, random: Draws) -> Tensor | float:
+        """How μ moves when each draw is given its own guess at the detail that a coarser input lacks."""
+        model, source = self.model, self.source
+        coarser = any(new < old for new, old in zip(grid.shape, self.grid.shape, strict=True))
+        if not (
+            coarser
+            and source
+            and not source.sparse
+            and isinstance(model, ConditionalModel)
+            and model.features
+        ):
+            return 0.0
+        given, means = given.repeat_interleave(draws, 0), []
+        like = model.features.imitation(random.normal(*given.shape[1:]))
+        guesses = snapped(given + between_points(like, self.grid, grid), source)
+        for fields in (guesses, given[::draws]):
+            chunks = fields.split(self.grid.rows_per_chunk(self.device))
+            means.append(torch.cat([model.predict(model.features.familiar(chunk))[0] for chunk in chunks]))
+        return means[0].unflatten(0, (-1, draws)) - means[1][:, None]
+
+    def _leaving(self, found: Ensemble, grid: Grid, random: Draws | None = None) -> Ensemble:
+        """On the caller's grid, and with the target's permanent gaps."""
+
+        def moved(x: Tensor, random: Draws | None = None) -> Tensor:
             if grid == self.grid or not x.numel():
                 return x
-            fields = self._masked(x, self.grid).flatten(0, -2 - grid.ndim)
-            return resample(filled(fields, self.grid), self.grid, grid).unflatten(
-                0, x.shape[: -1 - grid.ndim]
-            )
+            fields = filled(self._masked(x, self.grid).flatten(0, -2 - grid.ndim), self.grid)
+            result = resample(fields, self.grid, grid)
+            if random:
+                result = result + finer_detail(fields, self.grid, grid, random)
+            return result.unflatten(0, x.shape[: -1 - grid.ndim])
 
-        mean, samples = found.mean, found.samples
-        if mean is not None:
-            if self.inflation is not None:
-                samples = mean[:, None].lerp(samples, self.inflation)
-            mean = self._masked(self._pooled(moved(mean)), grid)
-        path = found.path and (found.path[0], self._masked(moved(found.path[1]), grid))
-        samples = self._masked(self.admissible(moved(samples)), grid) if samples.numel() else samples
+        mean = None if found.mean is None else self._masked(self._pooled(moved(found.mean)), grid)
+        if not found.samples.numel():
+            return replace(found, mean=mean)
+        samples, path = self._masked(self.admissible(moved(found.samples, random)), grid), found.path
+        if path:  # calibration comes after the last step
+            path = path[0], torch.cat([self._masked(moved(path[1][:, :-1]), grid), samples[:, :1]], 1)
         return replace(found, mean=mean, samples=samples, path=path)
 
     def admissible(self, x: Tensor) -> Tensor:
@@ -122,8 +196,7 @@ class TrainedBridge:
     ) -> Ensemble:
         """Uncalibrated, on the training grid. A draw depends on the key and its own case and number alone."""
         limit = self.grid.rows_per_chunk(self.device)
-        alike = self.source is not None and sampler.start == "zero" and not sampler.epsilon
-        distinct = min(draws, 1) if alike else draws
+        distinct = min(draws, 1) if self._repeats(sampler) else draws
         means, paths, evaluations = [], [], 0
         samples = given.new_empty(len(given) * distinct, *self.grid.shape, self.target.channels)
         for first in range(0, len(given), limit):
@@ -174,7 +247,7 @@ class TrainedBridge:
         mean, context = self.model.predict(noisy)
         return mean + self.model.denoise(noisy - mean, sigma, context)[0]
 
-    def _noise(self, random: Draws) -> Any:
+    def _noise(self, random: Draws) -> Callable[[], Tensor]:
         return lambda: self.noise.draw(random, self.model.ends.channels).double()
 
     def _wanted(self, state: Tensor) -> Tensor:

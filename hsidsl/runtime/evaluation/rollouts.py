@@ -2,16 +2,12 @@
 
 import math
 
-from hsidsl.runtime.bridges.prediction import RUNAWAY
-from hsidsl.runtime.data import advance
 from hsidsl.runtime.data.subsets import spread_out
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.baselines import Predictor
 from hsidsl.runtime.evaluation.cases import Chunk
 from hsidsl.runtime.evaluation.options import affordable
 from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
 from hsidsl.runtime.evaluation.trial import Metrics, Trial
-from hsidsl.runtime.randomness import seed_of
 
 MOST_STEPS = 16
 DRAWS = 8
@@ -32,19 +28,14 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
         guesses = {
             name: predict(chunk.given) for name, predict in baselines.items() if "regression" not in name
         }
-        given, static = chunk.given.repeat_interleave(DRAWS, 0), chunk.scored.isnan() & ~chunk.truth.isnan()
-        sums = {}
-        for step in range(1, steps + 1):
-            seed, first = seed_of(cases.seed, "rollout", step), chunk.first * DRAWS
-            latest = trained.ensemble(given, cases.grid, 1, sampler, seed, first).samples[:, 0]
-            if latest.nan_to_num().abs().max() > RUNAWAY:
-                raise UserError(f"a draw ran away at step {step}, to over {RUNAWAY:g} standard deviations")
-            samples = latest.unflatten(0, (-1, DRAWS))
+        static, sums = chunk.scored.isnan() & ~chunk.truth.isnan(), {}
+        ensembles = trained.rollout(chunk.given, cases.grid, DRAWS, sampler, cases.seed, chunk.first)
+        for step, ensemble in zip(range(1, steps + 1), ensembles, strict=False):
+            samples = ensemble.samples
             truth = cases.truth(chunk.indices, step).masked_fill(static, math.nan)
             for name, guess in {"average": samples.mean(1), **guesses}.items():
                 sums[step, name] = error_sums(guess[:, None], truth, cases.channels)
             sums[step, "calibration"] = ensemble_sums(samples, truth)
-            given = advance(given, latest, source, cases.target)
         return sums
 
     by_step: dict[int, Metrics] = {step: {} for step in range(1, steps + 1)}

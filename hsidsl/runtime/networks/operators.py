@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.networks.settings import Network
-from hsidsl.runtime.networks.unet import Modulation, Positions, TimeFeatures, UShape, pointwise, zeroed
+from hsidsl.runtime.networks.unet import Modulation, TimeFeatures, UShape, pointwise, zeroed
 from hsidsl.runtime.space import Grid
 from hsidsl.runtime.space.basis import along
 
@@ -96,16 +96,15 @@ class FourierOperator(nn.Module):
     def __init__(self, grid: Grid, inputs: int, outputs: int, settings: Network, timed: bool) -> None:
         super().__init__()
         width, depth, layer = settings.width or 32, settings.depth or 4, partial(pointwise, grid)
-        self.positions = Positions(grid)
         self.time = TimeFeatures() if timed else None
-        self.lift = layer(inputs + self.positions.channels, width)
+        self.lift = layer(inputs, width)
         self.modulations = nn.ModuleList(Modulation(width, timed) for _ in range(depth))
         self.blocks = fourier_blocks(grid, width, settings, n_layers=depth)
         self.project = nn.Sequential(layer(width, 2 * width), nn.GELU(), zeroed(layer(2 * width, outputs)))
 
     def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
         features = self.time(time) if self.time else None
-        x = self.lift(self.positions(x))
+        x = self.lift(x.movedim(-1, 1).contiguous())
         for index, modulation in enumerate(self.modulations):
             x = self.blocks(modulation(x, features).contiguous(), index)
         return self.project(x).movedim(1, -1)

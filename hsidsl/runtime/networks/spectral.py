@@ -13,7 +13,7 @@ PATCHED_FROM = {1: 128, 2: 40**2, 3: 16**3}  # points; on such grids the first l
 COARSEST_SIDE = {1: 16, 2: 8, 3: 8}
 SPECTRAL_UP_TO = {1: 64, 2: 128, 3: 512}  # points in a level
 TIME_FEATURES = 32
-GATE_LIMIT = 6.0  # an unbounded gate would raise an outlier to the power 2^blocks
+PRODUCT_LIMIT = 16.0  # unbounded products would raise an outlier to the power 2^blocks
 
 
 class Block(nn.Module):
@@ -34,8 +34,8 @@ class Block(nn.Module):
     def forward(self, x: Tensor, time: Tensor | None) -> Tensor:
         h = x + self.filter(x) if self.filter else x
         gate = self.gate(h) + self.clock(time) if self.clock else self.gate(h)
-        gate = functional.hardtanh(functional.silu(gate), -GATE_LIMIT, GATE_LIMIT)
-        return x + self.mix(self.dropout(gate * self.stencil(h)))
+        product = functional.hardtanh(functional.silu(gate) * self.stencil(h), -PRODUCT_LIMIT, PRODUCT_LIMIT)
+        return x + self.mix(self.dropout(product))
 
 
 class Spectral(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hsidsl.runtime.networks.layers import Stencil
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.space import Grid
 
@@ -24,25 +25,6 @@ def zeroed(layer: nn.Module) -> nn.Module:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
-
-
-class Positions(nn.Module):
-    """Appends each point's place, without a seam on a circle, and moves the channels first."""
-
-    places: Tensor
-
-    def __init__(self, grid: Grid) -> None:
-        super().__init__()
-        shares = torch.meshgrid(*(axis.coordinates() / axis.length for axis in grid.axes), indexing="ij")
-        places = []
-        for axis, share in zip(grid.axes, shares, strict=True):
-            angle = 2 * math.pi * share
-            places += [angle.cos(), angle.sin()] if axis.periodic else [2 * share - 1]
-        self.channels = len(places)
-        self.register_buffer("places", torch.stack(places).float(), persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([x.movedim(-1, 1), self.places.expand(len(x), *self.places.shape)], 1).contiguous()
 
 
 class TimeFeatures(nn.Sequential):
@@ -136,9 +118,8 @@ class UShape(nn.Module):
             attention = [Attention(widths[level])] if level in attending else []
             return Blocks([*branches, *attention], widths[level], timed)
 
-        self.positions = Positions(grid)
         self.time = TimeFeatures() if timed else None
-        before = [inputs + self.positions.channels, *widths[:-1]]
+        before = [inputs, *widths[:-1]]
         self.widen = nn.ModuleList(pointwise(grid, *pair) for pair in zip(before, widths, strict=True))
         self.down = nn.ModuleList(map(blocks, range(len(widths))))
         self.narrow = nn.ModuleList(pointwise(grid, *pair) for pair in zip(widths[1:], widths, strict=False))
@@ -147,7 +128,7 @@ class UShape(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
         features = self.time(time) if self.time else None
-        x, skips = self.positions(x), []
+        x, skips = x.movedim(-1, 1).contiguous(), []
         for shape, widen, blocks in zip(self.shapes, self.widen, self.down, strict=True):
             x = blocks(widen(resized(x, shape)), features)
             skips.append(x)
@@ -156,17 +137,9 @@ class UShape(nn.Module):
         return self.project(x.movedim(1, -1))
 
 
-class LocalConvolution(nn.Module):
-    """Three points wide. It wraps round a circle and sees zeros beyond a box."""
-
-    def __init__(self, grid: Grid, width: int) -> None:
-        super().__init__()
-        self.wrapping = [int(axis.periodic) for axis in reversed(grid.axes) for _ in range(2)]
-        padding = [int(not axis.periodic) for axis in grid.axes]
-        self.convolution = CONVOLUTIONS[grid.ndim](width, width, 3, padding=padding)
-
+class LocalConvolution(Stencil):
     def forward(self, x: Tensor) -> Tensor:
-        return self.convolution(functional.pad(x, self.wrapping, "circular") if any(self.wrapping) else x)
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
 
 
 class UNet(UShape):

@@ -1,6 +1,6 @@
 """Grids, their bases, and Gaussian noise on them."""
 
-from hsidsl.runtime.space.basis import Basis, power_spectrum, radial_spectrum, spectral_filter, wave_numbers
+from hsidsl.runtime.space.basis import Basis, power_spectrum, radial_spectrum, wave_numbers
 from hsidsl.runtime.space.covariance import Covariance, Noise
 from hsidsl.runtime.space.grid import Axis, Grid
 from hsidsl.runtime.space.resampling import differences, resample
@@ -15,6 +15,5 @@ __all__ = [
     "power_spectrum",
     "radial_spectrum",
     "resample",
-    "spectral_filter",
     "wave_numbers",
 ]

@@ -120,12 +120,6 @@ def wave_numbers(grid: Grid) -> Tensor:
     return lengths(basis_of(grid).components)
 
 
-def spectral_filter(x: Tensor, grid: Grid, multiplier: Tensor) -> Tensor:
-    """Scale each coefficient of x by `multiplier`, shaped like `wave_numbers(grid)`."""
-    basis = basis_of(grid, x.device)
-    return basis.synthesise(basis.analyse(x) * multiplier[..., None].to(x))
-
-
 def power_spectrum(x: Tensor, grid: Grid) -> Tensor:
     return basis_of(grid, x.device).analyse(x).square()
 

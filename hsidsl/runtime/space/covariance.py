@@ -47,6 +47,10 @@ class Covariance:
         if self.kernel is not None:
             waves, eigenvalues = _embed(self.kernel, grid)
         elif self.spectrum is not None:
+            if any(a.basis == "dirichlet" and a.cells + (a.points == "centres") < 2 for a in grid.axes):
+                raise UserError(
+                    "a Dirichlet side needs a point between its walls, where the noise is not zero"
+                )
             waves = [Waves(axis) for axis in grid.axes]
             eigenvalues = self.spectrum(lengths([axis.wave_numbers for axis in waves]))
         else:

@@ -16,6 +16,8 @@ from hsidsl.runtime.precision import fast_dtype
 MOMENTUM = 0.9
 SECOND_MOMENTUM = 0.99
 WEIGHT_DECAY = 0.05
+SPIKE = 3.0  # a gradient is cut to this many times its recent norm
+SCALAR_STATE = ("step", "norm")
 SMALLEST_MATRIX_SIDE = 16  # thinner matrices lift or project a few channels, where Adam does better
 MATRIX_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
@@ -55,12 +57,23 @@ class MuonAdam(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             if parameters := [p for p in group["params"] if p.grad is not None]:
+                self._clip(parameters)
                 (self._muon if group["orthogonal"] else self._adam)(parameters, group["lr"])
+
+    def _clip(self, parameters: list[Any]) -> None:
+        """A spike in a gradient would steer the momentum for dozens of steps, and set off the next."""
+        gradients, usual = [p.grad for p in parameters], self._moments(parameters, "norm")
+        norms, before = torch.stack(torch._foreach_norm(gradients)), torch.stack(usual)
+        kept = torch.where(before > 1e-20, norms.minimum(SPIKE * before), norms)
+        torch._foreach_mul_(gradients, (kept / norms.clamp_min(1e-30)).unbind())
+        torch._foreach_copy_(
+            usual, torch.where(before > 1e-20, before.lerp(kept, 1 - MOMENTUM), kept).unbind()
+        )
 
     def _moments(self, parameters: list[Tensor], name: str) -> list[Tensor]:
         for p in parameters:
             if name not in self.state[p]:
-                self.state[p][name] = torch.zeros((), device=p.device) if name == "step" else p * 0
+                self.state[p][name] = torch.zeros((), device=p.device) if name in SCALAR_STATE else p * 0
         return [self.state[p][name] for p in parameters]
 
     def _muon(self, parameters: list[Any], rate: float) -> None:
