@@ -5,6 +5,7 @@ traceback, an input that takes too long, or a proof that a sampled value contrad
 """
 
 import argparse
+import faulthandler
 import random
 import re
 import signal
@@ -117,6 +118,8 @@ def main() -> None:
         text, explain = rng.choice([edited, invented])(rng), rng.random() < 0.1
         counts["inputs"] += 1
         try:
+            # A signal cannot interrupt C code, so this stops the run with a traceback instead.
+            faulthandler.dump_traceback_later(30 * options.patience, exit=True)
             signal.setitimer(signal.ITIMER_PROF, options.patience)
             counts.update(exercise(text, explain))
         except (Exception, TooSlow) as error:

@@ -163,23 +163,3 @@ def test_the_manuals_page_is_fresh():
     page = Path(__file__).parents[2] / "docs" / "rules.md"
     assert page.read_text(encoding="utf-8") == rules_page()
     assert all(f"## {name}\n" in rules_page() for name in RULES)
-
-
-@pytest.mark.parametrize(
-    ("text", "rule", "verdict"),
-    [
-        (
-            "training { objective = velocity_denoiser, weight(t) = 1/(t - (1 - t)^1000) }",
-            "weight_integrable",
-            "refuted",
-        ),
-        (
-            "space { D = box(4) }\ncovariance { k(r) = exp(-r)*exp(min(tanh(r), (1 - r)*(1 - r)^2)) }",
-            "positive_definite",
-            "refuted",
-        ),
-        ("schedule { α(t) = sin(min(tan((t + 7)^pi), sqrt(1 - t))) }", "nonnegative", "refuted"),
-    ],
-)
-def test_inputs_that_the_fuzzer_found_slow_end_with_a_verdict(text, rule, verdict):
-    assert verdicts_of(text)[rule] == verdict

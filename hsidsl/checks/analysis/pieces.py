@@ -8,7 +8,6 @@ import sympy
 from sympy import Expr, S
 
 from hsidsl.checks.analysis.balls import (
-    POINTWISE,
     SMOOTH,
     Sealed,
     ball,
@@ -33,10 +32,8 @@ class Piece(NamedTuple):
 
 @remembered
 def pieces(expr: Expr, start: Expr, end: Expr) -> tuple[Piece, ...]:
-    if expr == x or (not symbols_in(expr) and not expr.has(*POINTWISE) and excludes_zero(ball(expr))):
-        return (Piece(start, end, expr),)
     if not expr.args:
-        return (Piece(start, end, expr if expr == 0 else S.NaN),)
+        return (Piece(start, end, expr if expr == x or ball(expr).is_finite() else S.NaN),)
     if (plainer := _rewritten(expr)) is not None:
         return pieces(plainer, start, end)
     result: list[Piece] = []

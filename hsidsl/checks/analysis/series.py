@@ -13,7 +13,7 @@ import sympy
 from flint import arb, fmpq, fmpq_poly
 from sympy import Add, Expr, Mul, Rational, S
 
-from hsidsl.checks.analysis import scales
+from hsidsl.checks.analysis import scales, trees
 from hsidsl.checks.analysis.balls import NAN, Sealed, ball, evaluate, excludes_zero, symbols_in, x
 from hsidsl.checks.analysis.budget import Undecided, remembered, spend
 from hsidsl.checks.analysis.exact import is_zero, sign
@@ -123,8 +123,8 @@ class Expansion:
             elif len(terms) == self.length or (floor is not None and order(scale, floor) <= 0):
                 bounds += [(scale, abs(math.prod(map(spread, factors), start=arb(1)))) for factors in group]
             else:
-                spend(NODE * len(group))
                 coefficient = Add(*(Mul(*factors) for factors in group))
+                spend(NODE * len(group) + trees.size(coefficient) // 4)
                 if excludes_zero(spread(coefficient)) or not is_zero(coefficient):
                     terms.append((scale, coefficient))
         return Series(tuple(terms), self.total(bounds) if bounds else None)

@@ -34,27 +34,36 @@ def power(base: Expr, exponent: Expr) -> Expr:
     """base^exponent, sealing what SymPy would take too long over.
 
     It works out 12^0.123456789 through integers of a billion bits, and for a power of a power it multiplies
-    out the inner base to find its real part.
+    out the inner base to find its argument.
     """
     numbers, others = sympy.sift(Mul.make_args(base), lambda factor: factor.is_number, binary=True)
-    constant, rest = Mul(*numbers), Mul(*others)
-    is_nested = (rest.is_Pow or rest.func is sympy.exp) and not exponent.is_Integer
-    is_costly = exponent.is_Rational and constant not in (0, 1, -1) and not _is_cheap(constant, exponent)
-    if not (is_nested or is_costly):
+    rest = Mul(*others)
+    if all(_is_cheap(number, exponent) for number in numbers) and (
+        exponent.is_Integer or not _is_power(rest)
+    ):
         return Pow(base, exponent)
-    if ball(constant) < 0:
-        constant, rest = -constant, -rest
-    elif not ball(constant) > 0:
-        raise Undecided("a number in it is too close to zero to work with")
-    constant = Sealed(constant) if is_costly and constant.func is not Sealed else constant
-    return Pow(constant, exponent) * Pow(
-        Sealed(rest) if rest.is_Pow or rest.func is sympy.exp else rest, exponent
-    )
+    powers = []
+    for number in numbers:
+        if ball(number) < 0:
+            number, rest = -number, -rest
+        elif not ball(number) > 0:
+            raise Undecided("a number in it is too close to zero to work with")
+        powers.append(Pow(number if _is_cheap(number, exponent) else Sealed(number), exponent))
+    return Mul(*powers, Pow(Sealed(rest) if _is_power(rest) else rest, exponent))
 
 
-def _is_cheap(constant: Expr, exponent: sympy.Rational) -> bool:
-    cost = _bits(constant) * max(abs(exponent.p), exponent.q)
-    return cost <= (LARGEST_BITS if exponent.q == 1 else 1000 if 12 % exponent.q == 0 else 0)
+def _is_power(expr: Expr) -> bool:
+    return expr.is_Pow or expr.func is sympy.exp
+
+
+def _is_cheap(number: Expr, exponent: Expr) -> bool:
+    if number in (0, 1, -1) or number.func is Sealed:
+        return True
+    cost = _bits(number) * max(abs(exponent.p), exponent.q) if exponent.is_Rational else 0
+    if exponent.is_Integer:
+        return cost <= LARGEST_BITS
+    is_plain = all(argument.is_Rational or argument is sympy.pi for argument in number.args)
+    return is_plain and cost <= (1000 if exponent.is_Rational and 12 % exponent.q == 0 else 0)
 
 
 def _bits(constant: Expr) -> int:
@@ -83,7 +92,8 @@ def substitute(expr: Expr, old: Expr, new: Expr) -> Expr:
     if expr == old:
         return new
     arguments = tuple(substitute(argument, old, new) for argument in expr.args)
-    return expr if arguments == expr.args else build(expr.func, arguments)
+    needs_seal = expr.is_Pow and expr.is_number and not _is_cheap(*expr.args)
+    return expr if arguments == expr.args and not needs_seal else build(expr.func, arguments)
 
 
 @remembered

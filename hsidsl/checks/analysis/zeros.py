@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import sympy
-from flint import arb, arb_poly, fmpq_poly, fmpz_mat
+from flint import arb, arb_poly, fmpq, fmpq_poly, fmpz_mat, fmpz_poly
 from sympy import Expr, Mul, Rational, S
 
 from hsidsl.checks.analysis.balls import (
@@ -23,7 +23,7 @@ from hsidsl.checks.analysis.balls import (
     taylor,
     x,
 )
-from hsidsl.checks.analysis.budget import Undecided, remembered, spend
+from hsidsl.checks.analysis.budget import PRECISION, Undecided, remembered, spend
 from hsidsl.checks.analysis.exact import compare, is_zero, numerator, sign
 from hsidsl.checks.analysis.germ import Germ
 from hsidsl.checks.analysis.trees import (
@@ -125,7 +125,7 @@ def _terms_agree(formula: Expr, start: Expr, end: Expr) -> bool:
 
 @remembered
 def _real_roots(coefficients: tuple) -> list[Expr]:
-    """Of an irreducible polynomial."""
+    """Those in (0, 1) of an irreducible polynomial, and perhaps others."""
     polynomial = fmpq_poly(list(coefficients))
     if polynomial.degree() == 1:
         return [rational(-polynomial[0] / polynomial[1])]
@@ -134,11 +134,33 @@ def _real_roots(coefficients: tuple) -> list[Expr]:
         if (square := b * b - 4 * a * c) < 0:
             return []
         return [(side * power(square, S.Half) - b) / (2 * a) for side in (-1, 1)]
-    whole = polynomial.numer()
-    spend(whole.degree() ** 2 * (10 + whole.height_bits()) // 4)
-    roots: list[Any] = whole.complex_roots()
-    boxes = [root.real for root, _ in roots if root.imag.is_zero()]
-    return [Root.of(from_polynomial(polynomial), box, whole) for box in boxes]
+    return [_root(polynomial, *interval) for interval in _isolating(polynomial, fmpq(0), fmpq(1))]
+
+
+def _isolating(polynomial: fmpq_poly, low: fmpq, high: fmpq) -> list[tuple[fmpq, fmpq]]:
+    """By Descartes' rule of signs. FLINT's own root finder cannot be stopped when roots cluster."""
+    stretched = polynomial(fmpq_poly([low, high - low])).numer()
+    spend(len(stretched) * (1 + len(stretched) * stretched.height_bits() // 20_000))
+    signs = [each > 0 for each in fmpz_poly(stretched.coeffs()[::-1])(fmpz_poly([1, 1])).coeffs() if each]
+    if (changes := sum(a != b for a, b in itertools.pairwise(signs))) < 2:
+        return [(low, high)] * changes
+    middle = (low + high) / 2
+    return _isolating(polynomial, low, middle) + _isolating(polynomial, middle, high)
+
+
+def _root(polynomial: fmpq_poly, low: fmpq, high: fmpq) -> Root:
+    """Bisect exactly until Newton's method can take over."""
+    equation, rising = from_polynomial(polynomial), polynomial(low) < 0
+    for _ in range(PRECISION // 32):
+        spend(8 * len(polynomial))
+        for _ in range(32):
+            middle = (low + high) / 2
+            low, high = (middle, high) if (polynomial(middle) < 0) == rising else (low, middle)
+        box = arb(low).union(arb(high))
+        slope = taylor(equation, box, 2)[1]
+        if abs(slope) > 8 * slope.rad():
+            return Root.of(equation, box, polynomial.numer())
+    raise Undecided("two of its zeros are too close together")
 
 
 @remembered
