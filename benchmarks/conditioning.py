@@ -89,6 +89,7 @@ def weights(options: argparse.Namespace) -> Table:
             runs.append(figures(model, options.draws) | {"seconds": seconds})
         keys = ("seconds", "mvc", "mvw2", "dist", "ess")
         rows.append([weight, *(statistics.median(run[key] for run in runs) for key in keys), *published])
+        print(*rows[-1], file=sys.stderr)
     return Table(
         ["weight", "CPU s", "MVc", "MVw2", "Dist", "ESS", "slides' MV", "slides' Dist"],
         rows,

@@ -98,6 +98,14 @@ def test_paths_that_leave_the_domain_are_drawn_again_and_counted():
     assert_density(sample, normal_density(1.0, 0.5, 1) * (1 - sample.quality.lost))
 
 
+def test_a_wild_network_cannot_drive_its_paths_to_overflow():
+    model = untrained(Process(lambda t, x: -20 * x * (x**2 - 1), 1.0, 1.0, 200), given=-1.0)
+    model.control = model.task.build()
+    torch.nn.init.constant_(model.control.net[-1].bias[:1], 1e3)
+    quality = model.quality(model.value(None))
+    assert quality.lost == 0 and quality.ess < 0.05
+
+
 @pytest.mark.parametrize(
     ("process", "condition", "message"),
     [

@@ -17,6 +17,7 @@ from hsidsl.runtime.conditioning.survey import Survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
 
+LARGEST_PUSH = 3.0  # standard deviations a step; beyond it, a poor network drives its own paths to overflow
 HEAT = 1.5  # rare observations come from paths with up to this much extra noise
 
 
@@ -110,7 +111,8 @@ class Sampler:
                 if control is not None:
                     inputs = self._features(k, x, y, pull), self._directions(k, x, shift, factor, pull)
                     mean, log_scale, odds = control.heads(*inputs)
-                    w = mean / root + log_scale.exp() * white
+                    push = (mean / root).clamp(-LARGEST_PUSH, LARGEST_PUSH) if self.guided else mean / root
+                    w = push + log_scale.exp() * white
                     volume = volume + log_scale.sum(1)
                     if replay is not None:
                         record.append(Step(inputs, guess, control.share(self.shares[k], odds).expand_as(x)))
