@@ -3,6 +3,7 @@ import pytest
 import torch
 from data.samples import box, couple, noise, save, waves
 
+from hsidsl.runtime.bridges.resolution import onto_training_grid
 from hsidsl.runtime.data import Coupling, Field, Observe, Problem, load, read_inputs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.problems import generate
@@ -174,3 +175,75 @@ def test_a_coarse_grid_may_be_given_as_it_is(tmp_path):
     assert inputs.grid == TORUS and torch.equal(
         inputs.take(slice(None)).nan_to_num(9), expected.nan_to_num(9)
     )
+
+
+PLACES = ((0.5, 0.5), (0.11, 0.74), (0.83, 0.2), (0.3, 0.045), (0.69, 0.9))  # the first is between points
+
+
+def at_places(folder, places=PLACES):
+    """A side with fixed sensors, what it measures, and the readings in the order of `places`."""
+    side, clean = observed(folder, sensors=places)
+    i, j = np.round(np.multiply(places, (21, 33))).astype(int).T
+    return side, side.measure(clean, Draws([(0,)], 100)).nan_to_num(9), KELVIN[:100, i, j]
+
+
+def test_fixed_sensors_readings_may_be_a_table(tmp_path, capsys):
+    side, expected, table = at_places(tmp_path)
+    for given, cases in ((table, 100), (save(tmp_path, y=table), 100), (table[0], 1)):
+        inputs = read_inputs(getattr(given, "path", given), side)
+        assert inputs.grid == TORUS and torch.equal(inputs.take(slice(None)).nan_to_num(9), expected[:cases])
+    table[:, 1] = np.nan
+    assert (readings(read_inputs(table, side).take(slice(None))) == 4).all() and not capsys.readouterr().err
+
+
+def test_a_table_may_have_channels_and_come_with_a_parameter(tmp_path):
+    u, nu = np.stack([KELVIN, 2 * KELVIN], -1), noise(200)
+    observe = Observe(
+        (Field("u"), Field("nu", axes=("sample",))), sensors=((0, 0), (1 / 3, 2 / 3), (0, 1 / 3))
+    )
+    side = couple(save(tmp_path, y=KELVIN, u=u, nu=nu), TORUS, observe).sides["x0"]
+    table, whole = (
+        read_inputs({"u": given, "nu": nu}, side).take(slice(None))
+        for given in (u[:, [0, 7, 0], [0, 22, 11]], u)
+    )
+    assert torch.equal(table.nan_to_num(9), whole.nan_to_num(9)) and (readings(table) == 6 + 693).all()
+
+
+def test_a_table_is_not_taken_for_a_field_where_sensors_are_random(tmp_path):
+    with pytest.raises(UserError, match=r"not where they were taken.*\(case, 21, 33\)"):
+        read_inputs(NEW[:20, 0, :30], observed(tmp_path, count=30)[0])
+
+
+@pytest.mark.parametrize("rounded", [np.floor, np.round, np.ceil])
+@pytest.mark.parametrize("shape", [(21, 33), (42, 66), (25, 40)])
+def test_readings_reach_their_sensors_on_any_grid_however_places_were_rounded(tmp_path, shape, rounded):
+    side, expected, table = at_places(tmp_path)
+    given = np.full((100, *shape), np.nan)
+    given[:, *rounded(np.multiply(PLACES, shape)).astype(int).T] = table
+    inputs = read_inputs(given, side)
+    assert torch.equal(
+        onto_training_grid(inputs.take(slice(None)), inputs.grid, side).nan_to_num(9), expected
+    )
+
+
+def test_test_cases_on_another_grid_are_read_by_the_trained_sensors(tmp_path):
+    side, expected, _ = at_places(tmp_path)
+    measured = side.measure(torch.ones(1, 25, 40, 1), Draws([(0,)], 1))
+    assert torch.equal(onto_training_grid(measured, TORUS.resized((25, 40)), side).isnan(), expected[:1] == 9)
+    with pytest.raises(UserError, match="12 × 16 is too coarse"):
+        read_inputs(280 + waves(3, 12, 16), side)
+
+
+def test_a_gap_in_a_whole_field_is_not_filled_from_beside_it(tmp_path):
+    side, _, _ = at_places(tmp_path)
+    cloudy = np.where(np.arange(33) == 24, np.nan, NEW)
+    assert (readings(read_inputs(cloudy, side).take(slice(None))) == 4).all()
+
+
+def test_messages_name_a_file_by_its_plain_path(tmp_path):
+    side, _ = source(tmp_path)
+    (tmp_path / "generated").mkdir()
+    np.savez(tmp_path / "new.npz", u=NEW)
+    with pytest.raises(UserError) as raised:
+        read_inputs(tmp_path / "generated/../new.npz", side)
+    assert f"in {tmp_path.resolve() / 'new.npz'}." in str(raised.value)

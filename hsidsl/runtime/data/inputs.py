@@ -18,7 +18,7 @@ from hsidsl.runtime.data.column import Column, read_new
 from hsidsl.runtime.data.frames import line_up
 from hsidsl.runtime.data.layout import SPACE, Selection
 from hsidsl.runtime.data.pairs import Cases, Indices, Store
-from hsidsl.runtime.data.records import Source, files_of, find_files
+from hsidsl.runtime.data.records import Source, files_of, find_files, records
 from hsidsl.runtime.data.sensors import DENSITY_RANGE
 from hsidsl.runtime.data.side import Side
 from hsidsl.runtime.data.sources import refuse_keyless_twins
@@ -39,19 +39,16 @@ class Inputs:
     def take(self, indices: Indices) -> Tensor:
         """Standardised cases on the CPU, with only the readings that the model was trained to use."""
         x, side = self.cases.take(indices), self.side
-        if self.grid != self.cases.grid:
-            assert side.sensors and side.sensors.stride
-            coarse, x = x, torch.full((len(x), *self.grid.shape, side.channels), math.nan)
-            x[:, *(slice(None, None, step) for step in side.sensors.stride)] = coarse
-            x = torch.where(torch.tensor(side.scalar), coarse[:, *[slice(1)] * self.grid.ndim], x)
+        if side.sensors and side.sensors.positions:
+            listed = self.grid != self.cases.grid  # a table, or the coarse array of a stride
+            return side.at_sensors(
+                x.flatten(1, -2) if listed else side.sensors.table(x, self.grid), self.grid
+            )
         if side.mask is not None and self.grid == side.grid:
             x = x.masked_fill(side.mask, math.nan)
         if side.sensors:
             varying = ~torch.tensor(side.scalar)
-            if side.sensors.positions:
-                unused = ~side.sensors.fixed_points(self.grid, x.device)
-            else:
-                unused = _surplus((~x.isnan() & varying).any(-1), round(DENSITY_RANGE * side.sensors.count))
+            unused = _surplus((~x.isnan() & varying).any(-1), round(DENSITY_RANGE * side.sensors.count))
             x = x.masked_fill(unused[..., None] & varying, math.nan)
         return x
 
@@ -59,25 +56,28 @@ class Inputs:
 def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: Side) -> Inputs:
     """From a file or glob, arrays by key, or one array. Raises if any case is unlike the training data."""
     sources = _sources(given, side)
-    columns = [
+    tables = _read_tables(sources, side)
+    columns = tables or [
         read_new(source, layout, side.grid.shape, need_time=False, narrow=_first_time)
         for source, layout in zip(sources, side.layouts, strict=True)
     ]
     channels, stores = iter(side.scales), []
     for column in columns:
         stores.append(Store(column, tuple(itertools.islice(channels, column.shape[-1])), torch.device("cpu")))
-    frames, grid = line_up(columns, lagged=False), grid_of(columns, side.grid)
+    frames = line_up(columns, lagged=False)
+    grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
     cases = Cases(grid, stores, [frames.rows[column] for column in columns], frames.sample)
     stride = side.sensors.stride if side.sensors else None
     coarse = stride and grid.shape == tuple(-(-n // s) for n, s in zip(side.grid.shape, stride, strict=True))
-    inputs = Inputs(side, cases, side.grid if coarse else grid)
+    inputs = Inputs(side, cases, side.grid if coarse or tables else grid)
 
     step, unused = max(1, formats.LARGE // 4 // (inputs.grid.size * side.channels)), 0
     for first in range(0, len(inputs), step):
         x = inputs.take(slice(first, first + step))
         side.refuse_unfamiliar(x, inputs.grid, first)
-        if side.sensors:
-            unused += int((~cases.take(slice(first, first + step)).isnan()).sum() - (~x.isnan()).sum())
+        if side.sensors and not tables:
+            offered, varying = cases.take(slice(first, first + step)), ~torch.tensor(side.scalar)
+            unused += int((~offered.isnan() & varying).sum() - (~x.isnan() & varying).sum())
     if unused > 0:
         print(
             f"note: {unused:,} readings are unused: the model is for {side.readings} sensors a case",
@@ -112,6 +112,35 @@ def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
             "its axes seem to be swapped. Store them in the training data's order"
         )
     return trained.resized(shape)
+
+
+def _read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
+    """The fields, if they are given with a column for each sensor. The sensors then lie along x."""
+    if not side.sensors or side.sensors.stride:
+        return None
+    count = len(side.sensors.positions or ()) or side.sensors.count
+    grid, layouts = (count, *[1] * (side.grid.ndim - 1)), list(side.layouts)
+    for i, layout in enumerate(side.layouts):
+        if any(layout.stored):
+            shape, channel = next(records(sources[i], layout.field.key)).array.shape, layout.channels > 1
+            row, whole = ((*sizes, *[layout.channels] * channel) for sizes in ([count], side.grid.shape))
+            if row not in (shape, shape[1:]) or whole in (shape, shape[1:]):
+                return None
+            field = replace(layout.field, time=None, stride=None, slice=None)
+            axes, stored = ("sample", "x", *["channel"] * channel), (count, *[0] * len(grid[1:]))
+            layouts[i] = replace(layout, field=field, axes=axes, stored=stored, series=False, dims=None)
+    columns = [
+        read_new(source, layout, grid, need_time=False, narrow=_first_time)
+        for source, layout in zip(sources, layouts, strict=True)
+    ]
+    if side.sensors.positions:
+        return columns
+    if any(column.gappy or any(column.blank) for column in columns):
+        return None
+    raise UserError(
+        f"{columns[0].name} seems to list {count} readings a case, but not where they were taken. Put them "
+        f"in an array (case, {', '.join(map(str, side.grid.shape))}), with NaN at the points not read"
+    )
 
 
 def _sizes(shape: Sequence[int]) -> str:

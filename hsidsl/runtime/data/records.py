@@ -27,6 +27,8 @@ class Record:
 
 def find_files(pattern: Path) -> tuple[Path, ...]:
     """In natural order, so that `run_10` follows `run_9`."""
+    if ".." in pattern.parts[:-1]:  # as generated programs' paths are, which would clutter every message
+        pattern = pattern.parent.resolve() / pattern.name
     if pattern.is_file():
         return (pattern,)
     root = next((folder for folder in (pattern, *pattern.parents) if folder.is_dir()), Path())

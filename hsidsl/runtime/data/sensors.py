@@ -1,7 +1,9 @@
-"""Where an instrument takes its readings. Nothing here waits for the device."""
+"""Where an instrument takes its readings. Nothing that training calls waits for the device."""
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -40,11 +42,49 @@ class Sensors:
     def fixed_points(self, grid: Grid, device: torch.device) -> Tensor:
         key = (grid, device)
         if key not in self._points:
-            positions = torch.tensor(self.positions, dtype=torch.float64)
-            points = torch.zeros(grid.shape, dtype=torch.bool)
-            points[tuple(nearest(axis, positions[:, i]) for i, axis in enumerate(grid.axes))] = True
-            self._points[key] = points.to(device)
+            points = torch.zeros(grid.size, dtype=torch.bool).index_fill(0, self._nearest(grid), True)
+            self._points[key] = points.view(grid.shape).to(device)
         return self._points[key]
+
+    def table(self, x: Tensor, grid: Grid) -> Tensor:
+        """The fixed sensors' readings, (batch, sensor, channel), out of fields on any grid."""
+        values, own = x.flatten(1, -2), self._nearest(grid).to(x.device)
+        # Whoever put readings on a grid may have rounded a position the other way. A whole field's
+        # values, though, belong to their own points.
+        whole = (~values.isnan()).sum(1, keepdim=True) > len(own)
+        readings, spare = values[:, own], values.index_fill(1, own, math.nan).masked_fill(whole, math.nan)
+        for shift in itertools.product((-0.499, 0.499), repeat=grid.ndim):
+            corners = spare[:, self._nearest(grid, shift).to(x.device)]
+            readings = torch.where(readings.isnan(), corners, readings)
+        return readings
+
+    def fields(self, table: Tensor, grid: Grid, trained: Grid) -> Tensor:
+        """Each reading at the point of `grid` that stands for the one at which training read it."""
+        places = torch.zeros(table.shape[1], dtype=torch.long)
+        for axis, old, coordinates in zip(grid.axes, trained.axes, self._coordinates, strict=True):
+            home = nearest(old, coordinates)
+            place = nearest(axis, old.coordinates()[home])
+            if not torch.equal(nearest(old, axis.coordinates()[place]), home):
+                raise UserError(
+                    f"a grid of {' × '.join(map(str, grid.shape))} is too coarse to hold the sensors' "
+                    f"positions: use one of at least {' × '.join(map(str, trained.shape))}"
+                )
+            places = places * axis.size + place
+        parts = torch.stack([table.nan_to_num(), (~table.isnan()).to(table.dtype)])
+        sums = parts.new_zeros(2, len(table), grid.size, table.shape[-1])
+        sums.index_add_(2, places.to(table.device), parts)
+        return (sums[0] / sums[1]).unflatten(1, grid.shape)
+
+    def _nearest(self, grid: Grid, shift: Sequence[float] = (0, 0, 0)) -> Tensor:
+        """Each sensor's point in the flattened grid, after a shift counted in points."""
+        flat = torch.zeros_like(self._coordinates[0], dtype=torch.long)
+        for axis, coordinates, points in zip(grid.axes, self._coordinates, shift, strict=False):
+            flat = flat * axis.size + nearest(axis, coordinates + points * axis.spacing)
+        return flat
+
+    @functools.cached_property
+    def _coordinates(self) -> Tensor:
+        return torch.tensor(self.positions, dtype=torch.float64).T
 
     @functools.cached_property
     def _points(self) -> dict[tuple[Grid, torch.device], Tensor]:

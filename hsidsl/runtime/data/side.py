@@ -115,9 +115,21 @@ class Side:
             x = torch.addcmul(x, noise.to(x.dtype), error)
         if self.sensors:
             present = (~x.isnan() & (scalar == 0)).any(-1)
-            read = self.sensors.layout(present, self.grid.resized(x.shape[1:-1]), draws, vary)
+            grid = self.grid.resized(x.shape[1:-1])
+            read = self.sensors.layout(present, grid, draws, vary)
             x = x.masked_fill(~read[..., None] & (scalar == 0), math.nan)
+            if self.sensors.positions and grid != self.grid:
+                x = self.at_sensors(self.sensors.table(x, grid), grid)
         return x
+
+    def at_sensors(self, table: Tensor, grid: Grid) -> Tensor:
+        """Fields from the fixed sensors' readings, (batch, sensor, channel). Parameters fill the grid."""
+        assert self.sensors
+        x = self.sensors.fields(table, grid, self.grid)
+        if (mask := self.mask_on(grid)) is not None:
+            x = x.masked_fill(mask.to(x.device), math.nan)
+        parameters = table[:, 0].view(len(x), *[1] * grid.ndim, -1)
+        return torch.where(torch.tensor(self.scalar, device=x.device), parameters, x)
 
     def refuse_unfamiliar(self, x: Tensor, grid: Grid, first: int = 0) -> None:
         """Raise if measured, standardised cases are unlike training's. `first` numbers them in messages."""
