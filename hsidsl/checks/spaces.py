@@ -22,7 +22,7 @@ PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2}
 def judge(program: Program) -> Iterator[Finding]:
     space, coupling = program.one(Space), program.one(Coupling)
     if space and coupling:
-        for test in (_other_dimension, _other_channels):
+        for test in (_other_dimension, _stray_sensor, _other_channels):
             yield decide("spaces_agree", coupling, coupling.span, partial(test, space, coupling))
 
 
@@ -48,6 +48,21 @@ def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
             message = f"this is for {dimension}D fields, but the space is {space.dimension}D"
             related = (Label(space.span_of("D"), f"{space.dimension}D"),)
             return Failure(message, help="give both the same number of axes", related=related, span=span)
+    return None
+
+
+def _stray_sensor(space: Space, coupling: Coupling) -> Failure | None:
+    if not isinstance(coupling.x0, Observe):
+        return None
+    sides = [float(axis.length) for axis in space.axes]
+    for sensor in coupling.x0.sensors or ():
+        if not all(-1e-9 * side <= x <= (1 + 1e-9) * side for x, side in zip(sensor, sides, strict=False)):
+            return Failure(
+                f"the sensor at [{', '.join(f'{x:g}' for x in sensor)}] is outside the space",
+                help="give coordinates in the order of the space's axes, and give the space its `length`",
+                related=(Label(space.span_of("D"), " × ".join(f"[0, {side:g}]" for side in sides)),),
+                span=coupling.x0.span_of("sensors"),
+            )
     return None
 
 

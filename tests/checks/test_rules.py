@@ -159,6 +159,13 @@ def test_fields_must_fit_the_space(space, coupling, verdict):
     assert verdicts_of(f"space {{ {space} }}\ncoupling {{ {coupling} }}")["spaces_agree"] == verdict
 
 
+@pytest.mark.parametrize("sensor, verdict", [("[3, 0]", "proved"), ("[0.7, 2.7]", "refuted")])
+def test_sensors_must_lie_in_the_space(sensor, verdict):
+    coupling = f'data = file("a"), x0 = observe(x1, sensors = [{sensor}]), x1 = field("u")'
+    spec = f"space {{ D = box(9, 9, length = [3, 1]) }}\ncoupling {{ {coupling} }}"
+    assert verdicts_of(spec)["spaces_agree"] == verdict
+
+
 def test_the_manuals_page_is_fresh():
     page = Path(__file__).parents[2] / "docs" / "rules.md"
     assert page.read_text(encoding="utf-8") == rules_page()
