@@ -71,6 +71,7 @@ def _evaluate(program: Program, run: Run, device: torch.device, options: Namespa
             if name not in started:
                 warn(f"{program.kind} `{name}` has not been trained in {run.path}, and is left out")
         names = started
+    say(f"scoring {', '.join(names)}, and drawing the report")
     with out_of_memory_advice(SAMPLING_ADVICE):
         report = program.evaluate(run, names, device, options)
 

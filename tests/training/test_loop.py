@@ -82,7 +82,8 @@ def test_it_learns_and_logs_a_line_per_step_without_the_network(tmp_path, capsys
     assert entries[0]["loss"] == entries[0]["error"]  # the scale starts at 1
     output = capsys.readouterr().out
     assert "\r" not in output and "\x1b" not in output
-    assert "100%  step 300  loss" in output and "00:00 left" in output
+    assert "100%  step 300  loss" in output and "at step 300  00:00 left" in output
+    assert "left\nforward: finishing the best weights" in output
 
 
 def test_a_terminal_gets_a_bar(tmp_path, capsys, monkeypatch):

@@ -103,6 +103,7 @@ def test_evaluation_leaves_out_a_bridge_that_was_never_trained(tmp_path, capsys)
     output = capsys.readouterr()
     assert "`other` has not been trained" in output.err and output.err.count("left out") == 1
     assert f"report: {tmp_path / 'run' / 'report.html'}" in output.out
+    assert "and drawing the report" in output.out
 
 
 def test_an_unfinished_run_is_refused(generated, tmp_path, capsys):

@@ -65,7 +65,7 @@ def progress(name: str) -> Iterator[Watcher]:
         nonlocal validation
         last = entries[-1]
         if "validation" in last:
-            validation = f"  validation {last['validation']:.4g}"
+            validation = f"  validation {last['validation']:.4g} at step {last['step']}"
         loss = fmean(entry["loss"] for entry in entries)
         show(share, last["seconds"], f"step {last['step']}  loss {loss:.4g}{validation}  {clock(left)} left")
 

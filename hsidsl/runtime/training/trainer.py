@@ -94,6 +94,7 @@ def train_task(
             f"{task.name}: the validation score was never finite, so no weights can be chosen. Look for "
             "huge values in the validation data, or lower training.rate and train with another --run."
         )
+    logs.say(f"{task.name}: finishing the best weights, with any calibration that they need")
     weights, facts = learner.finish()
     summary = {
         "steps": position.step,
