@@ -15,6 +15,7 @@ _CURES = {
     "|∣‖": "write abs(…)",
     "%/": "comments start with #",
     "\\$": "write plain text, not LaTeX: gamma(t) = sqrt(t*(1 - t))",
+    "<>≤≥": "there are no comparisons: a condition takes a value, as in `Y = X(T), given = 1, noise = 0.1`",
     "~∼≈": "write `=`, or `∝` (also spelt `propto`)",
     "\"'“”‘’": "close the text with a matching quote on the same line",
     ".": "put a file's or a module's name in quotes (inside single quotes, in a shell)",

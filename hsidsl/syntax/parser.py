@@ -28,7 +28,10 @@ def read_source(path: Path) -> Source:
             return Source(str(path), file.read(limits.CHARACTERS + 1), path)
     except UnicodeDecodeError:
         start = Span(Source(str(path), "", path), 0, 0)
-        raise fault("syntax", f"{path} is not UTF-8 text", start, "save the file as UTF-8") from None
+        cure = "save the file as UTF-8"
+        if path.suffix.lower() != ".hsi":
+            cure = f"if it is data, draft a spec for it with `hsidsl init {path}`; if it is a spec, {cure}"
+        raise fault("syntax", f"{path} is not UTF-8 text", start, cure) from None
 
 
 def parse(source: Source) -> list[tree.Statement]:

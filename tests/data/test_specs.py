@@ -165,3 +165,11 @@ def test_the_short_specs_load_as_written(tmp_path):
     shutil.copy(Path(iris, "A1B_north_america.nc"), tmp_path)
     sensors = load_spec(Path(shutil.copy(SHARED / "specs/sensors.hsi", tmp_path)), tmp_path)
     assert sensors.sides["x0"].readings == 54 and len(sensors.train) == 192
+
+
+def test_a_draft_says_which_of_the_files_dimensions_each_axis_is(tmp_path):
+    import xarray
+
+    xarray.Dataset({"u": (("time", "y", "x"), waves(9, 24, 32))}).to_netcdf(tmp_path / "u.nc")
+    spec = draft(tmp_path / "u.nc", tmp_path / "u.hsi").spec
+    assert "x, the file's 'y', is periodic" in spec and "length" in spec and "A box" not in spec

@@ -115,6 +115,16 @@ def test_another_encoding_is_named(tmp_path):
     assert "UTF-8" in compiler.check(tmp_path / "a.hsi")[1].diagnostics[0].message
 
 
+def test_data_given_as_a_spec_is_sent_to_init(tmp_path):
+    (tmp_path / "a.nc").write_bytes(b"\x89HDF\r\n")
+    assert f"hsidsl init {tmp_path / 'a.nc'}" in compiler.check(tmp_path / "a.nc")[1].diagnostics[0].help
+
+
+def test_an_event_written_as_a_comparison_is_told_what_a_condition_takes(tmp_path):
+    (tmp_path / "a.hsi").write_text("condition { Y = X(T) > 3 }")
+    assert "given = 1" in compiler.check(tmp_path / "a.hsi")[1].diagnostics[0].help
+
+
 def _doubling(first, step, count=200):
     return "\n".join([first, *(step.format(new=i + 1, old=i) for i in range(count))])
 

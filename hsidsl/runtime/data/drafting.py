@@ -11,6 +11,8 @@ from hsidsl.runtime.data.records import find_files
 from hsidsl.runtime.data.survey import Entry, listing, survey
 from hsidsl.runtime.errors import UserError
 
+BOX_POINTS = "# A box has points at both ends. Add `points = left` if the far end is left out, or `centres`."
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -34,7 +36,8 @@ def draft(data: Path, spec: Path) -> Draft:
         "# Drafted by `hsidsl init`. Check what it assumed:",
         *(f"#   {assumption}" for assumption in assumptions),
         "",
-        "# A box has points at both ends. Add `points = left` if the far end is left out, or `centres`.",
+        "# Every side has length 1, and sensors are placed in those units. `length = […]` gives your own.",
+        *[BOX_POINTS] * (not all(proposal.periodic)),
         f"space {{ D = {_domain(proposal)} }}",
         "",
         "coupling {",
@@ -57,9 +60,11 @@ def _assumptions(proposal: Proposal) -> list[str]:
     lines = [
         f"{_quoted(key)} {g.entry.shape} has the axes [{', '.join(g.axes)}]." for key, g in guesses.items()
     ]
+    dims = dict(zip(proposal.targets[0].axes, proposal.targets[0].entry.dims or (), strict=False))
     for axis, periodic in zip(SPACE, proposal.periodic, strict=False):
+        name = axis if dims.get(axis, axis) == axis else f"{axis}, the file's {dims[axis]!r},"
         lines.append(
-            f"{axis} is periodic: its ends join smoothly." if periodic else f"{axis} is not periodic."
+            f"{name} is periodic: its ends join smoothly." if periodic else f"{name} is not periodic."
         )
     if proposal.lagged:
         return [*lines, "The task is to forecast one step of time from the step before."]
