@@ -12,9 +12,11 @@ from harness import compiled
 
 from hsidsl.runtime import commands
 
+A_TO_U = 'coupling { x0 = field("a"), x1 = field("u") }'
+
 
 def trained(folder, text, **arrays):
-    """Compile and train a spec on these arrays, saved as data.npz. Returns a loader of its bridges by name."""
+    """Compile and train a spec on these arrays, saved as data.npz. Returns a loader of its bridges."""
     np.savez(folder / "data.npz", **arrays)
     spec, out, run = folder / "problem.hsi", folder / "generated", folder / "run"
     spec.write_text(f'coupling {{ data = file("data.npz") }}\n{text}\n', encoding="utf-8")
@@ -70,7 +72,7 @@ def two_modes(folder, training="minutes = 1"):
     random = np.random.default_rng(1)
     x0 = waves(random, 4032, (32,))()
     x1 = x0 * random.choice([-1, 1], (len(x0), 1))
-    spec = f'space {{ D = torus(32) }}\ncoupling {{ x0 = field("a"), x1 = field("u") }}\ntraining {{ {training} }}'
+    spec = f"space {{ D = torus(32) }}\n{A_TO_U}\ntraining {{ {training} }}"
     new = x0[4000:, None]
     draws = trained(folder, spec, a=x0[:4000], u=x1[:4000])().sample(new[:, 0], draws=64).samples
     plus, minus = (
@@ -88,7 +90,7 @@ def other_resolution(folder, training="minutes = 1"):
         return field(), np.tanh(moved) + 0.3 * field() * moved
 
     a, u = pairs(2, 2000, (21, 33))
-    spec = f'space {{ D = torus(21, 33) }}\ncoupling {{ x0 = field("a"), x1 = field("u") }}\ntraining {{ {training} }}'
+    spec = f"space {{ D = torus(21, 33) }}\n{A_TO_U}\ntraining {{ {training} }}"
     bridge, errors = trained(folder, spec, a=a, u=u)(), {}
     for shape in [(21, 33), (45, 64), (16, 24)]:
         a, u = pairs(3, 32, shape)

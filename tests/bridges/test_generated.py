@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+import xarray
 from exact_answers import linear_gaussian, trained, two_modes, waves
 
+from hsidsl.runtime.bridges.prediction import Predictor
 from hsidsl.runtime.errors import UserError
 
 FIELDS = 'coupling { x0 = field("a"), x1 = field("u") }\n'
@@ -215,3 +217,12 @@ def test_unconditional_draws_are_as_varied_as_the_data(tmp_path, more):
     _, u = two_laws()
     spec = f"{LINE}coupling {{ x0 = gaussian }}\n{more}" + "\ntraining { steps = 30 }" * ("steps" not in more)
     assert trained(tmp_path, spec, u=u)().sample(draws=300).std.mean() == pytest.approx(0.5, rel=0.2)
+
+
+def test_netcdf_output_keeps_the_names_of_the_files_dimensions(tmp_path):
+    a = waves(np.random.default_rng(0), 40, (6, 6), orders=1)()
+    fields = {"a": (("run", "y", "x"), a), "u": (("run", "y", "x"), 2 * a)}
+    xarray.Dataset(fields).to_netcdf(tmp_path / "named.nc", engine="h5netcdf")
+    spec = FIELDS + 'space { D = torus(6, 6) }\ncoupling { data = file("named.nc") }\ntraining { steps = 2 }'
+    Predictor(trained(tmp_path, spec)(), a[:2], 2, None, 0, None).write(tmp_path / "out.nc")
+    assert xarray.load_dataset(tmp_path / "out.nc", engine="h5netcdf")["mean"].dims == ("case", "y", "x")

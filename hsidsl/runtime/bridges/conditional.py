@@ -1,6 +1,7 @@
 """The `target` objective for a conditional bridge: E[x1 | x0, x_t] = μ(x0) + a denoised residual."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -47,7 +48,7 @@ class ConditionalModel(Model):
             self.register_buffer(name, torch.ones(channels))
 
         self.features = Features(grid, ends.source) if ends.source and ends.informative else None
-        context, smaller = channels, {}
+        context, smaller = channels, None
         if self.features and ends.source:
             inputs = self.features.channels + channels
             self.regression = self.network(inputs, channels, timed=False)
@@ -57,8 +58,8 @@ class ConditionalModel(Model):
             context += self.features.channels + ends.source.channels + channels * (2 + self.two_valued)
             # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
             if settings.width and grid.ndim > 1:
-                smaller = {"width": max(settings.width // 2, 1)}
-        self.denoiser = Denoiser(grid, 1, channels, context, lambda *sizes: self.network(*sizes, **smaller))
+                smaller = max(settings.width // 2, 1)
+        self.denoiser = Denoiser(grid, 1, channels, context, partial(self.network, width=smaller))
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         grid = self.ends.grid

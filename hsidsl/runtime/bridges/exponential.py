@@ -38,7 +38,7 @@ def solve(
     state = first.alpha * x0 + first.beta * x1
     if sampler.start == "noise" or sampler.epsilon:  # an SDE has made its own noise by now
         state = state + first.gamma * noise() + (first.beta * drift.scatter(math.inf) if drift.scatter else 0)
-    ends, expected = drift.ends(first, state), (0.0, 0.0)
+    ends, expected = drift.ends(first, state), (state.new_zeros(()),) * 2
 
     for index in range(1, steps):
         old, new = instants[index - 1], instants[index]

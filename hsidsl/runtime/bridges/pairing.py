@@ -12,7 +12,8 @@ def transport(sources: Tensor, targets: Tensor) -> Tensor:
 
     if sources.shape != targets.shape:
         raise UserError("optimal transport compares x0 with x1, so they need the same number of channels")
-    costs = torch.cdist(*(x.nan_to_num().flatten(1).double() for x in (sources, targets))).square()
+    x0, x1 = (x.nan_to_num().flatten(1).double() for x in (sources, targets))
+    costs = torch.cdist(x0, x1).square()
     # Between equal numbers of equal masses, the plan is a permutation.
     plan = ot.emd([], [], costs.cpu().numpy(), numItermax=10**8)
     return targets[torch.from_numpy(plan.argmax(1))]

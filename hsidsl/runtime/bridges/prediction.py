@@ -75,7 +75,14 @@ class Predictor:
 
     def write(self, path: Path) -> None:
         steps = ["step"] if self.rollout else []
-        tail = [*steps, *"xyz"[: self.grid.ndim], "channel"]
+        # The file's own names, since its first dimension is often y, and xarray aligns by name.
+        named = {
+            role: name
+            for layout in self.bridge.target.layouts
+            if layout.dims
+            for role, name in zip(layout.axes, layout.dims, strict=False)
+        }
+        tail = [*steps, *(named.get(role, role) for role in "xyz"[: self.grid.ndim]), "channel"]
         axes = {"samples": ["case", "draw", *tail], "mean": ["case", *tail], "std": ["case", *tail]}
         if ranks.size() == 1:
             write_arrays(path, self.chunks(range(self.count)), axes)

@@ -144,7 +144,7 @@ class BridgeProgram:
             bridge, options.input, options.draws, options.sampler, options.seed, options.rollout
         )
         predictor.write(output)
-        say(f"{output}: {options.draws} draws for each of {predictor.count:,} cases, with their mean and std")
+        say(f"{output}: samples, mean and std (cases: {predictor.count:,}, draws: {options.draws:,})")
 
     def _refuse_to_overwrite(self, output: Path, inputs: Path | None) -> None:
         fields = [one for side in self.coupling.fields.values() for one in side]
