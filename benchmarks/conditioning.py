@@ -2,7 +2,7 @@
 
 python benchmarks/conditioning.py wells --minutes 1
 python benchmarks/conditioning.py weights --steps 1500
-python benchmarks/conditioning.py examples --steps 3000
+python benchmarks/conditioning.py examples --steps 2000
 python benchmarks/conditioning.py shapes --steps 300
 python benchmarks/conditioning.py mixture --steps 4000
 """

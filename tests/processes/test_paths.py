@@ -98,6 +98,13 @@ def test_paths_that_leave_the_domain_are_drawn_again_and_counted():
     assert_density(sample, normal_density(1.0, 0.5, 1) * (1 - sample.quality.lost))
 
 
+def test_a_large_sample_can_overrule_the_fixed_batch(monkeypatch):
+    model = untrained(Process(lambda t, x: -20 * x * (x**2 - 1), 1.0, 1.0, 200), given=-1.0)
+    monkeypatch.setattr(model, "quality", lambda y: Quality(ess=1, log_density=0, density_error=0, lost=0))
+    with pytest.raises(UserError, match="effective sample size"):
+        model.sample(draws=model.checked)
+
+
 def test_a_wild_network_cannot_drive_its_paths_to_overflow():
     model = untrained(Process(lambda t, x: -20 * x * (x**2 - 1), 1.0, 1.0, 200), given=-1.0)
     model.control = model.task.build()

@@ -30,7 +30,7 @@ COLUMNS = {
 CAPTION = (
     "ESS is the effective sample size as a share of the paths. MVc and MVw2 compare unweighted marginals "
     "with the exact ones. Dist is the mean distance from the value given; for an exact Y, a guided last step "
-    "makes it 0. Whether a model covers Y is judged on other paths, the same that sample.py checks."
+    "makes it 0. Whether a model covers Y is also judged on the fixed batch that sample.py checks."
 )
 
 
@@ -91,7 +91,9 @@ def _condition(model: TrainedCondition, given: Any, draws: int | None, seed: int
                 raise
             findings.warnings.append(fault)
             continue
+        fault = fault or model.fault(y, sample)
         measured, exact = measure(model, y, sample)
+        row["covered"] = not fault
         row |= measured | {"untrained_ess": TrainedCondition(model.task, None).quality(y).ess}
         if warning := fault or caution(model.name, sample.quality):
             findings.warnings.append(warning)

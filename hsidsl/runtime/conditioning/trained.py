@@ -48,6 +48,7 @@ class TrainedCondition:
         """Without a control it is the untrained model."""
         self.task, self.control = task, control
         self.name, self.sampler, self.chain = task.name, task.sampler, task.chain
+        self.checked = 4 * task.paths
         self.numbers = (self.chain.steps + 1) * self.chain.size
 
     def sample(self, given: Any = None, draws: int = 1000, seed: int = 0, case: int = 0) -> Sample:
@@ -56,7 +57,10 @@ class TrainedCondition:
         chunks(draws, self.numbers)
         if fault := self.fault(y):
             raise UserError(fault)
-        return self.unchecked(y, draws, seed, case)
+        sample = self.unchecked(y, draws, seed, case)
+        if fault := self.fault(y, sample):
+            raise UserError(fault)
+        return sample
 
     def value(self, given: Any) -> Tensor:
         """One value of Y that this model serves, (1, outputs)."""
@@ -74,13 +78,15 @@ class TrainedCondition:
         return y
 
     def quality(self, y: Tensor) -> Quality:
-        """From a batch of its own, so that the verdict does not depend on the draws or the seed."""
-        draws = self.task.draws(4 * self.task.paths, "coverage")
+        """From a batch of its own, so that a few lucky draws cannot pass."""
+        draws = self.task.draws(self.checked, "coverage")
         return Quality.of(self.sampler.walk(self.control, y.expand(draws.count, -1), draws).log_weights)
 
-    def fault(self, y: Tensor) -> str | None:
-        """Why paths for y cannot be trusted."""
-        quality = self.quality(y)
+    def fault(self, y: Tensor, sample: Sample | None = None) -> str | None:
+        """Why paths for y cannot be trusted, by the fixed batch or by a larger sample, which sees more."""
+        if sample and len(sample.paths) < self.checked:
+            return None
+        quality = sample.quality if sample else self.quality(y)
         condition, start = self.sampler.condition, f"`{self.name}` does not cover Y = {spelled(y)}"
         if quality.lost > MOST_LOST:
             return (
