@@ -46,7 +46,7 @@ def learning_curves(history: History) -> "Figure":
             panel.set_title(f"{literal(name)}: {key}", fontsize=10)
             panel.set_xlabel("step", fontsize=9)
             if points:
-                stretches: np.ndarray = np.array_split(np.array(points), min(len(points), CURVE_POINTS))
+                stretches: list[np.ndarray] = np.array_split(np.array(points), min(len(points), CURVE_POINTS))
                 steps, values = np.transpose([stretch.mean(0) for stretch in stretches])
                 panel.plot(steps, values, marker=marker if len(points) > 1 else "o", markersize=3, lw=1)
                 if 0 < 10 * min(values) < max(values):
