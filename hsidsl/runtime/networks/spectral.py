@@ -13,7 +13,9 @@ PATCHED_FROM = {1: 128, 2: 40**2, 3: 16**3}  # points; on such grids the first l
 COARSEST_SIDE = {1: 16, 2: 8, 3: 8}
 SPECTRAL_UP_TO = {1: 64, 2: 128, 3: 512}  # points in a level
 TIME_FEATURES = 32
-PRODUCT_LIMIT = 16.0  # unbounded products would raise an outlier to the power 2^blocks
+# Above this mean square, a block's product grows only linearly. Undamped, training blows up at high rates
+# and an outlier is raised to the power 2^blocks; clipped, saturated units never recover.
+DAMPED_ENERGY = 8.0
 
 
 class Block(nn.Module):
@@ -34,8 +36,9 @@ class Block(nn.Module):
     def forward(self, x: Tensor, time: Tensor | None) -> Tensor:
         h = x + self.filter(x) if self.filter else x
         gate = self.gate(h) + self.clock(time) if self.clock else self.gate(h)
-        product = functional.hardtanh(functional.silu(gate) * self.stencil(h), -PRODUCT_LIMIT, PRODUCT_LIMIT)
-        return x + self.mix(self.dropout(product))
+        size = torch.linalg.vector_norm(h, dim=-1, keepdim=True)
+        damping = (1 + size.square() / (DAMPED_ENERGY * h.shape[-1])).rsqrt()
+        return x + self.mix(self.dropout(functional.silu(gate) * self.stencil(h) * damping))
 
 
 class Spectral(nn.Module):
