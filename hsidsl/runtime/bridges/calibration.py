@@ -1,6 +1,7 @@
 """Setting the ensemble's spread on held-out cases: training residuals understate the real ones."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.trained import TrainedBridge
 
 DRAWS = 6
+WIDEST = 1.25  # times the factor that gives the right coverage
 LOG_INFLATIONS = (math.log(0.2), math.log(100))
 
 
@@ -40,18 +42,38 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
         error = (centre - truth).nan_to_num().square()
         return (spread * weights).flatten(1, -2).mean(1), (error * weights).flatten(1, -2).mean(1)
 
-    low, high = (torch.full_like(model.temperature, bound) for bound in LOG_INFLATIONS)
-    for _ in range(10):
-        middle = (low + high) / 2
-        spread, error = spread_and_error(middle)
-        narrow = spread.sum(0) < error.sum(0)
-        low, high = torch.where(narrow, middle, low), torch.where(narrow, high, middle)
+    def too_narrow(log_inflation: Tensor) -> Tensor:
+        spread, error = spread_and_error(log_inflation)
+        return spread.sum(0) < error.sum(0)
+
+    def covers_too_little(log_inflation: Tensor) -> Tensor:
+        """A calibrated truth lies outside the range of M draws 2/(M + 1) of the time."""
+        least, most = (mean[:, 0] + log_inflation.exp() * end for end in deviations.aminmax(dim=1))
+        outside = ((truth < least) | (truth > most)).flatten(0, -2).sum(0)
+        return outside > (~truth.isnan()).flatten(0, -2).sum(0) * 2 / (DRAWS + 1)
+
+    matching, covering = (_bisect(test, model.temperature) for test in (too_narrow, covers_too_little))
+    # A few huge errors would otherwise widen every interval, until 90% ones covered over 95%.
+    two_valued = model.levels[0] < model.levels[1]
+    chosen = torch.where(two_valued, matching, matching.minimum(covering + math.log(WIDEST)))
+    spread, error = spread_and_error(matching)
 
     # A factor that chance explains is left out, since it would push draws off the modes that they found.
     chance = ((error - spread) / error.mean(0) / 2).square().mean(0) / len(truth)
-    shrunk = middle * (1 - chance / middle**2).clamp_min(0)
+    chance = chance.clamp_max(0.1**2)  # with heavy tails, a large standard error is no reason to trust 1
+    shrunk = chosen * (1 - chance / chosen**2).clamp_min(0)
     # If no factor is enough, the draws are biased rather than narrow, as an untrained denoiser's can be.
-    if (unmet := high >= LOG_INFLATIONS[1] - 1e-4).any():
+    if (unmet := chosen >= LOG_INFLATIONS[1] - 0.01).any():
         missed = mean_square((truth - mean[:, 0]).nan_to_num())
         shrunk = torch.where(unmet, (missed / mean_square(deviations)).log() / 2, shrunk)
     return shrunk.nan_to_num(0, 0, 0).exp().tolist()
+
+
+def _bisect(too_small: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
+    """The logarithm of each channel's factor at which the test turns false."""
+    low, high = (torch.full_like(like, bound) for bound in LOG_INFLATIONS)
+    for _ in range(10):
+        middle = (low + high) / 2
+        small = too_small(middle)
+        low, high = torch.where(small, middle, low), torch.where(small, high, middle)
+    return (low + high) / 2
