@@ -46,11 +46,14 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
         spread, error = spread_and_error(log_inflation)
         return spread.sum(0) < error.sum(0)
 
-    def covers_too_little(log_inflation: Tensor) -> Tensor:
-        """A calibrated truth lies outside the range of M draws 2/(M + 1) of the time."""
+    def missed_share(log_inflation: Tensor) -> Tensor:
+        """Of the truths outside the draws' range, over the 2/(M + 1) that calibrated draws leave out."""
         least, most = (mean[:, 0] + log_inflation.exp() * end for end in deviations.aminmax(dim=1))
         outside = ((truth < least) | (truth > most)).flatten(0, -2).sum(0)
-        return outside > (~truth.isnan()).flatten(0, -2).sum(0) * 2 / (DRAWS + 1)
+        return outside / (~truth.isnan()).flatten(0, -2).sum(0) * (DRAWS + 1) / 2
+
+    def covers_too_little(log_inflation: Tensor) -> Tensor:
+        return missed_share(log_inflation) > 1
 
     matching, covering = (_bisect(test, model.temperature) for test in (too_narrow, covers_too_little))
     # A few huge errors would otherwise widen every interval, until 90% ones covered over 95%.
@@ -66,7 +69,10 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
     if (unmet := chosen >= LOG_INFLATIONS[1] - 0.01).any():
         missed = mean_square((truth - mean[:, 0]).nan_to_num())
         shrunk = torch.where(unmet, (missed / mean_square(deviations)).log() / 2, shrunk)
-    return shrunk.nan_to_num(0, 0, 0).exp().tolist()
+    # Where the denoiser corrects a bias of μ, any factor brings the bias back, and the draws miss the truth.
+    shrunk = shrunk.nan_to_num(0, 0, 0)
+    harmful = missed_share(shrunk) > missed_share(0 * shrunk).clamp_min(1) * 1.2
+    return shrunk.masked_fill(harmful & ~two_valued, 0).exp().tolist()
 
 
 def _bisect(too_small: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:
