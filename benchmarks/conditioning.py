@@ -9,7 +9,6 @@ python benchmarks/conditioning.py mixture --steps 4000
 
 import argparse
 import contextlib
-import runpy
 import statistics
 import sys
 import tempfile
@@ -18,16 +17,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from harness import SPECS, compiled, hardware
 
-from hsidsl import compiler, formats
 from hsidsl.runtime import commands
 from hsidsl.runtime.conditioning import Condition, ProcessProgram, TrainedCondition
 from hsidsl.runtime.conditioning.evaluation import measure
 from hsidsl.runtime.conditioning.frozen import denoising_process
 from hsidsl.runtime.evaluation import Table
-from hsidsl.runtime.training import Training
+from hsidsl.runtime.training import Training, choose_device
 
-SPECS = Path(__file__).resolve().parents[1] / "specs"
 WELLS = {
     "double well": ("double_well", []),
     "double well, 2D": ("double_well_2d", []),
@@ -53,14 +51,10 @@ def trained(
     """The spec's default condition, and the processor seconds that training took."""
     budget = f"training.steps = {options.steps}" if options.steps else f"training.minutes = {options.minutes}"
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        folder, source = Path(scratch), SPECS / f"{spec}.hsi"
-        files, findings = compiler.generate(source, folder, [*settings, budget])
-        if findings.failed:
-            raise SystemExit(formats.text([findings]))
-        compiler.write(files, folder, source)
-        program, started = runpy.run_path(str(folder / "model.py"))["PROGRAM"], time.process_time()
-        commands.train(program, ["--run", str(folder / "run"), "--condition", program.names[0]])
-        return program.load(folder / "run"), time.process_time() - started
+        program = compiled(SPECS / f"{spec}.hsi", Path(scratch), [*settings, budget])
+        run, started = Path(scratch, "run"), time.process_time()
+        commands.train(program, ["--run", str(run), "--condition", program.names[0]])
+        return program.load(run), time.process_time() - started
 
 
 def figures(model: TrainedCondition, draws: int) -> dict[str, float]:
@@ -175,7 +169,7 @@ def main() -> None:
     parser.add_argument("--method", choices=("guided", "reference"), default="guided")
     options = parser.parse_args()
     print(tables[options.table](options).markdown())
-    print(f"\ntorch {torch.__version__}, {torch.get_num_threads()} threads")
+    print(f"\ntorch {torch.__version__}, {hardware(choose_device())}")
 
 
 if __name__ == "__main__":

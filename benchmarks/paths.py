@@ -62,9 +62,8 @@ def timed(simulate: Callable[..., Tensor], chain: Any, paths: int, repeats: int)
 def compare(options: Namespace) -> list[Table]:
     rows = []
     for name in PROCESSES:
-        chain = compiled(SPECS / f"{name}.hsi", options.runs / name, options.set).process.chain(
-            options.device
-        )
+        program = compiled(SPECS / f"{name}.hsi", options.runs / name, options.set)
+        chain = program.process.chain(options.device)
         for paths in options.paths:
             mine, peer = (timed(simulate, chain, paths, options.repeats) for simulate in (ours, theirs))
             rows.append([name, paths, mine[0], peer[0], peer[0] / mine[0], mine[1], peer[1]])

@@ -60,9 +60,8 @@ def main() -> None:
             for suffix in (".h5", ".npz", ".pt", ".mat"):
                 for count in COUNTS:
                     write(path := Path(folder, f"data{suffix}"), array[:count])
-                    print(
-                        f"{suffix} {path.stat().st_size / 1e6:.0f} MB: {fresh_process.apply(measure, [path])}"
-                    )
+                    figures = fresh_process.apply(measure, [path])
+                    print(f"{suffix} {path.stat().st_size / 1e6:.0f} MB: {figures}")
                     path.unlink()
 
 

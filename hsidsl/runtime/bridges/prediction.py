@@ -131,9 +131,8 @@ class Predictor:
         step = max(CHUNK_VALUES // (self.grid.size * bridge.source.channels), 1)
         for first in range(0, self.count, step):
             given = bridge.entering(self.inputs.take(slice(first, first + step)), self.grid)
-            lost = (
-                (model.features.familiar(given) - given).nan_to_num().square().flatten(1, -2).mean(1).sqrt()
-            )
+            clipped = (model.features.familiar(given) - given).nan_to_num()
+            lost = clipped.square().flatten(1, -2).mean(1).sqrt()
             case, channel = divmod(int(lost.argmax()), lost.shape[1])
             if lost.max() > tolerated:
                 raise UserError(

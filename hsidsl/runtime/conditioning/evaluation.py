@@ -114,7 +114,7 @@ def measure(model: TrainedCondition, y: Tensor, sample: Sample) -> tuple[dict[st
     figures = {
         "draws": len(sample.paths),
         "ess": quality.ess,
-        "density": math.exp(min(quality.log_density, 700)),
+        "density": quality.density,
         "log_density": quality.log_density,
         "density_relative_error": quality.density_error,
         "lost": quality.lost,

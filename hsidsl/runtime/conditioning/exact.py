@@ -50,9 +50,8 @@ def exact_bridge(chain: Chain, end: Tensor, visited: Tensor) -> tuple[Marginals,
             return None
         parts.append(part)
     columns = zip(*(marginals for marginals, _ in parts), strict=True)
-    return Marginals(*(torch.cat(column, 1).cpu() for column in columns)), sum(
-        density for _, density in parts
-    )
+    log_density = sum(density for _, density in parts)
+    return Marginals(*(torch.cat(column, 1).cpu() for column in columns)), log_density
 
 
 def _coordinate(chain: Chain, i: int) -> Chain:
@@ -69,30 +68,28 @@ def _coordinate(chain: Chain, i: int) -> Chain:
 
     process = chain.process
     scale = process.scale and along(process.scale)
-    return replace(process, drift=along(process.drift), scale=scale, start=chain.start[0, i]).chain(
-        chain.device
-    )
+    alone = replace(process, drift=along(process.drift), scale=scale, start=chain.start[0, i])
+    return alone.chain(chain.device)
 
 
 def _scalar_bridge(chain: Chain, end: float, low: float, high: float) -> tuple[Marginals, float] | None:
+    def step_deviation(k: int, x: Tensor) -> Tensor:
+        return chain.factor(k, x).times(torch.ones_like(x)).abs()
+
     def kernel(k: int, sources: Tensor, targets: Tensor) -> Tensor:
-        scale = chain.factor(k, sources).times(torch.ones_like(sources)).abs()
+        scale = step_deviation(k, sources)
         gap = (targets.T - sources - chain.shift(k, sources)) / scale
         return ((-gap.square() / 2).clamp_min(-700).exp() / (scale * math.sqrt(2 * math.pi))).nan_to_num(0, 0)
 
     ends, last = chain.tensor([[float(chain.start)], [end]]), chain.steps - 1
-    finest = min(float(chain.factor(k, ends).times(torch.ones_like(ends)).abs().min()) for k in (0, last))
+    finest = min(float(step_deviation(k, ends).min()) for k in (0, last))
     count = max(math.ceil(2 * POINTS_PER_DEVIATION * (high - low) / max(finest, 1e-300)), POINTS.start)
     if count not in POINTS or chain.steps < 2:
         return None
     points = torch.linspace(low, high, count, dtype=torch.float64, device=chain.device)[:, None]
     spacing = (high - low) / (count - 1)
-    steps = [
-        (chain.shift(k, points), chain.factor(k, points).times(torch.ones_like(points))) for k in range(last)
-    ]
-    steady = all(
-        a.nan_to_num().equal(b.nan_to_num()) for step in steps for a, b in zip(step, steps[0], strict=True)
-    )
+    steps = (torch.cat([chain.shift(k, points), step_deviation(k, points)]).nan_to_num() for k in range(last))
+    steady = all(map(next(steps).equal, steps))
     fixed = kernel(0, points, points) * spacing if steady else None
 
     def matrix(k: int) -> Tensor:
@@ -104,14 +101,12 @@ def _scalar_bridge(chain: Chain, end: float, low: float, high: float) -> tuple[M
         backward.append(matrix(last - k) @ backward[-1])
     joint = torch.stack(forward) * torch.stack(backward[::-1])
     law = joint / joint.sum(1, keepdim=True)
-    too_fine = steps[0][1].abs() < POINTS_PER_DEVIATION * spacing / 2
-    if not (
-        joint[0].sum() > 1e-250 and (law @ too_fine.double()).max() < 1e-4 and law[:, [0, -1]].max() < 1e-6
-    ):
+    too_fine = step_deviation(0, points) < POINTS_PER_DEVIATION * spacing / 2
+    resolved, contained = (law @ too_fine.double()).max() < 1e-4, law[:, [0, -1]].max() < 1e-6
+    if not (joint[0].sum() > 1e-250 and resolved and contained):
         return None
     mean = law @ points
     deviation = (law * (points.T - mean) ** 2).sum(1, keepdim=True).sqrt()
-    marginals = Marginals(
-        torch.cat([ends[:1], mean, ends[1:]]), torch.cat([0 * ends[:1], deviation, 0 * ends[:1]])
-    )
+    pinned = torch.zeros_like(ends[:1])
+    marginals = Marginals(torch.cat([ends[:1], mean, ends[1:]]), torch.cat([pinned, deviation, pinned]))
     return marginals, math.log(joint[0].sum())

@@ -30,9 +30,8 @@ def denoising_process(
     basis, sizes, _ = torch.linalg.svd(factor)
     level = float(sizes.square().mean().sqrt())
     falling = torch.linspace(0, 1, steps, dtype=torch.float64)
-    sigmas = (
-        torch.cat([falling.new_tensor([PURE_NOISE]), NOISIEST * (CLEANEST / NOISIEST) ** falling]) / level
-    )
+    ladder = NOISIEST * (CLEANEST / NOISIEST) ** falling
+    sigmas = torch.cat([ladder.new_tensor([PURE_NOISE]), ladder]) / level
     thetas = (1 / (1 + sigmas.square())).tolist()
     speeds = [(later - theta) * steps for theta, later in zip(thetas, thetas[1:], strict=False)]
 
@@ -76,17 +75,13 @@ class FrozenBridge:
         fields = (*self.grid.shape, side.channels)
 
         def denoise(noisy: Tensor, sigma: Tensor) -> Tensor:
-            return (
-                bridge.denoise(noisy.reshape(-1, *fields).float(), sigma.float())
-                .reshape(noisy.shape)
-                .double()
-            )
+            mean = bridge.denoise(noisy.reshape(-1, *fields).float(), sigma.float())
+            return mean.reshape(noisy.shape).double()
 
         weights = hashlib.blake2b(digest_size=16)
         for tensor in bridge.model.state_dict().values():
             weights.update(tensor.cpu().numpy().tobytes())
         shape = fields if side.channels > 1 else self.grid.shape
         process = denoising_process(denoise, shape, noise_factor(bridge.noise), self.steps)
-        return replace(
-            process, grid=self.grid, units=(side.mean, side.std), digest=weights.hexdigest()
-        ).chain(device)
+        process = replace(process, grid=self.grid, units=(side.mean, side.std), digest=weights.hexdigest())
+        return process.chain(device)

@@ -193,10 +193,8 @@ class Guide:
         left_out = self.noise.new_zeros(self.outputs)
         if self._constant_slope is None and not self.charted:
             ends = self.survey.states[-1]
-            half, y = ends.roll(1, 0) - ends, self.observe(ends)
-            bend = self.observe(self.chain.move(ends, half / 2)) + self.observe(
-                self.chain.move(ends, -half / 2)
-            )
-            left_out = 4 * (bend - 2 * y).square().nan_to_num().mean(0)
+            half = (ends.roll(1, 0) - ends) / 2
+            ahead, behind = (self.observe(self.chain.move(ends, step)) for step in (half, -half))
+            left_out = 4 * (ahead + behind - 2 * self.observe(ends)).square().nan_to_num().mean(0)
         to_come = 1 - self.chain.times[1:] / self.chain.process.horizon
         return torch.diag_embed(self.noise[: self.outputs] ** 2 + left_out * to_come[:, None] ** 2)

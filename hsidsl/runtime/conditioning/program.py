@@ -1,6 +1,5 @@
 """A process with its conditions: what a generated model.py builds, and what the commands run."""
 
-import math
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping, Sequence
@@ -126,7 +125,7 @@ def _paths(model: TrainedCondition, values: np.ndarray | None, several: bool, op
         quality = sample.quality
         say(
             f"Y = {spelled(model.value(given))}: effective sample size {quality.ess:.2f} of the "
-            f"paths; density {math.exp(min(quality.log_density, 700)):.4g} ± {quality.density_error:.1%}"
+            f"paths; density {quality.density:.4g} ± {quality.density_error:.1%}"
         )
         if warning := caution(model.name, quality):
             warn(warning)

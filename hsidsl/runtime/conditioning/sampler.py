@@ -55,9 +55,8 @@ class Sampler:
         self.guided = condition.method == "guided"
         self.amortised = condition.given is None or not self.guided
         self.given = None if condition.given is None else self.values(condition.given)
-        self.shares = estimator.shares(
-            condition.weight, self.chain, condition.window or 2 * survey.relaxation
-        )
+        window = condition.window or 2 * survey.relaxation
+        self.shares = estimator.shares(condition.weight, self.chain, window)
         self.inputs = 3 + 3 * self.chain.size + self.amortised * len(self.guide.noise)
         self.outputs = (5 + self.chain.process.denoising) * self.chain.size
 
@@ -169,9 +168,8 @@ class Sampler:
 
     @cached_property
     def _deviation(self) -> Tensor:
-        return torch.maximum(
-            self.survey.spread.amax(0), self._spans(self.typical[0] - self.survey.centre[:, None])[1]
-        )
+        _, typical = self._spans(self.typical[0] - self.survey.centre[:, None])
+        return torch.maximum(self.survey.spread.amax(0), typical)
 
     @cached_property
     def typical(self) -> tuple[Tensor, Tensor]:

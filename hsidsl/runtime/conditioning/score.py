@@ -20,9 +20,7 @@ MARGIN = 0.1  # of the range of the surveyed paths, on each side
 @dataclass(frozen=True)
 class Score:
     weight: Literal["window", "average"] = "window"
-    window: float | None = (
-        None  # None is half the relaxation time, where a linear drift's target has no noise
-    )
+    window: float | None = None  # None is half the relaxation time: a linear drift's target then has no noise
 
 
 class ScoreNetwork(nn.Module):

@@ -134,9 +134,8 @@ class ConditionTask(PoolTask):
         hot = torch.arange(draws.count, device=self.chain.device) >= free
         noises, y = self.sampler.observations(draws, hot)
         scaled = y / self.sampler.typical[1].std(0).clamp_min(1e-300)
-        rarity = (
-            torch.cdist(scaled[free:], scaled[:free].nan_to_num(1e30)).amin(1).clamp(0.02, 1).nan_to_num()
-        )
+        nearest = torch.cdist(scaled[free:], scaled[:free].nan_to_num(1e30)).amin(1)
+        rarity = nearest.clamp(0.02, 1).nan_to_num()
         chosen = (rarity / -draws.uniform()[free:].log()).topk(groups).indices
         return noises[:, :free], torch.cat([y[:free], y[free:][chosen].repeat_interleave(GROUP, 0)])
 

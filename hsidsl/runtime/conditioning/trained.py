@@ -54,7 +54,7 @@ class TrainedCondition:
     def sample(self, given: Any = None, draws: int = 1000, seed: int = 0, case: int = 0) -> Sample:
         """Paths for one value of Y. Raises UserError rather than return paths that do not cover it."""
         y = self.value(given)
-        chunks(draws, self.numbers)
+        chunks(draws, self.numbers)  # refuses a bad number before the costly check
         if fault := self.fault(y):
             raise UserError(fault)
         sample = self.unchecked(y, draws, seed, case)
@@ -115,16 +115,14 @@ class TrainedCondition:
         chain, sizes = self.chain, list(chunks(draws, self.numbers))
         # Single precision would round away the motion of a state that is far from zero.
         fine = (self.sampler.survey.spread.amax(0) > 1e-3 * chain.start.abs()).all()
-        paths = torch.empty(
-            draws, chain.steps + 1, *chain.shape, dtype=torch.float32 if fine else torch.float64
-        )
+        dtype = torch.float32 if fine else torch.float64
+        paths = torch.empty(draws, chain.steps + 1, *chain.shape, dtype=dtype)
         every: list[Tensor] = []
         kept = 0
         while kept < draws:
             size = min(sizes[0], draws - kept if len(every) < len(sizes) else 2 * (draws - kept) + 32)
-            walk = self.sampler.walk(
-                self.control, y.expand(size, -1), self.task.draws(size, "sample", seed, case, len(every))
-            )
+            random = self.task.draws(size, "sample", seed, case, len(every))
+            walk = self.sampler.walk(self.control, y.expand(size, -1), random)
             sound = walk.log_weights.isfinite().nonzero()[: draws - kept, 0]
             paths[kept : kept + len(sound)] = chain.physical(walk.states[:, sound].transpose(0, 1))
             kept += len(sound)

@@ -49,6 +49,10 @@ class Quality:
     density_error: float  # the density's relative standard error
     lost: float  # the share of paths that became infinite or undefined, or could not land
 
+    @property
+    def density(self) -> float:
+        return math.exp(min(self.log_density, 700))  # beyond it, exp overflows
+
     @classmethod
     def of(cls, log_weights: Tensor) -> "Quality":
         count, ess = len(log_weights), effective_share(normalised(log_weights[None]))

@@ -16,11 +16,10 @@ from hsidsl.runtime.errors import UserError
 
 Ranges = tuple[range, ...]
 
+HUGE_MARKS = (1e20, 1e30, 1e34, 1e35, 1e36, 9.969209968386869e36)
 # The usual marks for a missing value, each with how near to it a real value would have to come to cast doubt.
 SENTINELS = {
-    **{
-        sign * mark: 1e-3 for mark in (1e20, 1e30, 1e34, 1e35, 1e36, 9.969209968386869e36) for sign in (1, -1)
-    },
+    **{sign * mark: 1e-3 for mark in HUGE_MARKS for sign in (1, -1)},
     **dict.fromkeys([-999.0, -999.9, -9999.0, -9999.9, -99999.0, -32767.0, -32768.0], 0.5),
 }
 
@@ -54,11 +53,8 @@ def with_gaps(stored: np.ndarray, fills: tuple[float, ...], guess: bool) -> np.n
         low, high = np.fmin.reduce(block, None), np.fmax.reduce(block, None)
         grid = tuple(range(1, block.ndim - 1))
         for mark, nearness in SENTINELS.items():
-            if (
-                low <= mark + abs(mark) * 1e-6
-                and mark - abs(mark) * 1e-6 <= high
-                and (hit := equal(mark)).any()
-            ):
+            rounding = abs(mark) * 1e-6
+            if low <= mark + rounding and mark - rounding <= high and (hit := equal(mark)).any():
                 doubt = (~hit & (block / mark > nearness)).any(grid, keepdims=True)
                 block[hit & ~doubt] = np.nan
     gaps = np.isnan(block)  # one NaN for all, whatever its bits, so that equal data hash equally

@@ -73,9 +73,8 @@ def _channel(column: Column, name: str, tally: _Tally) -> Channel:
     if not tally.count:
         raise UserError(f"`{name}` is missing at every point of every training case")
     if not math.isfinite(tally.squares):
-        raise UserError(
-            f"`{name}` reaches {max(tally.high, -tally.low):.3g}. If that marks a gap, set `fill`"
-        )
+        largest = max(tally.high, -tally.low)
+        raise UserError(f"`{name}` reaches {largest:.3g}. If that marks a gap, set `fill`")
     values = (tally.low, tally.high) if tally.levels and len(tally.levels) == 2 and not scalar else None
     if field.values is not None:
         declared, found = sorted(field.values), tally.levels or [math.nan]
@@ -93,6 +92,5 @@ def _channel(column: Column, name: str, tally: _Tally) -> Channel:
 def _names(column: Column) -> list[str]:
     key, count = column.layout.field.key, column.layout.channels
     names = [key] if count == 1 else [f"{key}[{index}]" for index in range(count)]
-    return (
-        [f"{name}.{part}" for name in names for part in ("real", "imag")] if column.layout.complex else names
-    )
+    parts = (".real", ".imag") if column.layout.complex else ("",)
+    return [name + part for name in names for part in parts]

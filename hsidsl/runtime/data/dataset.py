@@ -47,11 +47,8 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
     columns = {side: [read[field] for field in own] for side, own in fields.items()}
     frames, starts = _pair_up(coupling, columns)
 
-    parameters = any(
-        column.selection.scalar and "sample" in column.selection.axes for column in read.values()
-    )
-    parameters |= any(c.selection.scalar and len(c.counts) == len(c) > 1 for c in read.values())
-    mix = parameters and (lag > 0 or not any(column.selection.series for column in read.values()))
+    times_are_cases = not lag and any(column.selection.series for column in read.values())
+    mix = any(map(_is_parameter, read.values())) and not times_are_cases
     splits = {
         side: split_pairs(starts[side], frames[side].sample, lag, coupling.split, bool(test_sources), mix)
         for side in columns
@@ -60,9 +57,8 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
 
     stores, masks = {}, {}
     for column in read.values():
-        used = [
-            frames[s].rows[column][parts[0][s] + lag * (s == "x1")] for s in columns if column in columns[s]
-        ]
+        readers = [side for side in columns if column in columns[side]]
+        used = [frames[side].rows[column][parts[0][side] + lag * (side == "x1")] for side in readers]
         channels, masks[column] = fit_channels(column, np.unique(np.concatenate(used)))
         stores[column] = Store(column, channels, device)
     train, validation, test = (_pairs(grid, columns, stores, frames, part, lag) for part in parts)
@@ -86,6 +82,12 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
 
 def _distinct(by_side: dict[str, list[Field]]) -> Iterable[Field]:
     return dict.fromkeys(field for fields in by_side.values() for field in fields)
+
+
+def _is_parameter(column: Column) -> bool:
+    """One number for each sample, or for each of several files or groups."""
+    selection = column.selection
+    return selection.scalar and ("sample" in selection.axes or len(column.counts) == len(column) > 1)
 
 
 def _find_time(columns: dict[Field, Column]) -> None:
@@ -128,8 +130,7 @@ def _pairs(
 ) -> Pairs:
     def cases(side: str) -> Cases:
         own, rows = columns[side], frames[side].rows
-        return Cases(
-            grid, [stores[c] for c in own], [rows[c] for c in own], starts[side] + lag * (side == "x1")
-        )
+        chosen = starts[side] + lag * (side == "x1")
+        return Cases(grid, [stores[column] for column in own], [rows[column] for column in own], chosen)
 
     return Pairs({side: cases(side) for side in columns}, lag)

@@ -188,9 +188,7 @@ def _hdf5_array(dataset: h5py.Dataset, matlab: bool) -> Array:
         return values.T if matlab else values
 
     chunks = dataset.chunks or (1, *dataset.shape[1:])[: dataset.ndim]
-    marks = [
-        np.ravel(dataset.attrs[mark]) for mark in ("_FillValue", "missing_value") if mark in dataset.attrs
-    ]
+    marks = [np.ravel(dataset.attrs.get(mark, ())) for mark in ("_FillValue", "missing_value")]
     fills = tuple(float(fill) for mark in marks if mark.dtype.kind in "iuf" for fill in mark)
     return Array(dataset.shape[::order], read, chunks[::order], fills=fills)
 

@@ -42,10 +42,8 @@ def line_up(columns: Sequence[Column], lagged: bool) -> Frames:
 def _counts(column: Column, lagged: bool) -> list[tuple[int, int]]:
     if not lagged:
         return [(samples * times, 1) for samples, times in column.counts]
-    snapshots = column.selection.series and set(column.counts) == {
-        (1, 1)
-    }  # one history, a file for each time
-    return [(1, len(column.counts))] if snapshots else column.counts
+    file_for_each_time = column.selection.series and set(column.counts) == {(1, 1)}
+    return [(1, len(column.counts))] if file_for_each_time else column.counts
 
 
 def _samples(column: Column, longest: Column, counts: dict[Column, np.ndarray], lagged: bool) -> np.ndarray:

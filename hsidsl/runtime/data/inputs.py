@@ -41,9 +41,8 @@ class Inputs:
         x, side = self.cases.take(indices), self.side
         if side.sensors and side.sensors.positions:
             listed = self.grid != self.cases.grid  # a table, or the coarse array of a stride
-            return side.at_sensors(
-                x.flatten(1, -2) if listed else side.sensors.table(x, self.grid), self.grid
-            )
+            table = x.flatten(1, -2) if listed else side.sensors.table(x, self.grid)
+            return side.at_sensors(table, self.grid)
         if side.mask is not None and self.grid == side.grid:
             x = x.masked_fill(side.mask, math.nan)
         if side.sensors:
@@ -103,10 +102,8 @@ def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
         ratios = [new / old for new, old in zip(sizes, trained.shape, strict=True)]
         return max(ratios) / min(ratios)
 
-    if (
-        distortion(shape) > 1.001
-        and min(map(distortion, itertools.permutations(shape))) < distortion(shape) ** 0.2
-    ):
+    as_given, reordered = distortion(shape), min(map(distortion, itertools.permutations(shape)))
+    if as_given > 1.001 and reordered < as_given**0.2:
         raise UserError(
             f"{columns[0].name} is on a grid of {_sizes(shape)}, but the space is {_sizes(trained.shape)}: "
             "its axes seem to be swapped. Store them in the training data's order"

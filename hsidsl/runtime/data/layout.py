@@ -54,9 +54,7 @@ class Selection:
 
     @property
     def order(self) -> list[int]:
-        roles = (
-            ("sample", "time", *SPACE, "channel") if self.series else ("sample", *SPACE, "time", "channel")
-        )
+        roles = ("sample", *(("time", *SPACE) if self.series else (*SPACE, "time")), "channel")
         return sorted(range(len(self.axes)), key=lambda i: roles.index(self.axes[i]))
 
     def fits(self, grid: Shape) -> bool:
@@ -65,11 +63,8 @@ class Selection:
 
 def first_layout(field: Field, record: Record, grid: Shape, lagged: bool) -> Layout:
     """The declared axes, or the only usual ones that put the declared space in the array."""
-    axes = (
-        _declared_axes(field, record, len(grid))
-        if field.axes is not None
-        else _infer(field, record, grid, lagged)
-    )
+    declared = field.axes is not None
+    axes = _declared_axes(field, record, len(grid)) if declared else _infer(field, record, grid, lagged)
     one_history = "sample" not in axes and not record.grouped and (field.time is None or record.alone)
     series = "time" in axes and not isinstance(field.time, int) and (lagged or one_history)
     if field.time is not None and "time" not in axes:
@@ -177,10 +172,8 @@ def _declared_axes(field: Field, record: Record, ndim: int) -> Axes:
     roles = ("sample", "time", *SPACE[:ndim])
     if any(axis != "channel" and (axis not in roles or axes.count(axis) > 1) for axis in axes):
         raise UserError(f"the axes of `{field.key}` may name channel, and once each {', '.join(roles)}")
-    if len(shape) != len(axes) and sum(size != 1 for size in shape) in (
-        0,
-        len(axes),
-    ):  # MATLAB has no vectors
+    long_axes = sum(size != 1 for size in shape)
+    if len(shape) != len(axes) and long_axes in (0, len(axes)):  # MATLAB has no vectors
         names = iter(axes)
         return tuple("channel" if size == 1 else next(names) for size in shape)
     if len(shape) != len(axes):
@@ -210,9 +203,8 @@ def _infer(field: Field, record: Record, grid: Shape, lagged: bool) -> Axes:
         return options[0]
     if sum(size != 1 for size in shape) > 1:
         raise _wrong_shape(field, record, grid, None)
-    role = (
-        "time" if time_axis(record.array.dims) is not None else "sample"
-    )  # a list of numbers: one parameter a case
+    # A list of numbers is a parameter for each case.
+    role = "sample" if time_axis(record.array.dims) is None else "time"
     return tuple("channel" if size == 1 else role for size in shape)
 
 
@@ -241,9 +233,8 @@ def _found(record: Record, axes: Axes) -> str:
 
 
 def _expected(layout: Layout) -> str:
-    sizes = [
-        f"{axis} = {layout.stored[SPACE.index(axis)]}" if axis in SPACE else axis for axis in layout.axes
-    ]
+    stored = dict(zip(SPACE, layout.stored, strict=False))
+    sizes = [f"{axis} = {stored[axis]}" if axis in stored else axis for axis in layout.axes]
     return f"[{', '.join(sizes)}] with {layout.channels} channel{'s' * (layout.channels != 1)}"
 
 

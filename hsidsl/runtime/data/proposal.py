@@ -59,13 +59,11 @@ def propose(entries: list[Entry]) -> Proposal:
     main = next((found for other in guesses if (found := _as_history(main, other))), main)
     kin = [main if guess.entry is main.entry else _like(guess, main) for guess in guesses]
     family = [guess for guess in kin if guess.grid == main.grid][:8]
-    family = [
-        g for g in family if g.size("sample") == main.size("sample") and g.entry.copies == main.entry.copies
-    ]
+    cases = main.size("sample"), main.entry.copies
+    family = [guess for guess in family if (guess.size("sample"), guess.entry.copies) == cases]
     timed = [guess for guess in family if guess.size("time") and guess.size("time") == main.size("time")]
-    still = sorted(
-        (g for g in family if not g.size("time")), key=lambda g: not CAUSES.fullmatch(g.entry.name)
-    )
+    still = [guess for guess in family if not guess.size("time")]
+    still.sort(key=lambda guess: not CAUSES.fullmatch(guess.entry.name))
     if main.entry.copies * (main.size("sample") or 1) * (main.size("time") or 1) < (6 if timed else 3):
         raise UserError(f"`{main.entry.key}` {main.entry.shape} seems to hold too few cases to learn from")
     parameters = _parameters(entries, main)
@@ -136,10 +134,9 @@ def _parameters(entries: list[Entry], main: Guess) -> list[Guess]:
     """Real numbers, one for each sample. Whole numbers are likelier to be labels or seeds."""
     found = []
     for entry in entries:
-        real = (
-            entry.dtype.kind == "f" and np.isfinite(entry.values).all() and entry.copies == main.entry.copies
-        )
-        if real and not (TIMES.fullmatch(entry.name) or _is_position(entry) or entry.dims == (entry.key,)):
+        real = entry.dtype.kind == "f" and np.isfinite(entry.values).all()
+        coordinate = TIMES.fullmatch(entry.name) or _is_position(entry) or entry.dims == (entry.key,)
+        if real and not coordinate and entry.copies == main.entry.copies:
             if [entry.shape[axis] for axis in _long_axes(entry)] == [main.size("sample")]:
                 found.append(Guess(entry, ("sample",)))
             elif entry.copies > 2 and not _long_axes(entry):

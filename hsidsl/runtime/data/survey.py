@@ -61,19 +61,16 @@ def _entry(path: Path, key: str, array: Array, copies: int, grouped: bool) -> En
 
 
 def _row(entry: Entry) -> tuple[str, ...]:
-    sizes = (
-        [f"{dim}: {n}" for dim, n in zip(entry.dims, entry.shape, strict=True)] if entry.dims else entry.shape
-    )
-    shape = f"{entry.copies} × " * (entry.copies > 1) + f"({', '.join(map(str, sizes))})"
+    sizes = [f"{entry.dims[i]}: {n}" if entry.dims else str(n) for i, n in enumerate(entry.shape)]
+    shape = f"{entry.copies} × " * (entry.copies > 1) + f"({', '.join(sizes)})"
     known = entry.values[~np.isnan(entry.values)]
     sized = abs(known) if entry.dtype.kind == "c" else known
     span = ""
     if known.size:
         low, high = sized.min(), sized.max()
         between = "or" if known.size > 2 and ((sized == low) | (sized == high)).all() else "to"
-        span = (
-            "size " * (entry.dtype.kind == "c") + f"{low:.6g}" + f" {between} {high:.6g}" * bool(low < high)
-        )
+        span = f"{low:.6g} {between} {high:.6g}" if low < high else f"{low:.6g}"
+        span = f"size {span}" if entry.dtype.kind == "c" else span
     if entry.values.shape != entry.shape or entry.copies > 1:
         span += " (at its start)"
     missing = 1 - known.size / entry.values.size

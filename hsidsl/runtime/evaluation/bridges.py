@@ -64,9 +64,8 @@ def evaluate_bridges(
 
 def _examine(program: BridgeProgram, trial: Trial) -> Findings:
     trained, cases, options = trial.trained, trial.cases, trial.options
-    paired = (
-        bool(cases.source) and trained.bridge.type == "conditional" and program.coupling.pairing == "paired"
-    )
+    conditional = bool(cases.source) and trained.bridge.type == "conditional"
+    paired = conditional and program.coupling.pairing == "paired"
     found = Findings(trained.name, cases, paired)
     if paired:
         predictors = baselines(cases, evolving=bool(program.coupling.lag))
@@ -79,9 +78,8 @@ def _examine(program: BridgeProgram, trial: Trial) -> Findings:
     samplers = dict.fromkeys(options.sampler or trained.bridge.samplers) if options.cases != 0 else {}
     for place, sampler in enumerate(samplers):
         try:
-            found.drawn[sampler] = (
-                trial.paired(sampler, main=not place) if paired else trial.unpaired(sampler)
-            )
+            drawn = trial.paired(sampler, main=not place) if paired else trial.unpaired(sampler)
+            found.drawn[sampler] = drawn
         except UserError as error:  # one sampler that diverges should not hide the others
             found.failures[f"sampler `{sampler}`"] = str(error)
 

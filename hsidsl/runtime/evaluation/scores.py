@@ -127,11 +127,10 @@ def calibration(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
         s = {key: value[:, index] for key, value in sums.items()}
         has_intervals = draws >= FEWEST_FOR_COVERAGE and not channel.levels
         spread_over_skill = ratio((draws + 1) / draws * s["variance"], s["squared"]).map(math.sqrt)
+        coverage = ratio(s["ranks"] @ inside, s["points"], share=True)
         scores[channel.name] = {
             "crps": ratio(s["crps"] * channel.scale, s["points"]),
             "spread_over_skill": spread_over_skill if draws > 1 else Estimate(),
-            "coverage_90": ratio(s["ranks"] @ inside, s["points"], share=True)
-            if has_intervals
-            else Estimate(),
+            "coverage_90": coverage if has_intervals else Estimate(),
         }
     return scores

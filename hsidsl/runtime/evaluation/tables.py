@@ -39,7 +39,11 @@ def scores_of(metrics: Metrics, field: str) -> Scores:
 
 
 def summary(findings: Sequence[Findings]) -> Table:
-    others = ["relative_l2_physical", "spread_over_skill", "coverage_90"]
+    others = {
+        "relative_l2_physical": "physical L²",
+        "spread_over_skill": "spread/skill",
+        "coverage_90": "90% covers",
+    }
     rows: list[list[Cell]] = []
     notes = []
     for found in findings:
@@ -53,16 +57,7 @@ def summary(findings: Sequence[Findings]) -> Table:
                 rows.append([*row, cell(scores, key), *(cell(scores, k, interval=False) for k in others)])
         if len(channels) > SUMMARISED_FIELDS:
             notes.append(f"The report has all {len(channels)} fields of {found.name}.")
-    header = [
-        "field",
-        "prediction",
-        "cases",
-        "evaluations",
-        "error",
-        "physical L²",
-        "spread/skill",
-        "90% covers",
-    ]
+    header = ["field", "prediction", "cases", "evaluations", "error", *others.values()]
     used = [n for n in range(len(header)) if any(row[n] != MISSING for row in rows)]
     caption = " ".join([*dict.fromkeys(notes), INTERVALS])
     return Table([header[n] for n in used], [[row[n] for n in used] for row in rows], caption)
@@ -77,9 +72,8 @@ def _scores(
         for channel in found.cases.channels
         for label, metrics in rows.items()
     ]
-    return Table(
-        ["field", "prediction", *counts, *(TITLES[key] for key in keys)], body, f"{caption} {INTERVALS}"
-    )
+    header = ["field", "prediction", *counts, *(TITLES[key] for key in keys)]
+    return Table(header, body, f"{caption} {INTERVALS}")
 
 
 def errors(found: Findings) -> Table:
@@ -107,9 +101,8 @@ def calibration(found: Findings) -> Table:
         f"skill 1 and coverage 90%. Coverage takes {FEWEST_FOR_COVERAGE} draws and a continuous field. A "
         "sampler without noise is drawn once, and its CRPS is its absolute error."
     )
-    return _scores(
-        found, found.samplers, ["cases", "draws"], ["crps", "spread_over_skill", "coverage_90"], caption
-    )
+    keys = ["crps", "spread_over_skill", "coverage_90"]
+    return _scores(found, found.samplers, ["cases", "draws"], keys, caption)
 
 
 def distances(found: Findings) -> Table:
@@ -137,9 +130,8 @@ def rollout(found: Findings, metrics: Metrics) -> Table:
         f"Rollouts of {metrics['draws']} draws by sampler {metrics['sampler']}, from {metrics['cases']} "
         f"test cases: the error of their average, in the summary's convention. {INTERVALS}"
     )
-    return Table(
-        ["field", "step", *(name.replace("_", " ") for name in names), "spread / skill"], rows, caption
-    )
+    header = ["field", "step", *(name.replace("_", " ") for name in names), "spread / skill"]
+    return Table(header, rows, caption)
 
 
 def theory(metrics: Metrics) -> list[Table]:

@@ -137,9 +137,9 @@ class Trial:
         roughness = theory.cameron_martin(self.trained, truth)
         chosen = spread_out(len(validation), BOUND_CASES)
         truth = validation.take(chosen, cases.sides[1])
-        given = (
-            cases.measure(validation.take(chosen, cases.sides[0]), chosen) if cases.source else truth[..., :0]
-        )
+        given = truth[..., :0]
+        if cases.source:
+            given = cases.measure(validation.take(chosen, cases.sides[0]), chosen)
         return {
             "wasserstein_bound": asdict(theory.wasserstein_bound(self.trained, given, truth)),
             "cameron_martin": asdict(roughness) | {"inside": roughness.inside},

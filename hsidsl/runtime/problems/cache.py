@@ -11,8 +11,6 @@ import numpy as np
 import platformdirs
 import torch
 from filelock import FileLock
-from rich.console import Console
-from rich.progress import track
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.problems.recipes import recipe_of
@@ -100,6 +98,9 @@ def _solve_missing(missing: list[_Shard]) -> None:
     """A shard for each thread: the solvers' operations are too small to share among threads."""
     if not missing:
         return
+    from rich.console import Console
+    from rich.progress import track
+
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(min(threads, 8), initializer=torch.set_num_threads, initargs=(1,))
     title = f"Solving {len(missing) * SHARD:,} cases of {missing[0].name} (kept for next time)"

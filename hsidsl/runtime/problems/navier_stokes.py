@@ -49,6 +49,5 @@ def solve(initial: Tensor, forcing: Tensor) -> Tensor:
 
 
 def _wave_numbers(size: int) -> tuple[Tensor, Tensor]:
-    return 2 * math.pi * size * torch.fft.fftfreq(size)[:, None], 2 * math.pi * size * torch.fft.rfftfreq(
-        size
-    )
+    scale = 2 * math.pi * size
+    return scale * torch.fft.fftfreq(size)[:, None], scale * torch.fft.rfftfreq(size)
