@@ -132,7 +132,8 @@ def test_the_writer_joins_chunks_in_every_format(tmp_path, name, dtype, monkeypa
         monkeypatch.setattr(writer, "MATLAB_5_BYTES", 10)
     whole = np.where(X > 2, np.nan, X).astype(dtype)
     chunks = ({"samples": whole[i : i + 8], "mean": whole[i : i + 8, :, 0]} for i in range(0, 30, 8))
-    write_arrays(tmp_path / name, chunks, {"samples": ["case", "x", "draw"], "mean": ["case", "x"]})
+    axes = {"samples": ["case", "x", "channel"], "mean": ["case", "x"]}
+    write_arrays(tmp_path / name, chunks, axes, {"channel": list("abcdefγ")})
     with open_arrays(tmp_path / name) as arrays:
         read = arrays["samples"].read((slice(None),) * 3)
         assert read.dtype == dtype and np.array_equal(read, whole, equal_nan=True)

@@ -221,6 +221,19 @@ def test_a_law_is_scored_by_distances(tmp_path, blocks):
         assert perfect["energy_distance"]["high"] < collapsed["energy_distance"]["low"]
 
 
+def test_netcdf_output_labels_its_channels(tmp_path):
+    import xarray
+
+    text = "space { D = box(6) }\n" + PAIRS.replace('field("u")', '[field("z"), field("u")]')
+    z, u = normal(82, 6) + 1j * normal(82, 6, seed=1), normal(82, 6, 2, seed=2) + [0, 500]
+    trained = Trained(tmp_path, text, a=normal(82, 6, seed=3), z=z, u=u)
+    files = ["--input", str(tmp_path / "d.npz"), "--output", str(tmp_path / "o.nc")]
+    commands.sample(trained.program, ["--run", str(trained.run), "--draws", "2", *files])
+    mean = xarray.load_dataset(tmp_path / "o.nc", engine="h5netcdf")["mean"]
+    assert mean.channel.values.tolist() == ["z", "u[0]", "u[1]"]
+    assert mean.sel(channel="u[1]").values.real.mean() == pytest.approx(500, abs=2)
+
+
 def test_regression_on_sparse_readings_is_the_gaussian_posterior_mean():
     patterns, weights = torch.tensor(normal(3, 20)).float(), torch.tensor(normal(50, 3, seed=1)).float()
     fields = (weights @ patterns)[..., None]

@@ -59,13 +59,26 @@ def test_sample_takes_one_value_or_a_file_of_them(run, tmp_path):
     np.testing.assert_allclose(found["paths"][:, 0, -1, 0], [0.5, -1, 0], atol=1e-6)
 
 
+def test_sample_never_overwrites_its_values(run, tmp_path, capsys):
+    np.savez(values := tmp_path / "values.npz", given=[0.5])
+    with pytest.raises(SystemExit):
+        sample(run, values, "--given", str(values))
+    assert "would overwrite" in capsys.readouterr().err and list(np.load(values)) == ["given"]
+
+
+@pytest.mark.parametrize("condition", ["any", "score"])
+def test_netcdf_names_every_axis(run, tmp_path, condition):
+    import xarray
+
+    options = ["--condition", condition, "--draws", "3", *["--given", "0"] * (condition == "any")]
+    commands.sample(run[0], ["--run", str(run[1]), "--output", str(tmp_path / "a.nc"), *options])
+    assert xarray.load_dataset(tmp_path / "a.nc")["paths"].sizes == {"draw": 3, "time": 11, "state_0": 2}
+
+
 def test_sample_writes_a_score(run, tmp_path):
     assert sample(run, tmp_path / "a.npz", "--condition", "score")["score"].shape == (7, 11, 2)
-    assert sample(run, tmp_path / "a.npz", "--condition", "score", "--given", "0", "1")["score"].shape == (
-        1,
-        11,
-        2,
-    )
+    at_a_point = sample(run, tmp_path / "a.npz", "--condition", "score", "--given", "0", "1")
+    assert at_a_point["score"].shape == (1, 11, 2)
 
 
 @pytest.mark.parametrize(

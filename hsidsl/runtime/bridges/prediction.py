@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
-from hsidsl.runtime.data import feedback, read_inputs, write_arrays
+from hsidsl.runtime.data import Side, feedback, read_inputs, write_arrays
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.training import ranks
@@ -74,24 +74,16 @@ class Predictor:
         return Prediction(*(np.concatenate([chunk[f.name] for chunk in chunks]) for f in fields(Prediction)))
 
     def write(self, path: Path) -> None:
-        steps = ["step"] if self.rollout else []
-        # The file's own names, since its first dimension is often y, and xarray aligns by name.
-        named = {
-            role: name
-            for layout in self.bridge.target.layouts
-            if layout.dims
-            for role, name in zip(layout.axes, layout.dims, strict=False)
-        }
-        tail = [*steps, *(named.get(role, role) for role in "xyz"[: self.grid.ndim]), "channel"]
+        dims, labels = _dimensions(self.bridge.target)
+        tail = ["step", *dims] if self.rollout else dims
         axes = {"samples": ["case", "draw", *tail], "mean": ["case", *tail], "std": ["case", *tail]}
         if ranks.size() == 1:
-            write_arrays(path, self.chunks(range(self.count)), axes)
+            write_arrays(path, self.chunks(range(self.count)), axes, labels)
             return
 
         def keep_my_share(folder: Path) -> None:
-            with writing(folder):
-                for number, chunk in enumerate(self.chunks(ranks.share(self.count))):
-                    write_arrays(folder / f"{ranks.rank():06d}-{number:09d}.npz", [chunk])
+            for number, chunk in enumerate(self.chunks(ranks.share(self.count))):
+                write_arrays(folder / f"{ranks.rank():06d}-{number:09d}.npz", [chunk])
 
         with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +91,7 @@ class Predictor:
         with scratch as mine:
             ranks.together(lambda: keep_my_share(Path(mine)))
             parts = [part for folder in ranks.gather(mine) for part in sorted(Path(folder).iterdir())]
-            ranks.on_first(lambda: write_arrays(path, (dict(np.load(part)) for part in parts), axes))
+            ranks.on_first(lambda: write_arrays(path, (dict(np.load(part)) for part in parts), axes, labels))
 
     def chunks(self, cases: range) -> Iterator[dict[str, np.ndarray]]:
         target = self.bridge.target
@@ -140,3 +132,16 @@ class Predictor:
                     f"never saw, such as an offset or a new wave, of {lost.max():.2g} standard deviations. "
                     "Check its units and axes, or train on data like it."
                 )
+
+
+def _dimensions(side: Side) -> tuple[list[str], dict[str, list[str]]]:
+    """The names of an exported field's axes, and of its channels if it has several."""
+    # The file's own names, since its first dimension is often y, and xarray aligns by name.
+    named: dict[str, str] = {}
+    channels, names = [], iter(side.names)
+    for layout in side.layouts:
+        named.update(zip(layout.axes, layout.dims or (), strict=False))
+        own = list(itertools.islice(names, layout.channels * (2 if layout.complex else 1)))
+        channels += ["".join(name.rsplit(".real", 1)) for name in own[::2]] if layout.complex else own
+    space = [named.get(role, role) for role in "xyz"[: side.grid.ndim]]
+    return ([*space, "channel"], {"channel": channels}) if len(channels) > 1 else (space, {})

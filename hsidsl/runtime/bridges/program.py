@@ -138,7 +138,7 @@ class BridgeProgram:
 
     def sample(self, run: Run, name: str, device: torch.device, options: Namespace) -> None:
         output = options.output.expanduser()
-        self._refuse_to_overwrite(output, options.input)
+        data.check_output(output, self._files_read(options.input))
         bridge = self.load(run, name, device)
         predictor = Predictor(
             bridge, options.input, options.draws, options.sampler, options.seed, options.rollout
@@ -146,16 +146,13 @@ class BridgeProgram:
         predictor.write(output)
         say(f"{output}: samples, mean and std (cases: {predictor.count:,}, draws: {options.draws:,})")
 
-    def _refuse_to_overwrite(self, output: Path, inputs: Path | None) -> None:
+    def _files_read(self, inputs: Path | None) -> Iterator[Path]:
         fields = [one for side in self.coupling.fields.values() for one in side]
         origins = [self.coupling.data, self.coupling.test, *(one.data for one in fields)]
         patterns = [origin.path for origin in origins if isinstance(origin, File)] + [inputs]
-        read: list[Path] = []
         for pattern in filter(None, patterns):
             with suppress(UserError):  # sampling does not need the training data to be there
-                read += find_files(pattern.expanduser())
-        if output.is_file() and any(map(output.samefile, read)):
-            raise UserError(f"--output {output} would overwrite data that this program reads. Name another.")
+                yield from find_files(pattern.expanduser())
 
     def add_evaluate_options(self, parser: ArgumentParser) -> None:
         from hsidsl.runtime import evaluation

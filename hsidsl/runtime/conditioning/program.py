@@ -17,7 +17,7 @@ from hsidsl.runtime.conditioning.score import Score, ScoreTask, TrainedScore
 from hsidsl.runtime.conditioning.survey import Survey
 from hsidsl.runtime.conditioning.task import ConditionTask, Perceptron
 from hsidsl.runtime.conditioning.trained import TrainedCondition, caution, spelled
-from hsidsl.runtime.data.writer import write_arrays
+from hsidsl.runtime.data.writer import check_output, write_arrays
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.training import Run, Training, choose_device, ranks
 from hsidsl.runtime.training.logs import say
@@ -104,18 +104,18 @@ def _add_options(parser: ArgumentParser, draws: int | None) -> None:
 
 def _write_sample(model: TrainedCondition | TrainedScore, options: Namespace) -> None:
     text, chain = " ".join(options.given or ()), model.chain
-    if (source := named_file(text)) and source.resolve() == options.output.expanduser().resolve():
-        raise UserError(f"--output would overwrite the values in {source}")
     shape = chain.shape if isinstance(model, TrainedScore) else model.sampler.guide.shape
     values, several = read_given(text, shape) if options.given else (None, False)
+    output, source = options.output.expanduser(), named_file(text) if options.given else None
+    check_output(output, [source] if source else [])
     state = ["time", *(f"state_{i}" for i in range(len(chain.shape)))]
     if isinstance(model, TrainedScore):
         arrays, rows = _scores(model, values, options), ["draw"]
     else:
         arrays, rows = _paths(model, values, several, options), ["value"] * several + ["draw"]
     axes = {"times": ["time"], "paths": rows + state, "score": rows + state, "log_weights": rows}
-    write_arrays(options.output, arrays, axes | {"ess": ["value"], "log_density": ["value"]})
-    say(f"wrote {options.output}")
+    write_arrays(output, arrays, axes | {"ess": ["value"], "log_density": ["value"]})
+    say(f"wrote {output}")
 
 
 def _paths(model: TrainedCondition, values: np.ndarray | None, several: bool, options: Namespace) -> Chunks:

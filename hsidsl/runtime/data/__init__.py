@@ -7,7 +7,7 @@ from hsidsl.runtime.data.pairs import Pairs
 from hsidsl.runtime.data.rollout import advance, feedback
 from hsidsl.runtime.data.settings import Coupling, Field, File, Gaussian, Observe, Problem
 from hsidsl.runtime.data.side import Side
-from hsidsl.runtime.data.writer import write_arrays
+from hsidsl.runtime.data.writer import check_output, write_arrays
 
 __all__ = [
     "Coupling",
@@ -22,6 +22,7 @@ __all__ = [
     "Problem",
     "Side",
     "advance",
+    "check_output",
     "draft",
     "feedback",
     "load",
