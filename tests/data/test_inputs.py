@@ -247,3 +247,16 @@ def test_messages_name_a_file_by_its_plain_path(tmp_path):
     with pytest.raises(UserError) as raised:
         read_inputs(tmp_path / "generated/../new.npz", side)
     assert f"in {tmp_path.resolve() / 'new.npz'}." in str(raised.value)
+
+
+def test_named_axes_are_followed_in_memory_and_whatever_the_other_axes(tmp_path):
+    import xarray
+
+    data = xarray.Dataset({"y": (("run", "lat", "lon"), waves(50, 12, 12))})
+    data.to_netcdf(tmp_path / "train.nc")
+    dataset = couple(tmp_path / "train.nc", box(12, 12), "y")
+    swapped = data.isel(run=[0]).transpose("run", "lon", "lat")
+    swapped.rename(run="case").to_netcdf(tmp_path / "new.nc")
+    for inputs in (swapped, swapped["y"], swapped.isel(run=0), tmp_path / "new.nc"):
+        read = read_inputs(inputs, dataset.sides["x0"]).take([0])
+        assert torch.equal(read, dataset.train.take([0], "x0"))

@@ -69,6 +69,13 @@ def test_globs_groups_and_nested_keys_read_in_natural_order(tmp_path):
     assert same(couple(tmp_path / "s.mat", GRID, "run/x", "run/out/y"), plain)
 
 
+@pytest.mark.parametrize("suffix", [".pt", ".pth"])
+def test_a_bare_tensor_is_picked_by_its_files_name(tmp_path, suffix):
+    for key, array in {"x": X, "y": Y}.items():
+        torch.save(torch.tensor(array), tmp_path / f"{key}{suffix}")
+    assert np.allclose(values(couple(tmp_path, GRID, Gaussian()), "x1")[..., 0], Y, atol=1e-6)
+
+
 def test_named_axes_strides_slices_and_times(tmp_path):
     u = noise(9, 4, 2, 12, 10)
     field = Field("u", ("y", "time", "channel", "sample", "x"), stride=(2, 1), slice=((0, 10), (1, -1)))
@@ -200,6 +207,8 @@ def test_ambiguous_and_missing_files_are_refused(tmp_path):
         couple(path, box(6, 6))
     with pytest.raises(UserError, match=r"no data file.*did you mean.*a\.npz"):
         couple(tmp_path / "a.npx", GRID)
+    with pytest.raises(UserError, match="cannot open|no data file"):
+        couple(tmp_path / ("long" * 100), GRID)
     np.save(tmp_path / "one.npy", X)
     with pytest.raises(UserError, match="cannot be both"):
         couple(tmp_path / "one.npy", GRID)

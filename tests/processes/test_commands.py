@@ -87,6 +87,7 @@ def test_sample_writes_a_score(run, tmp_path):
         ([], "pass one with --given"),
         (["--given", "1", "2"], "Y is one number"),
         (["--given", "nan"], "there is no file nan"),
+        (["--given", "0.125," * 60 + "O"], "takes numbers"),
         (["--given", "1", "--draws", "0"], "at least 1"),
         (["--given", "1", "--draws", "1000000000"], "fit in one sample"),
         (["--given", "500"], "does not cover Y = 500"),

@@ -1,6 +1,7 @@
 """The values that --given names: numbers as typed, or a file of them."""
 
 import math
+import os
 import re
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def read_given(text: str, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
     if path is None:
         values = _numbers(text, "--given")
         fits = values.size == size
-    elif not path.is_file():
+    elif not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a long list with a typo in it)
         raise UserError(f"--given takes numbers, such as -1 or [1, 0.5], or a file; there is no file {path}")
     else:
         values = _array(path) if path.suffix.lower() in OPENERS else _table(path)

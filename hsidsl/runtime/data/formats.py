@@ -21,6 +21,7 @@ from hsidsl.runtime.errors import UserError
 
 Index = tuple[slice, ...]
 NUMERIC = "biufc"
+KEYLESS = (".npy", ".pt", ".pth")  # the formats that may hold one array with no key
 LARGE = 1 << 22  # values; a larger array is never held whole
 
 
@@ -77,7 +78,8 @@ def in_memory(value: Any, key: str = "") -> dict[str, Array]:
     array = value if isinstance(value, np.ma.MaskedArray) else np.asarray(value)
     if array.dtype.kind not in NUMERIC:
         return {}
-    return {key: Array(array.shape, lambda index: _unmasked(array[index]))}
+    dims = tuple(map(str, getattr(value, "dims", ()))) or None  # xarray's
+    return {key: Array(array.shape, lambda index: _unmasked(array[index]), dims=dims)}
 
 
 def _to_numpy(tensor: torch.Tensor) -> np.ndarray:

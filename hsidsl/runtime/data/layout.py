@@ -91,7 +91,8 @@ def select_like_first(layout: Layout, record: Record) -> Selection:
 def select_new(layout: Layout, record: Record, grid: Shape, need_time: bool) -> Selection:
     """Test data or new inputs: laid out as in training or plainly as (case, *grid, channel), at any size."""
     shape, options, faults = record.array.shape, [], []
-    for axes in _variants(layout, record):
+    for variant in _variants(layout, record):
+        axes = _space_by_name(variant, layout, record.array.dims)
         if len(axes) == len(shape) and ("time" in axes or not (need_time and layout.series)):
             as_trained = _stored(axes, shape, len(grid)) == layout.stored
             try:
@@ -128,6 +129,15 @@ def _named_order(layout: Layout, record: Record) -> Axes:
     if dims and layout.dims and sorted(dims) == sorted(layout.dims) and len(set(dims)) == len(dims):
         return tuple(layout.axes[layout.dims.index(dim)] for dim in dims)
     return layout.axes
+
+
+def _space_by_name(axes: Axes, layout: Layout, dims: tuple[str, ...] | None) -> Axes:
+    """The names of the space's axes hold even where the other axes are renamed or gone."""
+    if not (dims and layout.dims and len(dims) == len(axes)):
+        return axes
+    roles = {dim: axis for dim, axis in zip(layout.dims, layout.axes, strict=True) if axis in SPACE}
+    named = tuple(roles.get(dim, axis) for dim, axis in zip(dims, axes, strict=True))
+    return named if sorted(named) == sorted(axes) and roles.keys() <= set(dims) else axes
 
 
 def _stored(axes: Axes, shape: Shape, ndim: int) -> Shape:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hsidsl.runtime import problems
-from hsidsl.runtime.data.formats import OPENERS, Array, in_memory, open_arrays, reading
+from hsidsl.runtime.data.formats import KEYLESS, OPENERS, Array, in_memory, open_arrays, reading
 from hsidsl.runtime.data.settings import Problem
 from hsidsl.runtime.errors import UserError
 
@@ -27,14 +27,20 @@ class Record:
 
 def find_files(pattern: Path) -> tuple[Path, ...]:
     """In natural order, so that `run_10` follows `run_9`."""
+    try:
+        return _find_files(pattern)
+    except OSError as error:
+        raise UserError(f"cannot open {pattern}: {error.strerror}") from error
+
+
+def _find_files(pattern: Path) -> tuple[Path, ...]:
     if ".." in pattern.parts[:-1]:  # as generated programs' paths are, which would clutter every message
         pattern = pattern.parent.resolve() / pattern.name
     if pattern.is_file():
         return (pattern,)
     root = next((folder for folder in (pattern, *pattern.parents) if folder.is_dir()), Path())
-    found = root.glob(
-        "*" if root == pattern else re.sub(r"\*\*(?=[^/])", "*", str(pattern.relative_to(root)))
-    )
+    glob = "*" if root == pattern else str(pattern.relative_to(root))
+    found = root.glob(re.sub(r"\*\*(?=[^/])", "*", glob))
     files = [f for f in found if f.is_file() and f.suffix.lower() in OPENERS and not f.name.startswith(".")]
     if not files:
         near = difflib.get_close_matches(pattern.name, [f.name for f in root.glob("*")], n=1)
@@ -67,9 +73,7 @@ def records(source: Source, key: str) -> Iterator[Record]:
 def files_of(files: tuple[Path, ...], key: str) -> tuple[Path, ...]:
     """A lone array has no key, so its file's name serves: `u` picks u.npy, and `u_*` a series."""
     pattern = key_pattern(key)
-    return (
-        tuple(f for f in files if f.suffix.lower() in (".npy", ".pt") and pattern.fullmatch(f.stem)) or files
-    )
+    return tuple(f for f in files if f.suffix.lower() in KEYLESS and pattern.fullmatch(f.stem)) or files
 
 
 def key_pattern(key: str) -> re.Pattern[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from hsidsl.runtime import problems
-from hsidsl.runtime.data.formats import open_arrays
+from hsidsl.runtime.data.formats import KEYLESS, open_arrays
 from hsidsl.runtime.data.records import Source, files_of, find_files, unknown_key
 from hsidsl.runtime.data.settings import Coupling, Field, File, Problem
 from hsidsl.runtime.errors import UserError
@@ -29,7 +29,7 @@ def refuse_keyless_twins(sources: dict[Field, Source]) -> None:
     for field, source in sources.items():
         if isinstance(source, tuple):
             other = seen.setdefault((source, field.time, field.slice, field.stride), field.key)
-            if other != field.key and source[0].suffix.lower() in (".npy", ".pt", ".pth"):
+            if other != field.key and source[0].suffix.lower() in KEYLESS:
                 with open_arrays(source[0]) as arrays:
                     if "" in arrays:
                         raise UserError(
