@@ -170,6 +170,31 @@ def test_costly_samplers_get_fewer_cases_and_draws():
     assert options.default_draws(100 * points, cpu, main=True) == 19
 
 
+@pytest.mark.usefixtures("unpictured")
+def test_copies_of_training_cases_are_not_scored(line, tmp_path, capsys):
+    def scored(rows):
+        np.savez(tmp_path / "t.npz", **{key: array[rows] for key, array in line.arrays.items()})
+        coupling = replace(line.program.coupling, test=data.File(tmp_path / "t.npz"))
+        commands.evaluate(replace(line.program, coupling=coupling), ["--run", str(line.run), "--cases", "0"])
+        return line.metrics()["bridges"]["forward"]["mean"]
+
+    assert scored(np.r_[3, 70:76, 65, 76:82]) == scored(np.r_[70:82])
+    assert capsys.readouterr().out.count("2 of the 14 test cases are copies") == 1
+    assert scored(np.r_[:5])["cases"] == 5 and "say nothing about new cases" in capsys.readouterr().out
+
+
+def test_gaps_in_test_cases_are_refused_only_where_they_are_given(tmp_path):
+    a, u = normal(30, 6), normal(30, 6, seed=1)
+    np.savez(tmp_path / "d.npz", a=a, u=u)
+    np.savez(tmp_path / "t.npz", a=a, u=np.where(u > 1, np.nan, u))
+    files = [data.File(tmp_path / name) for name in ("d.npz", "t.npz")]
+    coupling = data.Coupling(files[0], (data.Field("a"),), (data.Field("u"),), test=files[1])
+    dataset = data.load(coupling, Grid((Axis(6),)))
+    assert cases.Cases(dataset, "x0", seed=0).chunk(torch.arange(30)).scored.isnan().sum() == (u > 1).sum()
+    with pytest.raises(UserError, match=r"`u` in .*t\.npz has missing values"):
+        cases.Cases(dataset, "x1", seed=0)
+
+
 def test_observed_points_are_not_scored(tmp_path):
     coupling = 'coupling { data = file("d.npz"), x0 = observe(x1, count = 7), x1 = field("u") }\n'
     trained = Trained(tmp_path, "space { D = torus(4, 5) }\n" + coupling, u=normal(60, 4, 5))

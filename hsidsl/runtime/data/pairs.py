@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -62,11 +62,10 @@ class Cases:
         ]
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
 
-    def hashes(self) -> bytes:
+    def hashes(self) -> np.ndarray:
+        """Of each field's values, (field, case)."""
         tables = (np.frombuffer(store.column.hashes, "V16") for store in self.stores)
-        return b"".join(
-            table[rows[self.frames]].tobytes() for table, rows in zip(tables, self.rows, strict=True)
-        )
+        return np.stack([table[rows[self.frames]] for table, rows in zip(tables, self.rows, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,8 @@ class Pairs:
     @property
     def digest(self) -> str:
         """A hash of the values, the same whatever format, dtype or order of axes they were stored in."""
-        return hashlib.sha256(b"/".join(cases.hashes() for cases in self.sides.values())).hexdigest()
+        hashes = (cases.hashes().tobytes() for cases in self.sides.values())
+        return hashlib.sha256(b"/".join(hashes)).hexdigest()
 
     @property
     def horizons(self) -> Tensor:
@@ -96,6 +96,13 @@ class Pairs:
         for frame in reversed(frames):
             steps[frame] = 1 + steps.get(frame + self.lag, 0)
         return torch.tensor([steps[frame] for frame in frames], dtype=torch.long)
+
+    def without_copies_of(self, *others: "Pairs") -> "Pairs":
+        """Less each pair that one of the others has too, value for value. The sides must be paired."""
+        known = {pair for other in others for pair in other._pair_hashes()}
+        new = np.array([pair not in known for pair in self._pair_hashes()], bool)
+        sides = {side: replace(cases, frames=cases.frames[new]) for side, cases in self.sides.items()}
+        return Pairs(sides, self.lag)
 
     def count(self, side: str) -> int:
         """Unpaired sets may differ in size."""
@@ -107,6 +114,10 @@ class Pairs:
         if len(cases) < len(self):
             positions = np.arange(len(self))[positions] % len(cases)
         return cases.take(positions, (step - 1) * self.lag)
+
+    def _pair_hashes(self) -> list[bytes]:
+        hashes = np.concatenate([cases.hashes() for cases in self.sides.values()])
+        return [pair.tobytes() for pair in hashes.T]
 
 
 def _positions(indices: Indices) -> np.ndarray | slice:

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -41,6 +42,7 @@ def evaluate_bridges(
                 "may have been trained on. Restore it, or train again with another --run. To score other "
                 'cases, name them with `test = file("…")`.'
             )
+    dataset, warnings = _unseen(dataset) if program.coupling.pairing == "paired" else (dataset, [])
 
     findings = [
         _examine(program, Trial(trained, Cases(dataset, trained.bridge.given, options.seed), options))
@@ -56,10 +58,21 @@ def evaluate_bridges(
         {"bridges": metrics, "split": dataset.split, "test_data": dataset.test.digest},
         tables.summary(findings),
         [*parts, Section("Data", [f"{dataset.split}.", tables.training(records)])],
-        [warning for found in findings for warning in cautions.about(found)],
+        warnings + [warning for found in findings for warning in cautions.about(found)],
         {"evaluation": options.seed} | {f"training {k}": r.training["seed"] for k, r in records.items()},
         dataset.digest,
     )
+
+
+def _unseen(dataset: data.Dataset) -> tuple[data.Dataset, list[str]]:
+    """A file's copy in a folder, or a test file cut from the training file, would flatter every figure."""
+    test, count = dataset.test.without_copies_of(dataset.train, dataset.validation), len(dataset.test)
+    if len(test) == count:
+        return dataset, []
+    copies = f"{count - len(test):,} of the {count:,} test cases are copies of training or validation cases"
+    if not len(test):
+        return dataset, [f"{copies}, so these figures say nothing about new cases"]
+    return replace(dataset, test=test), [f"{copies}, and are left out"]
 
 
 def _examine(program: BridgeProgram, trial: Trial) -> Findings:

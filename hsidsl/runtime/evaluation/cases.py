@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hsidsl.runtime.data import Dataset
 from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.training import ranks
@@ -42,6 +43,10 @@ class Cases:
         self.data, self.grid, self.seed = data, data.test.grid, seed
         self.sides = (given, "x1" if given == "x0" else "x0")
         self.source, self.target = data.sides.get(given), data.sides[self.sides[1]]
+        if self.source and not self.source.gappy:
+            for store in data.test.sides[given].stores:
+                if store.column.gappy:
+                    raise UserError(f"{store.column.name} has missing values, but the training data has none")
         side = self.target
         self.channels = [
             Channel(name, mean, std or 1.0, levels, scalar or not std)
