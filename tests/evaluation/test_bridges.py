@@ -51,7 +51,7 @@ class Trained:
 def unpictured(monkeypatch):
     """Drawing takes most of the time, and other tests cover it."""
     monkeypatch.setattr(evaluation.bridges.sections, "of_bridge", lambda _: evaluation.Section("", []))
-    monkeypatch.setattr(evaluation.page, "_training", lambda _: [])
+    monkeypatch.setattr(evaluation.page, "_training", lambda *_: [])
 
 
 @pytest.fixture(scope="module")

@@ -123,6 +123,7 @@ def test_evaluate_reports_every_condition(run):
     found = json.loads(text)["conditions"]
     assert found["fixed"]["density"] == pytest.approx(found["fixed"]["exact_density"], rel=0.1)
     assert found["fixed"]["covered"] and not found["any"]["covered"]
+    assert found["fixed"]["training"]["steps"] == 40 and json.loads(text)["seeds"]["training fixed"] == 0
     assert found["score"]["score_identity_error"] < 0.2
     assert "does not cover Y = 500" in (run[1] / "report.html").read_text()
 

@@ -1,9 +1,11 @@
 """The report of a process: what the weights say, and the error against the exact bridge where one exists."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +15,10 @@ from hsidsl.runtime.conditioning.score import TrainedScore
 from hsidsl.runtime.conditioning.trained import Sample, TrainedCondition, caution, spelled
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation import Picture, Report, Section, Table
+from hsidsl.runtime.training import Run
+
+Given = Callable[[tuple[int, ...]], np.ndarray | None]
+"""From Y's shape to the values for a condition that serves any, or to None for held-out ones."""
 
 MOST_DRAWS, BUDGET_NUMBERS = 20_000, 4_000_000
 HELD_OUT_VALUES = 4
@@ -42,25 +48,31 @@ class Findings:
 
 
 def report(
-    name: str, models: list[TrainedCondition | TrainedScore], given: Any, draws: int | None, seed: int
+    name: str,
+    run: Run,
+    models: list[TrainedCondition | TrainedScore],
+    given: Given,
+    draws: int | None,
+    seed: int,
 ) -> Report:
-    """`given(shape)` gives the values for conditions that serve any, or None for held-out ones."""
-    found = {
-        model.name: _score(model, seed)
-        if isinstance(model, TrainedScore)
-        else _condition(model, given, draws, seed)
-        for model in models
-    }
+    found, trained, metrics = {}, {}, {}
+    for model in models:
+        each = (
+            _score(model, seed) if isinstance(model, TrainedScore) else _condition(model, given, draws, seed)
+        )
+        found[model.name], trained[model.name] = each, run.load(model.name, model.task.settings)
+        metrics[model.name] = each.rows[0] | {"values": each.rows, "training": trained[model.name].summary}
     rows = [(task, row) for task, findings in found.items() for row in findings.rows]
     keys = [key for key in COLUMNS if any(key in row for _, row in rows)]
     cells = [[task, row.get("label"), *(_cell(row.get(key)) for key in keys)] for task, row in rows]
     return Report(
         name,
-        {"conditions": {task: each.rows[0] | {"values": each.rows} for task, each in found.items()}},
+        {"conditions": metrics},
         Table(["condition", "given", *(COLUMNS[key] for key in keys)], cells, CAPTION * ("ess" in keys)),
         [Section(task, findings.pictures) for task, findings in found.items()],
         [warning for findings in found.values() for warning in findings.warnings],
         {"evaluation": seed},
+        trained=trained,
     )
 
 
@@ -68,7 +80,7 @@ def _cell(value: Any) -> Any:
     return ("yes" if value else "NO") if isinstance(value, bool) else value
 
 
-def _condition(model: TrainedCondition, given: Any, draws: int | None, seed: int) -> Findings:
+def _condition(model: TrainedCondition, given: Given, draws: int | None, seed: int) -> Findings:
     sampler, chain, findings = model.sampler, model.chain, Findings()
     values = sampler.given
     if sampler.amortised and (chosen := given(sampler.guide.shape)) is not None:

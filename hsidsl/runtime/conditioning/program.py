@@ -89,15 +89,20 @@ class ProcessProgram:
 
         def find() -> "Report":
             models = [self.load(run.path, name, device) for name in names]
-            return report(self.name, models, given, options.draws, options.seed)
+            return report(self.name, run, models, given, options.draws, options.seed)
 
         return ranks.on_first(find)
 
 
 def _add_options(parser: ArgumentParser, draws: int | None) -> None:
     parser.add_argument("--given", nargs="+", metavar="VALUE", help="a value of Y, or a file with one a row")
-    parser.add_argument("--draws", type=int, default=draws, help="paths for each value")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--draws",
+        type=int,
+        default=draws,
+        help=f"paths for each value (default: {draws or 'as many as are quick'})",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     # Before Python 3.14, argparse takes -1e-3 and -1,2 for options.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
 

@@ -57,10 +57,11 @@ def evaluate_bridges(
         program.name,
         {"bridges": metrics, "split": dataset.split, "test_data": dataset.test.digest},
         tables.summary(findings),
-        [*parts, Section("Data", [f"{dataset.split}.", tables.training(records)])],
+        [*parts, Section("Data", [f"{dataset.split}."])],
         warnings + [warning for found in findings for warning in cautions.about(found)],
-        {"evaluation": options.seed} | {f"training {k}": r.training["seed"] for k, r in records.items()},
+        {"evaluation": options.seed},
         dataset.digest,
+        records,
     )
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from hsidsl.runtime.evaluation.plots import History, learning_curves, png
 from hsidsl.runtime.evaluation.report import Picture, Report, Section, Table, spelled
 from hsidsl.runtime.files import write_atomically
+from hsidsl.runtime.training import Trained
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; background: #fff;
@@ -35,11 +37,14 @@ def write_report(report: Report, folder: Path, history: History, manifest: Mappi
     `history` has each trained thing's records, with a `step` and a `loss` or `validation`.
     `manifest` is the compiler's, and is empty for a hand-written model.
     """
+    seeds = {f"training {name}": trained.training["seed"] for name, trained in report.trained.items()}
+    report = replace(report, seeds=report.seeds | seeds)
     record = {**report.metrics, "warnings": report.warnings, "seeds": report.seeds, "data": report.digest}
     text = json.dumps(_finite(record), indent=2, ensure_ascii=False)
     write_atomically(folder / "metrics.json", text + "\n")
 
-    sections = [*report.sections, *_training(history), _checker(manifest), _provenance(report, manifest)]
+    training = _training(history, report.trained)
+    sections = [*report.sections, *training, _checker(manifest), _provenance(report, manifest)]
     pictures = [block for section in sections for block in section.blocks if isinstance(block, Picture)]
     images = {picture: png(picture.figure) for picture in pictures}
     if pictures:
@@ -58,12 +63,16 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _training(history: History) -> list[Section]:
-    history = {name: records for name, records in history.items() if records}
-    if not history:
-        return []
-    caption = "The weights with the lowest validation score are kept. Test data chooses nothing."
-    return [Section("Training", [Picture(learning_curves(history), caption)])]
+def _training(history: History, trained: Mapping[str, Trained]) -> list[Section]:
+    blocks: list[Picture | Table] = []
+    if history := {name: records for name, records in history.items() if records}:
+        caption = "The weights with the lowest validation score are kept. Test data chooses nothing."
+        blocks.append(Picture(learning_curves(history), caption))
+    if trained:
+        keys = ["steps", "best_step", "seconds", "parameters", "device", "ranks"]
+        rows = [[name, *(each.summary[key] for key in keys)] for name, each in trained.items()]
+        blocks.append(Table(["", *(key.replace("_", " ") for key in keys)], rows, "What each training took."))
+    return [Section("Training", blocks)] if blocks else []
 
 
 def _checker(manifest: Mapping[str, Any]) -> Section:

@@ -1,12 +1,14 @@
 """What an evaluation found, as data: the page, metrics.json and the terminal's table all render it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from hsidsl.runtime.training import Trained
 
 Cell = str | int | float | None
 MISSING = "–"
@@ -59,6 +61,7 @@ class Report:
     warnings: Sequence[str] = ()
     seeds: dict[str, int] = field(default_factory=dict)
     digest: str | None = None
+    trained: Mapping[str, "Trained"] = field(default_factory=dict)
 
     def text(self) -> str:
         return "\n".join([self.summary.markdown(), *(f"warning: {warning}" for warning in self.warnings)])

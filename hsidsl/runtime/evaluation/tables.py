@@ -9,7 +9,6 @@ from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.report import MISSING, Cell, Table, spelled
 from hsidsl.runtime.evaluation.scores import FEWEST_FOR_COVERAGE, Scores
 from hsidsl.runtime.evaluation.trial import Metrics
-from hsidsl.runtime.training import Trained
 
 SUMMARISED_FIELDS = 4
 TITLES = {
@@ -157,9 +156,3 @@ def theory(metrics: Metrics) -> list[Table]:
         Table(["t", *map(spelled, bound["times"])], drift, about_bound),
         Table(octaves, [["term of the norm", *roughness["terms"]]], about_norm),
     ]
-
-
-def training(records: Mapping[str, Trained]) -> Table:
-    keys = ["steps", "best_step", "seconds", "parameters", "device", "ranks"]
-    rows = [[name, *(record.summary[key] for key in keys)] for name, record in records.items()]
-    return Table(["bridge", *(key.replace("_", " ") for key in keys)], rows, "What each training took.")
