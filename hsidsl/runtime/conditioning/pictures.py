@@ -11,6 +11,7 @@ from hsidsl.runtime.evaluation import Picture, panels
 
 SHOWN = 24
 POINTS = 80
+TITLES = ("unconditioned", "conditioned", "conditioned", "conditioned")
 
 
 def picture(chain: Chain, paths: Tensor, free: Tensor, exact: Marginals | None) -> Picture:
@@ -26,16 +27,26 @@ def picture(chain: Chain, paths: Tensor, free: Tensor, exact: Marginals | None) 
     figure, axes = panels(1, shown + landscape)
     times = chain.times.cpu()
     for i, panel in enumerate(axes[0, :shown]):
-        panel.plot(times, free[..., i].T, color="0.75", lw=0.5)
-        panel.plot(times, paths[..., i].T, color="C0", lw=0.5, alpha=0.6)
+        lines = {
+            "unconditioned": panel.plot(times, free[..., i].T, color="0.75", lw=0.5),
+            "conditioned": panel.plot(times, paths[..., i].T, color="C0", lw=0.5, alpha=0.6),
+        }
         if exact:
             mean, deviation = exact.mean[:, i], exact.deviation[:, i]
-            panel.plot(times, torch.stack([mean - deviation, mean, mean + deviation], 1), "k--", lw=1)
+            band = torch.stack([mean - deviation, mean, mean + deviation], 1)
+            lines["exact mean ± one standard deviation"] = panel.plot(times, band, "k--", lw=1)
         panel.set(xlabel="t", ylabel=f"X[{i}]" if chain.shape else "X")
     if landscape:
         (_profile, _plane, _globe)[chain.size - 1](axes[0, -1], chain, paths, free)
-    band = " Dashes: the exact mean, and one standard deviation either side." if exact else ""
-    return Picture(figure, f"Conditioned paths in blue, unconditioned ones in grey.{band}")
+    _add_legend(figure, {label: drawn[0] for label, drawn in lines.items()})
+    last = " The last panel has a few conditioned ones, each in its own colour." if landscape else ""
+    return Picture(figure, f"Paths as simulated, without their weights.{last}")
+
+
+def _add_legend(figure: Any, lines: dict[str, Any]) -> None:
+    style = {"loc": "outside lower center", "ncols": len(lines), "fontsize": 8, "frameon": False}
+    for sample in figure.legend(list(lines.values()), list(lines), **style).get_lines():
+        sample.set(linewidth=1.5, alpha=1)
 
 
 def _span(paths: Tensor, free: Tensor, i: int) -> Tensor:
@@ -57,8 +68,8 @@ def _profile(panel: Any, chain: Chain, paths: Tensor, free: Tensor) -> None:
     potential = _descent(_drift(chain, x[:, None])[:, 0], x)[:, None].expand(-1, 2)
     panel.contourf([0, chain.process.horizon], x, potential.numpy(), levels=20, cmap="Greys", alpha=0.6)
     panel.plot(chain.times.cpu(), paths[:6, :, 0].T, lw=0.8)
-    panel.set(xlabel="t", ylabel="X", title="over the potential at t = 0; dark is high")
-    panel.title.set_fontsize(9)
+    panel.set(xlabel="t", ylabel="X")
+    panel.set_title("over the potential at t = 0; dark is high", fontsize=9)
 
 
 def _plane(panel: Any, chain: Chain, paths: Tensor, free: Tensor) -> None:
@@ -88,14 +99,15 @@ def _globe(panel: Any, chain: Chain, paths: Tensor, free: Tensor) -> None:
 
 def _shapes(paths: Tensor, free: Tensor) -> Picture:
     figure, axes = panels(1, 4, width=2.8, height=2.8)
-    for panel, path in zip(axes[0], [free[0], *paths[:3]], strict=False):
+    outlines = {}
+    for panel, path, title in zip(axes[0], [free[0], *paths[:3]], TITLES, strict=False):
         panel.plot(path[..., 0], path[..., 1], lw=0.5)
-        for outline, style in ((path[0], "k:"), (path[-1], "k-")):
-            panel.plot(*torch.cat([outline, outline[:1]]).T, style, lw=1)
+        for label, outline, style in (("start", path[0], "k:"), ("end", path[-1], "k-")):
+            (outlines[label],) = panel.plot(*torch.cat([outline, outline[:1]]).T, style, lw=1)
         panel.set_aspect("equal")
-    return Picture(
-        figure, "An unconditioned path, then conditioned ones, from the dotted shape to the solid one."
-    )
+        panel.set_title(title, fontsize=9)
+    _add_legend(figure, outlines)
+    return Picture(figure, "Each landmark's path has a colour of its own.")
 
 
 def _fields(chain: Chain, paths: Tensor, free: Tensor) -> Picture:
@@ -104,12 +116,13 @@ def _fields(chain: Chain, paths: Tensor, free: Tensor) -> Picture:
     extent = (0, chain.process.horizon, 0, chain.process.grid.axes[0].length)
     shown = torch.cat([free[:1], paths[:3]])
     shown = shown.reshape(*shown.shape[:3], -1)[..., 0]
-    for panel, path in zip(axes[0], shown, strict=False):
+    for panel, path, title in zip(axes[0], shown, TITLES, strict=False):
         image = panel.imshow(path.T.numpy(), origin="lower", extent=extent, aspect="auto", cmap="RdBu_r")
         image.set_clim(float(shown.min()), float(shown.max()))
         panel.set(xlabel="t", ylabel="x")
+        panel.set_title(title, fontsize=9)
     figure.colorbar(image, ax=axes[0, -1])
-    return Picture(figure, "An unconditioned path, then conditioned ones.")
+    return Picture(figure, "Each panel is one path of the field.")
 
 
 def _images(paths: Tensor, free: Tensor, axes_count: int) -> Picture:
@@ -120,6 +133,8 @@ def _images(paths: Tensor, free: Tensor, axes_count: int) -> Picture:
         panel.axis("off")
     for panel, end in zip(axes.flat, ends, strict=False):
         panel.imshow(end.numpy(), cmap="Greys", vmin=float(ends.min()), vmax=float(ends.max()))
+    for panel, title in zip(axes[:2, 0], TITLES, strict=False):
+        panel.set_title(title, fontsize=9)
     layer = " Only the first layer is shown." if axes_count > 2 else ""
     return Picture(figure, f"X(T): unconditioned in the top row, and conditioned below.{layer}")
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 SNAPSHOTS = 7
 MISSING_COLOUR = "#d9d9d9"
+FLATTEST, TALLEST = 1 / 6, 4  # an image's height over its width
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,20 @@ def _sheet(rows: int, columns: int, grid: Grid, below: float = 0.4) -> tuple["Fi
     """Images are placed by hand, in inches: the layout engine would take most of the report's time."""
     if grid.ndim == 1:
         return panels(rows, columns, 3.7, 2.3)
-    height, above = 1.55 * min(max(grid.shape[-2] / grid.shape[-1], 0.5), 2), 0.3
-    figure, axes = panels(rows, columns, 1.7, height + above + below)
+    width, left, between, above = 1.55, 0.45, 0.1, 0.3
+    height = width * min(max(_aspect(grid), FLATTEST), TALLEST)
+    figure, axes = panels(rows, columns, width + between + left / columns, height + above + below)
     wide, tall = figure.get_size_inches()
     figure.set_layout_engine(None)
-    figure.subplots_adjust(0.45 / wide, below / tall, 0.995, 1 - above / tall, 0.06, (above + below) / height)
+    figure.subplots_adjust(left / wide, below / tall, 1 - between / wide, 1 - above / tall)
+    figure.subplots_adjust(wspace=between / width, hspace=(above + below) / height)
     return figure, axes
+
+
+def _aspect(grid: Grid) -> float:
+    """Equal lengths are the default, which says nothing of the shape, so the points are then drawn square."""
+    up, across = grid.axes[-2:]
+    return up.size / across.size if up.length == across.length else up.length / across.length
 
 
 def _add_scale(figure: "Figure", panel: Any, image: Any) -> None:

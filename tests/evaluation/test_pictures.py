@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from hsidsl.runtime.conditioning import Process
+from hsidsl.runtime.conditioning.exact import Marginals
+from hsidsl.runtime.conditioning.pictures import picture
+from hsidsl.runtime.evaluation import pictures
+from hsidsl.runtime.space import Axis, Grid
+
+
+@pytest.mark.parametrize(
+    ("axes", "aspect"),
+    [((Axis(4), Axis(12)), 1 / 3), ((Axis(12), Axis(4)), 3), ((Axis(8), Axis(8, length=3)), 1 / 3)],
+)
+def test_a_field_is_drawn_in_its_domains_shape(axes, aspect):
+    grid = Grid(axes)
+    figure = pictures.evolution(torch.arange(2.0), torch.zeros(2, *grid.shape), grid)
+    box = figure.axes[0].get_window_extent()
+    assert box.height / box.width == pytest.approx(aspect)
+
+
+def test_a_legend_tells_the_kinds_of_path_apart():
+    chain, paths = Process(lambda t, x: -x, 0.0, 1.0, 4).chain(), torch.arange(15.0).reshape(3, 5)
+    (legend,) = picture(chain, paths, -paths, Marginals.of(paths)).figure.legends
+    colours = {
+        text.get_text(): line.get_color() for text, line in zip(legend.texts, legend.get_lines(), strict=True)
+    }
+    assert colours == {
+        "unconditioned": "0.75",
+        "conditioned": "C0",
+        "exact mean ± one standard deviation": "k",
+    }
