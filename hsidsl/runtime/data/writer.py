@@ -1,5 +1,6 @@
 """Writing results in the format of the path's suffix, in bounded memory, and all or nothing."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -102,7 +103,9 @@ def _write_netcdf(path: Path, arrays: Arrays, axes: Names, labels: Names) -> Non
     dataset = xarray.Dataset({key: (axes[key], array) for key, array in arrays.items()})
     dataset.coords.update({dim: list(names) for dim, names in labels.items()})
     has_complex = any(array.dtype.kind == "c" for array in arrays.values())
-    dataset.to_netcdf(path, engine="h5netcdf", invalid_netcdf=has_complex)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are writing invalid netcdf")  # it names the temporary file
+        dataset.to_netcdf(path, engine="h5netcdf", invalid_netcdf=has_complex)
 
 
 WRITERS: dict[str, Callable[..., None]] = {
@@ -110,5 +113,6 @@ WRITERS: dict[str, Callable[..., None]] = {
     **dict.fromkeys([".pt", ".pth"], _write_torch),
     **dict.fromkeys([".h5", ".hdf5"], _write_hdf5),
     ".mat": _write_matlab,
-    **dict.fromkeys([".nc", ".nc4"], _write_netcdf),
+    ".nc": _write_netcdf,
+    ".nc4": _write_netcdf,
 }
