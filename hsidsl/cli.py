@@ -128,17 +128,14 @@ def explain(
     """Print the mathematics derived from a spec, or a rule's statement and its cure."""
     from hsidsl import checks, compiler
     from hsidsl.checks.explain import explain_program, explain_rule
-    from hsidsl.diagnostics import LANGUAGE_RULES, suggestion
+    from hsidsl.diagnostics import LANGUAGE_RULES, closest
 
     if subject in checks.RULES:
         print(explain_rule(subject))
     elif subject in LANGUAGE_RULES:
         print(f"{subject} (error)\n\n{LANGUAGE_RULES[subject]}")
     elif subject.isidentifier() and not Path(subject).exists():
-        cure = (
-            suggestion(subject, [*checks.RULES, *LANGUAGE_RULES])
-            or f"the rules are {', '.join(checks.RULES)}"
-        )
+        cure = closest(subject, checks.RULES | LANGUAGE_RULES) or f"the rules are {', '.join(checks.RULES)}"
         _stop(Diagnostic("file", f"`{subject}` is neither a rule nor a file", help=cure), code=COULD_NOT_RUN)
     else:
         program, findings = compiler.check(Path(subject), settings or ())
@@ -166,9 +163,8 @@ def init(
         _stop(Diagnostic("data", str(error)))
     print(drafted.listing)
     if spec.exists():
-        _stop(
-            Diagnostic("edited", f"{spec} exists, and is left as it is", help="name another file with --out")
-        )
+        cure = "name another file with --out"
+        _stop(Diagnostic("edited", f"{spec} exists, and is left as it is", help=cure))
     spec.parent.mkdir(parents=True, exist_ok=True)
     spec.write_text(drafted.spec, encoding="utf-8")
     print(f"\nwrote {spec}; read it, then: hsidsl run {spec}")
@@ -179,7 +175,7 @@ def lsp(stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = True) -> 
     """Serve editors over standard input and output, by the Language Server Protocol."""
     from hsidsl.editor.server import server
 
-    server.start_io()
+    server.start_io()  # `--stdio` is accepted because some clients always pass it
 
 
 def _generate(spec: Path, out: Path | None, settings: list[str] | None) -> tuple[Path, dict[str, str]]:

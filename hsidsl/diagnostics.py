@@ -1,7 +1,7 @@
 """What the compiler has to say about a spec, as data. `hsidsl.formats` renders it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -22,6 +22,7 @@ LANGUAGE_RULES = {
     "type": "A value is of the wrong sort, such as text where a number belongs.",
     "value": "A value is of the right sort, but out of range or at odds with another.",
     "unused": "A binding has no effect: an error for a key outside its block or a `--set`, else a warning.",
+    "data": "`init` cannot draft a spec from this data.",
     "edited": "Writing would overwrite your own work.",
     "stale": "`compile --check` found that compiling would change the generated folder.",
 }
@@ -122,10 +123,14 @@ def fault(rule: str, message: str, span: Span | None, help: str = "") -> SpecErr
     return SpecError(Diagnostic(rule, message, span, help=help))
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """The closest of `choices` to a misspelt word, or else all of them."""
+def closest(word: str, choices: Iterable[str]) -> str:
+    """Offers the choice that a misspelt word is nearest to, if any is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
-        return f"did you mean `{by_lower_case[close[0]]}`?"
-    listed = ", ".join(f"`{choice}`" for choice in by_lower_case.values())
-    return f"choose from {listed}" if 0 < len(by_lower_case) <= 16 else ""
+    close = difflib.get_close_matches(word[:40].lower(), by_lower_case, n=1)  # slow on long text
+    return f"did you mean `{by_lower_case[close[0]]}`?" if close else ""
+
+
+def suggestion(word: str, choices: Collection[str]) -> str:
+    """The closest choice, or else all of them if they are few."""
+    listed = ", ".join(f"`{choice}`" for choice in choices)
+    return closest(word, choices) or (f"choose from {listed}" if 0 < len(choices) <= 16 else "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hsidsl.checks import covariance, process, schedule, spaces, time_change, weights
 from hsidsl.checks.analysis.budget import forget
 from hsidsl.checks.findings import DEFINED, Finding
-from hsidsl.diagnostics import Diagnostic, Verdict, suggestion
+from hsidsl.diagnostics import Diagnostic, Verdict, closest
 from hsidsl.model import Program
 
 FAMILIES = (spaces, schedule, time_change, covariance, weights, process)
@@ -58,9 +58,8 @@ def _diagnostic(finding: Finding) -> Diagnostic:
     assert finding.failure
     failure, advice = finding.failure, [finding.failure.help]
     if finding.verdict == "undecided":
-        advice.append(
-            f"if you know that it holds, add `allow = [{finding.rule}]` to `{finding.block.subject}`"
-        )
+        waiver = f"`allow = [{finding.rule}]`"
+        advice.append(f"if you know that it holds, add {waiver} to `{finding.block.subject}`")
     cure = "; ".join(filter(None, advice)) or RULES[finding.rule].cure
     span, level = failure.span or finding.span, RULES[finding.rule].level
     return Diagnostic(finding.rule, failure.message, span, level, failure.label, failure.related, cure)
@@ -70,7 +69,6 @@ def _unknown_waivers(program: Program) -> Iterator[Diagnostic]:
     for block in program.blocks:
         for name in block.allow:
             if name not in RULES:
-                cure = suggestion(name[:40], RULES) or "the manual's page of rules lists them"
-                yield Diagnostic(
-                    "unknown_rule", f"there is no rule `{name[:40]}`", block.span_of("allow"), help=cure
-                )
+                cure = closest(name, RULES) or "the manual's page of rules lists them"
+                message = f"there is no rule `{name[:40]}`"
+                yield Diagnostic("unknown_rule", message, block.span_of("allow"), help=cure)

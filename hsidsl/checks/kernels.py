@@ -158,6 +158,5 @@ def _is_monotone(function: Function, times: int) -> bool:
     jumps = [[real(germ).limit() for germ in germs] for germs in cuts]
     if any(limit is None or not ball(limit).is_finite() for jump in jumps for limit in jump):
         return False
-    return all(sign(before - after) >= 0 for before, after in jumps) and not function.not_positive(
-        strict=False
-    )
+    only_falls = all(sign(before - after) >= 0 for before, after in jumps)
+    return only_falls and not function.not_positive(strict=False)

@@ -59,13 +59,9 @@ def _operands(expr: Expr) -> Iterator[Expr]:
 
 
 def _same(value: Expr, other: Expr | None) -> bool:
-    if (
-        value == other
-        or other is None
-        or any(each.has(sympy.Float) or each.is_infinite for each in (value, other))
-    ):
+    if other is None or any(each.has(sympy.Float) or each.is_infinite for each in (value, other)):
         return value == other
-    return sign(value - other) == 0
+    return value == other or sign(value - other) == 0
 
 
 def drift_coefficient(gamma: Expr, epsilon: Expr) -> Expr:

@@ -81,19 +81,14 @@ def judge(program: Program) -> Iterator[Finding]:
 
 def _tests(key: str, name: str, expr: Expr) -> dict[str, Callable[[], Failure | None]]:
     function = Function(expr, t)
-    tests: dict[str, Callable[[], Failure | None]] = {
-        "boundary": lambda: first(
-            partial(_misses_end, name, function, end, ENDS[key][end]) for end in (0, 1)
-        ),
-        "smooth": lambda: first(
-            [
-                lambda: _failure(f"{name} is not continuous", name, function.discontinuity()),
-                lambda: _failure(
-                    f"{name} is not C¹", f"{name}'", function.derivative().discontinuity(key != "gamma")
-                ),
-            ]
-        ),
-    }
+    boundary = [partial(_misses_end, name, function, end, ENDS[key][end]) for end in (0, 1)]
+    slope = function.derivative()
+    smooth = [
+        lambda: _failure(f"{name} is not continuous", name, function.discontinuity()),
+        lambda: _failure(f"{name} is not C¹", f"{name}'", slope.discontinuity(ends=key != "gamma")),
+    ]
+    tests: dict[str, Callable[[], Failure | None]]
+    tests = {"boundary": lambda: first(boundary), "smooth": lambda: first(smooth)}
     if key != "gamma":
         tests["nonnegative"] = lambda: _failure(f"{name} goes negative", name, function.not_positive(False))
         return tests

@@ -26,13 +26,8 @@ def judge(program: Program) -> Iterator[Finding]:
             yield decide("spaces_agree", coupling, coupling.span, partial(test, space, coupling))
 
 
-def _source_fields(coupling: Coupling) -> tuple[Field, ...]:
-    source = coupling.x0
-    return source.of if isinstance(source, Observe) else () if isinstance(source, str) else source
-
-
 def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
-    fields = (*_source_fields(coupling), *coupling.x1)
+    fields = (*coupling.source_fields, *coupling.x1)
     sources = (coupling.data, coupling.test, *(field.data for field in fields))
     claims = [(PROBLEM_DIMENSIONS.get(s.name), s.span) for s in sources if isinstance(s, Problem)]
     for field in fields:
@@ -71,16 +66,13 @@ def _channels(field: Field, coupling: Coupling) -> int | None:
         return None
     if isinstance(field.data or coupling.data, Problem):
         return 1
-    is_known = (
-        field.axes and "channel" not in field.axes and ("time" not in field.axes or field.time is not None)
-    )
-    return 1 if is_known else None
+    if not field.axes or "channel" in field.axes or ("time" in field.axes and field.time is None):
+        return None
+    return 1
 
 
 def _other_channels(space: Space, coupling: Coupling) -> Failure | None:
-    sides = [
-        [_channels(field, coupling) for field in side] for side in (_source_fields(coupling), coupling.x1)
-    ]
+    sides = [[_channels(field, coupling) for field in side] for side in (coupling.source_fields, coupling.x1)]
     if not space.shared or not sides[0]:
         return None
     # Every field has at least one channel.

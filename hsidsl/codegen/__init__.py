@@ -56,8 +56,6 @@ def _model(program: Program, folder: Path) -> str:
 def _import(package: str, names: list[str]) -> str:
     """Wrapped at ruff's default width, so that it counts as sorted in any project."""
     line = f"from {package} import {', '.join(names)}"
-    return (
-        line
-        if len(line) <= 88
-        else "\n".join([f"from {package} import (", *(f"    {n}," for n in names), ")"])
-    )
+    if len(line) <= 88:
+        return line
+    return "\n".join([f"from {package} import (", *(f"    {name}," for name in names), ")"])

@@ -150,16 +150,11 @@ def _drift(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> dic
     """What the solvers that form c(t) need: c, the clock, and the limits of c(θ)θ'."""
     epsilon, rate, name = sampler.epsilon, sampler.time_change, prefix + sampler.name
     both = replace(gamma, constants={**gamma.constants, **epsilon.constants})
-    doc, coefficient = (
-        f"c(t) = γ' - ε/γ for {quote(epsilon)}",
-        partial(drift_coefficient, epsilon=epsilon.named),
-    )
-    c = define(module, f"{name}_c", both, doc, coefficient, role="c")
+    coefficient = partial(drift_coefficient, epsilon=epsilon.named)
+    c = define(module, f"{name}_c", both, f"c(t) = γ' - ε/γ for {quote(epsilon)}", coefficient, role="c")
     if isinstance(rate, Formula):
         # Rounded, so that the text does not depend on a library's last digit.
-        limits = tuple(
-            float(f"{end:.12g}") + 0.0 for end in drift_limits(gamma.expr, epsilon.expr, rate.expr)
-        )
+        limits = tuple(float(f"{end:z.12g}") for end in drift_limits(gamma.expr, epsilon.expr, rate.expr))
         return {"time_change": _time_change(module, sampler.name, rate), "c": c, "limits": limits}
     doc, symbol = "θ' = auto: the clock runs at a rate θ' ∝ 1/slowness(θ).", sympy.Symbol("c")
     slowness = module.function(
@@ -170,9 +165,8 @@ def _drift(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> dic
 
 def _time_change(module: Module, name: str, rate: Formula) -> Call:
     functions = {"rate": define(module, f"{name}_rate", rate, role="rate")}
-    if (
-        shape := polynomial(rate.expr, t)
-    ) is not None and shape.degree() <= 8:  # beyond, the terms cancel badly
+    shape = polynomial(rate.expr, t)
+    if shape is not None and shape.degree() <= 8:  # beyond, the terms cancel badly
         area = shape.integrate()
         if area.eval(1) > 0:
             (order,), rest = area.terms_gcd()

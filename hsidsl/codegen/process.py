@@ -86,12 +86,8 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         )
     parts = process.coefficients(equation.named) or process.coefficients()
     if not parts:
-        raise fault(
-            "process_linear",
-            "b and σ cannot be read off this equation",
-            equation.span,
-            "write dX = … * dt + … * dB",
-        )
+        cure = "write dX = … * dt + … * dB"
+        raise fault("process_linear", "b and σ cannot be read off this equation", equation.span, cure)
 
     def coefficient(name: str, letter: str, value: Value) -> Code:
         tensors = _tensors(module, state, value, grid)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, PlainValidator, model_validator
 
-from hsidsl.diagnostics import fault, suggestion
+from hsidsl.diagnostics import closest, fault, suggestion
 from hsidsl.model.schema import (
     Block,
     Constructor,
@@ -76,6 +76,8 @@ def _slices(term: Term) -> tuple[tuple[int, ...], ...]:
 
 Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
 Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
+Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")]
+Positions = Annotated[tuple[tuple[float, ...], ...], BeforeValidator(listed(listed(Term.real)))]
 _NOISE = "The instrument's standard deviation in physical units, added while training."
 
 
@@ -87,11 +89,8 @@ class Field(Constructor):
     key: Text = pydantic.Field(
         description="Its name. `/` goes into a group, and `*` matches one group a sample."
     )
-    axes: Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")] | None = (
-        pydantic.Field(
-            None,
-            description="`sample`, `time`, `x`, `y`, `z`, `channel` in file order. `[sample]` is a scalar.",
-        )
+    axes: Axes | None = pydantic.Field(
+        None, description="`sample`, `time`, `x`, `y`, `z`, `channel` in file order. `[sample]` is a scalar."
     )
     time: Annotated[int | tuple[int, ...], PlainValidator(_time)] | None = pydantic.Field(
         None, description="An index such as `-1`, or `[start, stop]` or `[start, stop, step]`."
@@ -139,10 +138,8 @@ class Observe(Constructor):
         None, gt=0, le=1, description="The share of points read, at random."
     )
     count: Count | None = pydantic.Field(None, description="The number of points read, at random.")
-    sensors: Annotated[tuple[tuple[float, ...], ...], BeforeValidator(listed(listed(Term.real)))] | None = (
-        pydantic.Field(
-            None, min_length=1, description="Fixed positions, `[[x, y], …]`, in the space's lengths."
-        )
+    sensors: Positions | None = pydantic.Field(
+        None, min_length=1, description="Fixed positions, `[[x, y], …]`, in the space's lengths."
     )
     stride: Stride | None = pydantic.Field(None, description="Read a coarse grid: every nth point.")
     noise: NonNegative = pydantic.Field(0.0, description=_NOISE)
@@ -162,8 +159,11 @@ def _source(term: Term) -> tuple[Field, ...] | Observe | Literal["gaussian"]:
         return _fields(term)
     if called(term) == "observe":
         return construct(term, {"observe": Observe})
-    close = suggestion(called(term) or term.span.text[:40], ["field", "observe", "gaussian"])
-    raise term.expected("`field(…)`, `observe(…)` or `gaussian`", close if close.startswith("did") else "")
+    close = closest(called(term) or term.span.text, ["field", "observe", "gaussian"])
+    raise term.expected("`field(…)`, `observe(…)` or `gaussian`", close)
+
+
+Start = Annotated[tuple[Field, ...] | Observe | Literal["gaussian"], PlainValidator(_source)]
 
 
 def _split(term: Term) -> tuple[float, ...]:
@@ -183,10 +183,8 @@ class Coupling(Block):
     data: Data = pydantic.Field(
         description='`file("…")`, or one of `darcy_1d(…)`, `darcy_2d(…)` and `navier_stokes(…)`.'
     )
-    x0: Annotated[tuple[Field, ...] | Observe | Literal["gaussian"], PlainValidator(_source)] = (
-        pydantic.Field(
-            description='The source: `field("key", …)`, a list of fields, `observe(x1, …)` or `gaussian`.'
-        )
+    x0: Start = pydantic.Field(
+        description='The source: `field("key", …)`, a list of fields, `observe(x1, …)` or `gaussian`.'
     )
     x1: Fields = pydantic.Field(description='The target: `field("key", …)`, or a list of fields.')
     test: Data | None = pydantic.Field(
@@ -202,12 +200,17 @@ class Coupling(Block):
         "paired", description="`paired` by index, `independent`, or `optimal_transport` within each batch."
     )
 
+    @property
+    def source_fields(self) -> tuple[Field, ...]:
+        if isinstance(self.x0, Observe):
+            return self.x0.of
+        return () if self.x0 == "gaussian" else self.x0
+
     @model_validator(mode="after")
     def _keys_exist(self) -> Self:
-        source = self.x0.of if isinstance(self.x0, Observe) else () if self.x0 == "gaussian" else self.x0
-        for field in (*source, *self.x1):
+        for field in (*self.source_fields, *self.x1):
             data = field.data or self.data
             if isinstance(data, Problem) and field.key not in (keys := PROBLEMS[data.name]):
                 message = f"`{data.name}` has no field `{field.key}`"
-                raise fault("value", message, field.span_of("key"), suggestion(field.key[:40], keys))
+                raise fault("value", message, field.span_of("key"), suggestion(field.key, keys))
         return self

@@ -100,7 +100,7 @@ class Evaluation:
         found = scope.find(name.id, name.span)
         if found is None and name.id not in self.supplied and name.id not in FUNCTIONS:
             raise scope.unknown(name, [*local, *self.supplied, *FUNCTIONS])
-        if found is None and not callable(self.supplied.get(name.id, abs)):
+        if found is None and name.id in self.supplied and not callable(self.supplied[name.id]):
             return self.supplied[name.id]
         if found is None or found[0].parameters:
             raise fault("type", f"`{name.span.text}` is a function", name.span, f"write {name.span.text}(…)")
@@ -139,9 +139,8 @@ class Evaluation:
             raise scope.unknown(call.function, [*local, *self.supplied, *FUNCTIONS, "sum"])
         if not known:
             product = f"{spelling}*{call.span.text[len(spelling) :].lstrip()}"
-            raise fault(
-                "type", f"`{spelling}` is not a function", call.span, f"to multiply, write `{product}`"
-            )
+            cure = f"to multiply, write `{product}`"
+            raise fault("type", f"`{spelling}` is not a function", call.span, cure)
         if call.keywords:
             raise fault("type", f"`{spelling}` takes no keys", call.keywords[0].span)
         arguments = self._each(call.arguments, scope, local)
@@ -237,18 +236,14 @@ class Evaluation:
             self.ledger.spend(sum(1 + len(value.args) // 2 for value in values), span)
             return guarded(operation(*values), span)
         if len(lengths) > 1:
-            raise fault(
-                "type", f"these lists differ in length: {' and '.join(map(str, sorted(lengths)))}", span
-            )
+            listed = " and ".join(map(str, sorted(lengths)))
+            raise fault("type", f"these lists differ in length: {listed}", span)
         rows = ([value[i] if isinstance(value, list) else value for value in values] for i in range(*lengths))
         return [self._map(operation, span, *row) for row in rows]
 
     def _list(self, items: list[Value], span: Span) -> list[Value]:
-        if (
-            not items
-            or lists.rank(items) > 2
-            or len({len(i) if isinstance(i, list) else 0 for i in items}) > 1
-        ):
+        lengths = {len(item) if isinstance(item, list) else 0 for item in items}
+        if len(lengths) != 1 or lists.rank(items) > 2:
             raise fault("type", "a list in a formula holds numbers, or equally long rows of numbers", span)
         self.ledger.spend(len(lists.leaves(items)) // 10, span)
         return items
@@ -260,7 +255,5 @@ class Evaluation:
 
 def _expect_arguments(call: tree.Call, count: int) -> None:
     if len(call.arguments) != count:
-        takes = f"{count} argument{'s' * (count > 1)}"
-        raise fault(
-            "type", f"`{call.function.span.text}` takes {takes}, not {len(call.arguments)}", call.span
-        )
+        takes = f"{count} argument{'s' * (count > 1)}, not {len(call.arguments)}"
+        raise fault("type", f"`{call.function.span.text}` takes {takes}", call.span)

@@ -23,10 +23,10 @@ def select(items: Value, subscripts: Sequence[Value], span: Span) -> Value:
     if not isinstance(items, list):
         raise fault("type", "only a list can be indexed", span, "formulas group with ( ), not [ ]")
     first, *rest = subscripts
-    ends = (
-        [end for end in (first.start, first.stop) if end is not None] if isinstance(first, slice) else [first]
-    )
-    last = len(items) - (not isinstance(first, slice))
+    if isinstance(first, slice):
+        ends, last = [end for end in (first.start, first.stop) if end is not None], len(items)
+    else:
+        ends, last = [first], len(items) - 1
     if not all(isinstance(end, sympy.Integer) and -len(items) <= end <= last for end in ends):
         raise fault("type", f"an index here must be a whole number from 0 to {last}", span)
     if not isinstance(first, slice):

@@ -45,7 +45,7 @@ class Merged:
             bindings = self._distinct(section.bindings)
             if (kind := section.kind.id) not in KINDS:
                 message = f"there is no kind of block called `{section.kind.span.text}`"
-                cure = suggestion(kind[:40], KINDS)
+                cure = suggestion(kind, KINDS)
                 self.faults.append(Diagnostic("unknown_block", message, section.kind.span, help=cure))
                 continue
             name = section.name.id if section.name else kind
@@ -70,7 +70,7 @@ class Merged:
             if parent is None:
                 others = [other for kind, other in self.drafts if kind == draft.kind and other != draft.name]
                 message = f"there is no {draft.kind} called `{name.span.text}`"
-                raise fault("unknown_name", message, name.span, suggestion(name.id[:40], others))
+                raise fault("unknown_name", message, name.span, suggestion(name.id, others))
             if parent in line:
                 raise fault("cycle", f"{draft.kind} `{parent.name}` extends itself", parent.span)
             if len(line) == limits.BASES:
@@ -107,7 +107,7 @@ class Merged:
             return self.drafts.setdefault(matches[0], candidates[matches[0]])
         forms = [".".join(dict.fromkeys(key)) for key in matches or candidates]
         message = f"`{span.text}` names {'several blocks' if matches else 'no block'}"
-        raise fault("unknown_block", message, span, suggestion("" if matches else span.text[:40], forms))
+        raise fault("unknown_block", message, span, suggestion("" if matches else span.text, forms))
 
 
 def merge(source: Source, settings: Sequence[str]) -> Merged:

@@ -44,9 +44,8 @@ class Coefficients:
     def diagonal(self) -> list[Expr] | None:
         """σ's diagonal, if each line has a noise of its own."""
         rows = self.diffusion
-        if len(rows) != len(rows[0]) or any(
-            rows[i][j] != 0 for i in range(len(rows)) for j in range(len(rows)) if i != j
-        ):
+        coupled = any(entry != 0 for i, row in enumerate(rows) for j, entry in enumerate(row) if i != j)
+        if coupled or len(rows) != len(rows[0]):
             return None
         return [row[i] for i, row in enumerate(rows)]
 
@@ -91,12 +90,8 @@ def _equation(term: Term, info: ValidationInfo) -> Formula:
     if (state := info.data["start"]) is None:
         raise fault("missing_key", "`process` needs `X0`", term.span, "add the start, such as X0 = 0")
     if info.data["noises"] and state.layout != "vector":
-        raise fault(
-            "value",
-            "a field or a set of landmarks has one noise for each of its numbers",
-            term.span,
-            "remove `noises`",
-        )
+        message = "a field or a set of landmarks has one noise for each of its numbers"
+        raise fault("value", message, term.span, "remove `noises`")
     formula = term.formula(state.names(info.data["noises"]))
     found, wanted = shape_of(formula.expr), shape_of(state.symbols)
     if found != wanted:
@@ -170,23 +165,17 @@ class Process(Block):
         state, span = self._state, self.span_of("dX")
         if self.manifold == "sphere":
             if state.layout != "vector" or state.size < 2 or abs(sum(x**2 for x in state.start) - 1) > 1e-6:
-                raise fault(
-                    "value",
-                    "on the sphere, `X0` is a unit vector",
-                    self.span_of("X0"),
-                    "write X0 = [0, 0, 1]",
-                )
+                message = "on the sphere, `X0` is a unit vector"
+                raise fault("value", message, self.span_of("X0"), "write X0 = [0, 0, 1]")
             if parts and len(set(parts.diagonal or ())) != 1:
-                raise fault(
-                    "value", "on the sphere, `dB` is multiplied by one number for all coordinates", span
-                )
+                message = "on the sphere, `dB` is multiplied by one number for all coordinates"
+                raise fault("value", message, span)
         if not parts:
             return
         noise = parts.diffusion[0][0]
         if parts.drift[0].has(DISTANCE, IDENTITY) or (parts.pairwise and noise.has(X)):
-            raise fault(
-                "type", "`distances(X)` and `identity` make a matrix, which may only multiply `dB`", span
-            )
+            message = "`distances(X)` and `identity` make a matrix, which may only multiply `dB`"
+            raise fault("type", message, span)
         if noise.has(LAPLACIAN):
             raise fault("type", "`Δ(X)` belongs in the drift", span, "shape the noise with a `covariance`")
 

@@ -24,7 +24,7 @@ class Program:
     def all(self, kind: type[B]) -> list[B]:
         """The blocks of a kind, the default one first."""
         found = [block for block in self.blocks if isinstance(block, kind)]
-        return sorted(found, key=lambda block: not getattr(block, "default", False))
+        return sorted(found, key=lambda block: not block.default)
 
     def one(self, kind: type[B]) -> B | None:
         return next(iter(self.all(kind)), None)

@@ -12,7 +12,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.fields import FieldInfo
 
-from hsidsl.diagnostics import Diagnostic, Label, Source, Span, SpecError, fault, suggestion
+from hsidsl.diagnostics import Diagnostic, Label, Source, Span, SpecError, closest, fault, suggestion
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
 from hsidsl.syntax import parse, tree
@@ -28,16 +28,13 @@ class Origin:
     declared: bool = True
 
 
-def word(*choices: str) -> BeforeValidator:
-    return BeforeValidator(lambda term: term.choice(choices))
-
-
 class Word:
     """Marks a `Literal` key as written in bare words: `Annotated[Literal["x0", "x1"], Word]`."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, literal: Any, handler: pydantic.GetCoreSchemaHandler) -> Any:
-        return word(*get_args(literal)).__get_pydantic_core_schema__(literal, handler)
+        read = BeforeValidator(lambda term: term.choice(get_args(literal)))
+        return read.__get_pydantic_core_schema__(literal, handler)
 
 
 def listed(read: Callable[[Term], T], length: int | None = None) -> Callable[[Term], tuple[T, ...]]:
@@ -146,7 +143,7 @@ class Schema(pydantic.BaseModel):
 class Constructor(Schema):
     """A call such as `field("pressure", stride = 2)`."""
 
-    positional: ClassVar[str | None] = None  # the key that needs no name
+    positional: ClassVar[str]  # the key that needs no name
     variadic: ClassVar[bool] = False  # whether several such values make a list
 
 
@@ -164,17 +161,17 @@ def construct(term: Term, constructors: Mapping[str, type[C]]) -> C:
     if isinstance(call, tree.Name) and call.id in constructors:
         call = tree.Call(call.span, call, (), ())
     if not (isinstance(call, tree.Call) and call.function.id in constructors):
-        close = suggestion(call.function.id, constructors) if isinstance(call, tree.Call) else ""
+        close = closest(call.function.id, constructors) if isinstance(call, tree.Call) else ""
         forms = " or ".join(f"`{name}(…)`" for name in constructors)
-        raise term.expected(forms, close if close.startswith("did") else "")
+        raise term.expected(forms, close)
     schema, terms = constructors[call.function.id], {}
-    if call.arguments and schema.positional and schema.variadic:
-        sizes = tree.Items(call.arguments[0].span.to(call.arguments[-1].span), call.arguments)
-        terms[schema.positional] = term.within(sizes if len(call.arguments) > 1 else call.arguments[0])
-    elif len(call.arguments) > bool(schema.positional):
-        raise fault("type", "this value needs a key", call.arguments[-1].span, suggestion("", schema.keys()))
-    elif call.arguments and schema.positional:
+    if len(call.arguments) == 1:
         terms[schema.positional] = term.within(call.arguments[0])
+    elif call.arguments and schema.variadic:
+        span = call.arguments[0].span.to(call.arguments[-1].span)
+        terms[schema.positional] = term.within(tree.Items(span, call.arguments))
+    elif call.arguments:
+        raise fault("type", "this value needs a key", call.arguments[-1].span, suggestion("", schema.keys()))
     for keyword in call.keywords:
         if keyword.name.id in terms:
             raise fault("duplicate", f"`{keyword.name.span.text}` is given twice", keyword.span)
@@ -235,7 +232,5 @@ def _whole(term: Term) -> Span:
 def _unknown_key(term: Term, what: str, keys: Mapping[str, FieldInfo]) -> Diagnostic:
     assert term.binding
     name = term.binding.name
-    cure = suggestion(name.id[:40], keys)
-    if not cure.startswith("did"):
-        cure += "; names of your own go at the top level"
+    cure = closest(name.id, keys) or f"{suggestion(name.id, keys)}; names of your own go at the top level"
     return Diagnostic("unknown_key", f"`{what}` has no key `{name.span.text}`", name.span, help=cure)

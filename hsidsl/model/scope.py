@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hsidsl import limits
-from hsidsl.diagnostics import Diagnostic, Label, Span, SpecError, fault, suggestion
+from hsidsl.diagnostics import Diagnostic, Label, Span, SpecError, closest, fault
 from hsidsl.syntax.tree import Binding, Name
 
 DEFAULTS = "<defaults>"  # the name of the built-in defaults' source
@@ -54,8 +54,7 @@ class Scope:
         cure = _CURES.get(name.id) or next((f"write `{a}*{b}`" for a, b in halves if {a, b} <= known), "")
         if not cure and name.id in ("t", "k", "r", "s", "x"):
             cure = f"a function lists its parameter on the left: f({name.id}) = …"
-        if not cure and (close := suggestion(name.id[:40], sorted(known)[:200])).startswith("did"):
-            cure = close
+        cure = cure or closest(name.id, sorted(known)[:200])
         cure = cure or f"define it at the top level: {name.span.text} = …"
         return fault("unknown_name", f"`{name.span.text}` is not defined", name.span, cure)
 

@@ -39,7 +39,7 @@ class Torus(Constructor):
 
     positional, variadic = "sizes", True
 
-    sizes: Counts = Field(description="Points along each axis.")
+    sizes: Counts = Field(min_length=1, description="Points along each axis.")
     length: Annotated[tuple[sympy.Expr, ...], PlainValidator(listed(_positive))] = Field(
         (sympy.S.One,), description="Length of the sides: one for all, or a list."
     )
@@ -54,9 +54,8 @@ class Torus(Constructor):
         for key in keys:
             values, axes = getattr(self, key), len(self.sizes)
             if len(values) not in (1, axes):
-                raise fault(
-                    "value", f"`{key}` needs one value, or one for each of {axes} axes", self.span_of(key)
-                )
+                message = f"`{key}` needs one value, or one for each of {axes} axes"
+                raise fault("value", message, self.span_of(key))
             columns.append(values * (axes // len(values)))
         return columns
 
@@ -86,13 +85,16 @@ def _domain(term: Term) -> tuple[Axis, ...]:
     return axes
 
 
+def _is_l2(term: Term) -> bool:
+    match term.followed().node:
+        case tree.Call(function=tree.Name(id="L2"), arguments=(tree.Name(id="D"),), keywords=()):
+            return True
+    return False
+
+
 def _is_shared(term: Term) -> bool:
-    factors = [factor.followed().node for factor in term.factors()]
-    for factor in factors:
-        match factor:
-            case tree.Call(function=tree.Name(id="L2"), arguments=(tree.Name(id="D"),), keywords=()):
-                if len(factors) <= 2:
-                    continue
+    factors = term.factors()
+    if len(factors) > 2 or not all(map(_is_l2, factors)):
         raise term.expected("`L2(D)` or `L2(D) × L2(D)`", "the coupling's fields set the number of channels")
     return len(factors) == 1
 
@@ -145,8 +147,8 @@ def _dimension(info: ValidationInfo) -> dict[str, sympy.Integer]:
     return {"d": sympy.Integer(space.dimension)} if space else {}
 
 
-def _covariance(variable: sympy.Symbol, term: Term, info: ValidationInfo) -> Formula:
-    return term.function(variable, _dimension(info))
+def _function_of(variable: sympy.Symbol) -> PlainValidator:
+    return PlainValidator(lambda term, info: term.function(variable, _dimension(info)))
 
 
 def _operator(term: Term, info: ValidationInfo) -> Formula:
@@ -175,13 +177,11 @@ class Covariance(Block):
     defaults = "C ∝ (2500 - Δ)^(-d/2 - 0.1)"
     alternatives = (("k", "spectrum", "C"),)
 
-    kernel: Annotated[Formula, PlainValidator(lambda term, info: _covariance(r, term, info))] | None = Field(
+    kernel: Annotated[Formula, _function_of(r)] | None = Field(
         None, alias="k", description="A kernel `k(r)` of the distance."
     )
-    spectrum: Annotated[Formula, PlainValidator(lambda term, info: _covariance(k, term, info))] | None = (
-        Field(
-            None, description="Eigenvalues `spectrum(k)`, where k is the length of the angular wave number."
-        )
+    spectrum: Annotated[Formula, _function_of(k)] | None = Field(
+        None, description="Eigenvalues `spectrum(k)`, where k is the length of the angular wave number."
     )
     operator: Annotated[Formula, PlainValidator(_operator)] | None = Field(
         None,

@@ -7,7 +7,7 @@ from pathlib import Path
 import sympy
 
 from hsidsl import limits
-from hsidsl.diagnostics import Span, SpecError, fault, suggestion
+from hsidsl.diagnostics import Span, SpecError, closest, fault
 from hsidsl.model.evaluate import Evaluation
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.scope import Scope, cycle
@@ -70,8 +70,7 @@ class Term:
             return word
         term = self.followed()
         listed = ", ".join(f"`{choice}`" for choice in choices)
-        close = suggestion(term.span.text[:40], choices)
-        raise term.expected(f"one of {listed}", close if close.startswith("did") else "")
+        raise term.expected(f"one of {listed}", closest(term.span.text, choices))
 
     def flag(self) -> bool:
         return self.choice(("true", "false")) == "true"

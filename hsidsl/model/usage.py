@@ -59,6 +59,6 @@ def _unused(binding: tree.Binding, scope: Scope) -> Diagnostic:
         cure = ("write " if from_option else "move it into ") + " or ".join(places)
         return Diagnostic("unused", message, name.span, help=cure)
     if from_option:
-        cure = suggestion(name.id[:40], [other for other in scope.top if other != name.id])
+        cure = suggestion(name.id, [other for other in scope.top if other != name.id])
         return Diagnostic("unused", message, name.span, help=cure)
     return Diagnostic("unused", message, name.span, "warning", help="use it or remove it")

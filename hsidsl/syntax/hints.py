@@ -52,9 +52,6 @@ def _cure(token: Token, previous: Token | None) -> str:
     if token.type == "EQUALS":
         return "a binding has one `=`, and needs a value before the next one starts"
     if token.type == "STRAY" and (plain := unicodedata.normalize("NFKC", token)) != token:
-        return (
-            f"write a plain `{plain}`"
-            if plain.isalpha() or plain.isascii()
-            else "write it in plain characters"
-        )
+        is_typable = plain.isalpha() or plain.isascii()
+        return f"write a plain `{plain}`" if is_typable else "write it in plain characters"
     return next((cure for marks, cure in _CURES.items() if token and token.value in marks), "")

@@ -14,12 +14,8 @@ from pygls.lsp.client import LanguageClient
 class Editor:
     def __init__(self, loop, uri):
         self.run = lambda work: loop.run_until_complete(asyncio.wait_for(work, 60))
-        self.client, self.published, self.uri, self.version = (
-            LanguageClient("test", "1"),
-            asyncio.Queue(),
-            uri,
-            0,
-        )
+        self.client, self.published = LanguageClient("test", "1"), asyncio.Queue()
+        self.uri, self.version = uri, 0
         self.client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda p: self.published.put_nowait(p))
 
     async def start(self):

@@ -184,6 +184,7 @@ def test_a_set_that_would_do_nothing_is_an_error(setting, cure):
         ("sampler a extends a { }", "cycle", "sampler a extends a"),
         ("sampler a { default = true }\nsampler b { default = true }", "duplicate", "default = true"),
         ("sampler { ε(t) = t }", "type", "ε(t) = t"),
+        ("space { D = box([], length = []) }", "value", "[]"),
         ("space { }", "missing_key", "space"),
         ("space { D = box(2, 2, 2, 2) }", "value", "box(2, 2, 2, 2)"),
         ("space { D = torus(8, points = nodes) }", "unknown_key", "points"),

@@ -84,9 +84,9 @@ class Function:
         return low + (x / (1 - x) if high is S.Infinity else (high - low) * x)
 
     def place(self, point: Expr) -> Expr:
-        return (
-            S((self.low, self.high)[int(point)]) if point in WHOLE else substitute(self.coordinate, x, point)
-        )
+        if point in WHOLE:
+            return S(self.high if point else self.low)
+        return substitute(self.coordinate, x, point)
 
     @functools.cached_property
     def pieces(self) -> tuple[Piece, ...]:
@@ -126,13 +126,10 @@ class Function:
         place, variable = self.place(germ.point), sympy.Symbol(str(self.variable or "t"))
         if place in (S.Infinity, S.NegativeInfinity):
             reciprocal = variable if place > 0 else sympy.Symbol(f"|{variable}|")
+        elif germ.direction < 0:
+            reciprocal = 1 / sympy.Symbol(f"({number(place)} - {variable})")
         else:
-            difference = (
-                f"{variable} - {number(place)}" if germ.direction > 0 else f"{number(place)} - {variable}"
-            )
-            reciprocal = 1 / (
-                variable if germ.direction > 0 and place == 0 else sympy.Symbol(f"({difference})")
-            )
+            reciprocal = 1 / (variable if place == 0 else sympy.Symbol(f"({variable} - {number(place)})"))
         size = re.sub(r"\((\([^()]*\))\)", r"\1", written(as_formula(germ.lead()[0], reciprocal)))
         return f"like {size} as {variable} → {number(place)}"
 
