@@ -8,6 +8,16 @@ from hsidsl.diagnostics import LANGUAGE_RULES
 from hsidsl.editor import reference
 
 ROOT = Path(__file__).resolve().parents[1]
+RULES_INTRODUCTION = """\
+# Rules
+
+<!-- Generated from the rules' own texts in hsidsl/checks/. -->
+
+`hsidsl check` gives each rule one of three verdicts: **proved**, **refuted** with a witness (a point, a
+limit or a rate of growth), or **undecided**, which fails as well. [The checker](checker.md) says how it
+decides. `allow = [rule]` in the block concerned waives a rule, and the manifest and the report record that.
+`hsidsl explain RULE` prints a section of this page. Numbered results are those of the paper on stochastic
+interpolants in Hilbert spaces, which the README cites."""
 
 
 def programs() -> dict[Path, str]:
@@ -35,7 +45,15 @@ def pages() -> dict[Path, str]:
         language.read_text(encoding="utf-8"),
         flags=re.DOTALL,
     )
-    return {language: text, ROOT / "docs/rules.md": checks.rules_page()}
+    return {language: text, ROOT / "docs/rules.md": _rules_page()}
+
+
+def _rules_page() -> str:
+    rules = checks.RULES.values()
+    rows = [f"| [`{rule.name}`](#{rule.name}) | {rule.statement} | {rule.level} |" for rule in rules]
+    table = "\n".join(["| Rule | Statement | Level |", "|---|---|---|", *rows])
+    sections = ["\n\n".join([f"## {rule.name}", *rule.paragraphs()]) for rule in rules]
+    return "\n\n".join([RULES_INTRODUCTION, table, *sections]) + "\n"
 
 
 def _table(header: str, rows: dict[str, str]) -> str:

@@ -10,16 +10,6 @@ from hsidsl.model import Program
 
 FAMILIES = (spaces, schedule, time_change, covariance, weights, process)
 RULES = {rule.name: rule for rule in (DEFINED, *(rule for family in FAMILIES for rule in family.RULES))}
-INTRODUCTION = """\
-# Rules
-
-<!-- Generated from the rules' own texts in hsidsl/checks/. -->
-
-`hsidsl check` gives each rule one of three verdicts: **proved**, **refuted** with a witness (a point, a
-limit or a rate of growth), or **undecided**, which fails as well. [The checker](checker.md) says how it
-decides. `allow = [rule]` in the block concerned waives a rule, and the manifest and the report record that.
-`hsidsl explain RULE` prints a section of this page. Numbered results are those of the paper on stochastic
-interpolants in Hilbert spaces, which the README cites."""
 GRAVITY = ("proved", "undecided", "refuted")
 
 
@@ -39,14 +29,6 @@ def check(program: Program) -> tuple[list[Verdict], list[Diagnostic]]:
         failed = [finding for finding in failed if not finding.unreal]
     diagnostics = [*_unknown_waivers(program), *map(_diagnostic, failed)]
     return list(verdicts.values()), list(dict.fromkeys(diagnostics))
-
-
-def rules_page() -> str:
-    """docs/rules.md."""
-    rows = [f"| [`{r.name}`](#{r.name}) | {r.statement} | {r.level} |" for r in RULES.values()]
-    table = "\n".join(["| Rule | Statement | Level |", "|---|---|---|", *rows])
-    sections = [f"## {r.name}\n\n" + "\n\n".join(r.paragraphs()) for r in RULES.values()]
-    return "\n\n".join([INTRODUCTION, table, *sections]) + "\n"
 
 
 def _is_waived(finding: Finding) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 
 from hsidsl.checks.analysis import Undecided, budget, is_zero
-from hsidsl.checks.limits import derivative, drift_coefficient, drift_limits
+from hsidsl.checks.calculus import derivative, drift_coefficient, drift_limits
 from hsidsl.codegen import data, learning
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import sympy
 from sympy import Expr
 
-from hsidsl.checks.limits import removable
+from hsidsl.checks.calculus import removable
 from hsidsl.codegen.literals import Code
 from hsidsl.codegen.module import Module, quote
 from hsidsl.model import Formula, t

@@ -2,11 +2,12 @@
 
 import math
 import re
+from pathlib import Path
 
 import pytest
 from checks.checking import program_of
 
-from hsidsl.checks import RULES, rules_page
+from hsidsl.checks import RULES
 from hsidsl.checks.explain import explain_program, explain_rule
 
 SCHEDULE = "b = 0.01\nschedule { γ(t) = sqrt(b*t*(1 - t)) }\n"
@@ -51,7 +52,28 @@ def test_latex_is_ascii_with_balanced_groups_and_escaped_names():
     assert text.count("{") == text.count("}")
     assert text.count(r"\[") == text.count(r"\]") > 5
     assert r"my\_sde" in text
-    assert r"\gamma (t) = \sqrt{b t \left(1 - t\right)}" in text
+    assert r"\gamma (t) = \sqrt{b\, t\, \left(1 - t\right)}" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "typeset"),
+    [
+        ("term", r"\text{term}"),
+        ("my_rate2", r"\text{my\_rate}_{2}"),
+        ("ε", r"\varepsilon"),
+        ("Ω₀", r"\Omega_{0}"),
+    ],
+)
+def test_latex_keeps_a_constant_s_name(name, typeset):
+    text = explained(f"{name} = 2\nprocess {{ dX = {name}*dB, X0 = 0 }}", latex=True)
+    assert rf"\[ {typeset} = 2 \]" in text
+
+
+def test_latex_of_a_field_has_no_bare_unicode_or_operator():
+    spec = "space { D = torus(8) }\nprocess { dX = Δ(X)*dt + dB, X0 = 0 }\ncondition { weight = window }"
+    text = explained(spec, latex=True)
+    assert text.isascii() and r"b = \Delta(X)" in text and "\n\n\\[" not in text
+    assert not re.search(r"(?<!\\)\b(log|det|max)\b", text)
 
 
 def test_a_faulty_spec_is_explained_as_far_as_it_goes():
@@ -61,4 +83,6 @@ def test_a_faulty_spec_is_explained_as_far_as_it_goes():
 
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_reads_the_same_here_as_in_the_manual(name):
-    assert explain_rule(name).partition("\n\n")[2] in rules_page()
+    assert explain_rule(name).partition("\n\n")[2] in (Path(__file__).parents[2] / "docs/rules.md").read_text(
+        "utf-8"
+    )

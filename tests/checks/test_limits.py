@@ -6,7 +6,7 @@ import pytest
 import sympy
 from sympy import Abs, Max, Min, Rational, cos, exp, log, oo, pi, sin, sqrt
 
-from hsidsl.checks import limits
+from hsidsl.checks import calculus
 from hsidsl.checks.analysis import Undecided, budget, sign
 from hsidsl.model import k, t
 
@@ -31,18 +31,18 @@ GAMMA = sqrt(B * t * (1 - t))
     ],
 )
 def test_one_sided_limits(expr, point, side, expected):
-    assert limits.limit(expr, t, point, side) == expected
+    assert calculus.limit(expr, t, point, side) == expected
 
 
 def test_removable_lists_only_the_points_that_cannot_be_evaluated():
-    assert limits.removable(GAMMA, t, 0, 1) == {}
-    assert limits.removable(t * log(t) + sin(t - HALF) / (t - HALF), t, 0, 1) == {
+    assert calculus.removable(GAMMA, t, 0, 1) == {}
+    assert calculus.removable(t * log(t) + sin(t - HALF) / (t - HALF), t, 0, 1) == {
         0: 2 * sin(HALF),
         HALF: 1 - log(2) / 2,
     }
-    assert limits.removable(limits.derivative(GAMMA, t), t, 0, 1) == {0: oo, 1: -oo}
-    assert limits.removable((1 - exp(-(k**2))) / k**2, k, 0, oo) == {0: 1}
-    assert limits.removable(Abs(t - HALF) / (t - HALF), t, 0, 1) == {}
+    assert calculus.removable(calculus.derivative(GAMMA, t), t, 0, 1) == {0: oo, 1: -oo}
+    assert calculus.removable((1 - exp(-(k**2))) / k**2, k, 0, oo) == {0: 1}
+    assert calculus.removable(Abs(t - HALF) / (t - HALF), t, 0, 1) == {}
 
 
 @pytest.mark.parametrize("point", [Rational(1, 10), Rational(2, 5), Rational(9, 10)])
@@ -50,11 +50,11 @@ def test_derivatives_follow_the_branch(point):
     expr = Max(t, t**2 + Rational(1, 5), HALF - t) * Abs(t - HALF) + t**t
     step = sympy.Float("1e-12", 40)
     difference = (expr.subs(t, point + step) - expr.subs(t, point - step)) / (2 * step)
-    assert float(limits.derivative(expr, t).subs(t, point)) == pytest.approx(float(difference.evalf(30)))
+    assert float(calculus.derivative(expr, t).subs(t, point)) == pytest.approx(float(difference.evalf(30)))
 
 
 def test_the_balanced_epsilon_cancels_before_any_rounding():
-    assert limits.drift_coefficient(GAMMA, B / 2) == -B * t / GAMMA
+    assert calculus.drift_coefficient(GAMMA, B / 2) == -B * t / GAMMA
 
 
 @pytest.mark.parametrize(
@@ -69,13 +69,13 @@ def test_the_balanced_epsilon_cancels_before_any_rounding():
     ],
 )
 def test_the_time_changed_coefficient_at_the_ends(epsilon, rate, expected):
-    assert limits.drift_limits(GAMMA, sympy.S(epsilon), rate) == pytest.approx(expected, rel=1e-10)
+    assert calculus.drift_limits(GAMMA, sympy.S(epsilon), rate) == pytest.approx(expected, rel=1e-10)
 
 
 def test_the_rate_is_normalised_by_its_true_integral_however_narrow_a_bump():
     rate = t * (1 - t) * (1 + 10**4 * exp(-(10**8) * (t - Rational(3, 10)) ** 2))
     total = 1 / 6 + math.sqrt(math.pi) * (0.21 - 0.5e-8)
-    assert limits.drift_limits(GAMMA, sympy.S.Zero, rate)[0] == pytest.approx(
+    assert calculus.drift_limits(GAMMA, sympy.S.Zero, rate)[0] == pytest.approx(
         math.sqrt(0.005 / total), rel=1e-9
     )
 

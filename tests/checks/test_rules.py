@@ -1,11 +1,9 @@
 """Diagnostics, waivers, and the rules that the labelled cases do not reach."""
 
-from pathlib import Path
-
 import pytest
 from checks.checking import diagnostics_of, program_of, verdicts_of
 
-from hsidsl.checks import RULES, check, rules_page
+from hsidsl.checks import check
 from hsidsl.diagnostics import Verdict
 
 SQUARE_ROOT = "b = 0.01\nschedule { γ(t) = sqrt(b*t*(1 - t)) }\n"
@@ -164,9 +162,3 @@ def test_sensors_must_lie_in_the_space(sensor, verdict):
     coupling = f'data = file("a"), x0 = observe(x1, sensors = [{sensor}]), x1 = field("u")'
     spec = f"space {{ D = box(9, 9, length = [3, 1]) }}\ncoupling {{ {coupling} }}"
     assert verdicts_of(spec)["spaces_agree"] == verdict
-
-
-def test_the_manuals_page_is_fresh():
-    page = Path(__file__).parents[2] / "docs" / "rules.md"
-    assert page.read_text(encoding="utf-8") == rules_page()
-    assert all(f"## {name}\n" in rules_page() for name in RULES)

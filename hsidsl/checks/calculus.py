@@ -1,4 +1,4 @@
-"""What generated code needs to know where a formula cannot be evaluated. Nothing here raises or hangs."""
+"""Derivatives and limits, for generated code and for `explain`. Nothing here raises or hangs."""
 
 import contextlib
 import math

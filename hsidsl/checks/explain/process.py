@@ -2,7 +2,7 @@
 
 import sympy
 
-from hsidsl.checks.typeset import Document
+from hsidsl.checks.explain.typeset import Document
 from hsidsl.model import Condition, Process, Program, Score
 from hsidsl.model.condition import s
 from hsidsl.model.lists import leaves
@@ -16,6 +16,10 @@ SHARES = {
     "window": "max(dt/(T - t_k), dt/w)",
     "learned": "λ(t_k, X_k, Y)",
 }
+ASSUMED = (
+    "Paths stay finite and meet no singular $σ$, and $Y$ has a density at the value given. Sampling "
+    "measures all three, and fails if its paths do not cover the observation.",
+)
 
 
 def explain_process(page: Document, program: Program, process: Process) -> None:
@@ -37,11 +41,6 @@ def explain_process(page: Document, program: Program, process: Process) -> None:
         page.show("R_{k+1} = -λ_k z_k + (1 - λ_k) A_k^{-T} (R_k - ∇log |det A_k|)")
         page.show("λ_k = max(dt/t_{k+1}, dt/w)" if score.weight == "window" else "λ_k = dt/t_{k+1}")
         page.say("The mean of $R_k$ given $X_k$ is $∇log p_k(X_k)$.")
-    page.heading("Assumed, not proved")
-    page.say(
-        "Paths stay finite and meet no singular $σ$, and $Y$ has a density at the value given. Sampling "
-        "measures all three, and fails if its paths do not cover the observation."
-    )
 
 
 def _coefficients(page: Document, process: Process) -> None:
@@ -54,8 +53,6 @@ def _coefficients(page: Document, process: Process) -> None:
             _show(page, "σ", diagonal if len(set(diagonal)) > 1 else diagonal[:1])
         for i, row in enumerate([] if diagonal else parts.diffusion[:MOST_SHOWN]):
             _show(page, f"σ[{i}]", row)
-        for symbol, value in process.equation.constants.items():
-            page.show("{} = {}", symbol, value)
     if process.manifold == "sphere":
         page.say("Each increment is projected on the sphere's tangent plane, and follows a great circle.")
 
