@@ -6,7 +6,9 @@ The process, and the same process given an observation Y of its end, are
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1. The
-network learns u. Each function below takes a batch of states, whose first axis is the path.
+network learns u. A function of X takes a batch of states, whose first axis is the path.
+
+X is a function on the grid, and B is a Wiener process of covariance C.
 """
 
 from pathlib import Path
@@ -36,17 +38,17 @@ GRID = Grid((Axis(32, basis="fourier", points="left"),))
 
 
 def drift(t: Tensor, X: Tensor) -> Tensor:
-    """b in dX = (0.005*Δ(X) + 4*(X - X^3))*dt + dB"""
+    """The drift b in dX = (0.005*Δ(X) + 4*(X - X^3))*dt + dB"""
     return 4 * X + 0.005 * laplacian(X, GRID) - 4 * X**3
 
 
 def spectrum(k: Tensor) -> Tensor:
-    """C = 10*(40 - Δ)^(-1)"""
+    """C = 10*(40 - Δ)^(-1): C's eigenvalue at angular wave number k, where -Δ is k²."""
     return 10 / (k**2 + 40)
 
 
 def start(x: Tensor) -> Tensor:
-    """X0, as a function of the coordinates"""
+    """X0 = -1"""
     return torch.full_like(x, -1)
 
 
@@ -64,14 +66,14 @@ PROCESS = FieldProcess(
 
 
 def switch_given(x: Tensor) -> Tensor:
-    """The value given, as a function of the coordinates"""
-    return torch.full_like(x, 1)
+    """given = 1"""
+    return torch.ones_like(x)
 
 
 CONDITIONS = {"switch": Condition(given=on_grid(switch_given, GRID), weight="learned")}
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = ProcessProgram(

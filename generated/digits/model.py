@@ -5,8 +5,8 @@ The interpolant, and the SDE that carries its law, are
     x_t = α(t) x0 + β(t) x1 + γ(t) z,        z ~ N(0, C)
     dX = (φ + c(t) η) dt + √(2ε) dW,         c = γ' - ε/γ
 
-where W has covariance C, and the network gives φ and η, the conditional means of α' x0 + β' x1 and of z. A
-sampler may run the SDE on a clock θ(t), which keeps c(θ)θ' bounded.
+where W has covariance C. φ and η are the means of α' x0 + β' x1 and of z, given x_t and, on a conditional
+bridge, x0. The network learns the mean of each unknown end by least squares, and φ and η follow.
 """
 
 from pathlib import Path
@@ -69,7 +69,7 @@ def alpha_dot(t: Tensor) -> Tensor:
 
 def beta_dot(t: Tensor) -> Tensor:
     """β'(t)"""
-    return torch.full_like(t, 1)
+    return torch.ones_like(t)
 
 
 def gamma_dot(t: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ INTERPOLANT = Interpolant(
 SAMPLERS = {"ensemble": Sampler(solver="exponential", epsilon=0.0, start="noise")}
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = BridgeProgram(

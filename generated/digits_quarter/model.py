@@ -6,7 +6,9 @@ The process, and the same process given an observation Y of its end, are
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1. The
-network learns u. Each function below takes a batch of states, whose first axis is the path.
+network learns u. A function of X takes a batch of states, whose first axis is the path.
+
+Here b and σ are those of a trained bridge, frozen and run from X = 0.
 """
 
 from pathlib import Path
@@ -46,7 +48,7 @@ def quarter_observe(X: Tensor) -> Tensor:
 CONDITIONS = {"quarter": Condition(noise=0.5, min_ess=0.01, observe=quarter_observe, weight="learned")}
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = ProcessProgram(

@@ -6,7 +6,7 @@ The process, and the same process given an observation Y of its end, are
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1. The
-network learns u. Each function below takes a batch of states, whose first axis is the path.
+network learns u. A function of X takes a batch of states, whose first axis is the path.
 """
 
 from pathlib import Path
@@ -24,7 +24,10 @@ HERE = Path(__file__).resolve().parent
 
 
 def drift(t: Tensor, X: Tensor) -> Tensor:
-    """b in dX = -∇V(X)*dt + dB"""
+    """The drift b in dX = -∇V(X)*dt + dB
+
+    where V(x) = 5*sum((x^2 - 1)^2)
+    """
     return -20 * X * (X**2 - 1)
 
 
@@ -37,7 +40,7 @@ PROCESS = Process(drift=drift, horizon=1.0, steps=200, start=(1.0, -1.0))
 CONDITIONS = {"crossing": Condition(given=(-1.0, -1.0), weight="learned")}
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = ProcessProgram(

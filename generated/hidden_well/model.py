@@ -6,7 +6,9 @@ The process, and the same process given an observation Y of its end, are
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1. The
-network learns u. Each function below takes a batch of states, whose first axis is the path.
+network learns u. A function of X takes a batch of states, whose first axis is the path.
+
+A `Score` learns ∇log p_t, the score of the process that is not conditioned.
 """
 
 from pathlib import Path
@@ -31,7 +33,10 @@ HERE = Path(__file__).resolve().parent
 
 
 def drift(t: Tensor, X: Tensor) -> Tensor:
-    """b in dX = [3*(X[1] - X[0]), -V'(X[1])]*dt + [[0.4, 0], [0.3, 1]]*dB"""
+    """The drift b in dX = [3*(X[1] - X[0]), -V'(X[1])]*dt + [[0.4, 0], [0.3, 1]]*dB
+
+    where V(x) = 2*(x^2 - 1)^2
+    """
     return torch.stack([3 * X[:, 1] - 3 * X[:, 0], -8 * X[:, 1] * (X[:, 1] ** 2 - 1)], dim=-1)
 
 
@@ -49,7 +54,7 @@ def measured_observe(X: Tensor) -> Tensor:
 CONDITIONS = {"measured": Condition(noise=0.05, observe=measured_observe, weight="learned"), "score": Score()}
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = ProcessProgram(

@@ -5,8 +5,13 @@ The interpolant, and the SDE that carries its law, are
     x_t = α(t) x0 + β(t) x1 + γ(t) z,        z ~ N(0, C)
     dX = (φ + c(t) η) dt + √(2ε) dW,         c = γ' - ε/γ
 
-where W has covariance C, and the network gives φ and η, the conditional means of α' x0 + β' x1 and of z. A
-sampler may run the SDE on a clock θ(t), which keeps c(θ)θ' bounded.
+where W has covariance C. φ and η are the means of α' x0 + β' x1 and of z, given x_t and, on a conditional
+bridge, x0. The network learns φ and η by least squares.
+
+A bridge given x1 follows the same path backwards, so x0 and x1 change places.
+
+Every solver but `exponential` runs the SDE on a clock θ(t), which keeps c(θ)θ' bounded. Where a sampler has
+`limits`, they are those of c(θ)θ' at t = 0 and t = 1.
 """
 
 from pathlib import Path
@@ -29,7 +34,7 @@ from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent
 
-# The spec's constants. Change them there: the checks, and the limits below, hold for these values.
+# The spec's constants. Change them in the spec and compile again: the proofs hold only for these values.
 b = 0.01
 
 
@@ -83,7 +88,7 @@ def alpha_dot(t: Tensor) -> Tensor:
 
 def beta_dot(t: Tensor) -> Tensor:
     """β'(t)"""
-    return torch.full_like(t, 1)
+    return torch.ones_like(t)
 
 
 def gamma_dot(t: Tensor) -> Tensor:
@@ -110,7 +115,7 @@ def ode_rate(t: Tensor) -> Tensor:
 
 
 def ode_theta(t: Tensor) -> Tensor:
-    """θ(t), from θ'(t) ∝ t*(1 - t) with θ(1) = 1"""
+    """θ(t), from θ'(t) ∝ t*(1 - t) and θ(1) = 1"""
     return t**2 * (3 - 2 * t)
 
 
@@ -126,7 +131,7 @@ def sde_rate(t: Tensor) -> Tensor:
 
 
 def sde_theta(t: Tensor) -> Tensor:
-    """θ(t), from θ'(t) ∝ 1 - t with θ(1) = 1"""
+    """θ(t), from θ'(t) ∝ 1 - t and θ(1) = 1"""
     return t * (2 - t)
 
 
@@ -153,7 +158,7 @@ SAMPLERS = {
 }
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = BridgeProgram(

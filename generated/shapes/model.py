@@ -6,7 +6,7 @@ The process, and the same process given an observation Y of its end, are
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1. The
-network learns u. Each function below takes a batch of states, whose first axis is the path.
+network learns u. A function of X takes a batch of states, whose first axis is the path.
 """
 
 from pathlib import Path
@@ -26,7 +26,7 @@ from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent
 
-# The spec's constants. Change them there: the checks, and the limits below, hold for these values.
+# The spec's constants. Change them in the spec and compile again: the proofs hold only for these values.
 kappa = 0.2
 ell = 0.5
 epsilon = 0.02
@@ -36,12 +36,18 @@ epsilon = 0.02
 
 
 def drift(t: Tensor, X: Tensor) -> Tensor:
-    """b in dX = (k(distances(X)) + ε*identity)*dB"""
-    return torch.full_like(t, 0)
+    """The drift b in dX = (k(distances(X)) + ε*identity)*dB
+
+    where k(r) = κ*exp(-r^2/(2*ℓ^2))
+    """
+    return torch.zeros_like(t)
 
 
 def diffusion(t: Tensor, X: Tensor) -> Tensor:
-    """σ, for each pair of landmarks, in dX = (k(distances(X)) + ε*identity)*dB"""
+    """σ for each pair of landmarks, in dX = (k(distances(X)) + ε*identity)*dB
+
+    where k(r) = κ*exp(-r^2/(2*ℓ^2))
+    """
     part1 = kappa * torch.exp(-(distances(X) ** 2) / (2 * ell**2))
     return epsilon * torch.eye(X.shape[1]).to(X) + part1
 
@@ -92,7 +98,7 @@ CONDITIONS = {
 }
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = ProcessProgram(

@@ -6,7 +6,9 @@ The process, and the same process given an observation Y of its end, are
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1. The
-network learns u. Each function below takes a batch of states, whose first axis is the path.
+network learns u. A function of X takes a batch of states, whose first axis is the path.
+
+Each increment is projected on the sphere's tangent plane, and follows a great circle.
 """
 
 from pathlib import Path
@@ -25,8 +27,8 @@ HERE = Path(__file__).resolve().parent
 
 
 def drift(t: Tensor, X: Tensor) -> Tensor:
-    """b in dX = dB"""
-    return torch.full_like(t, 0)
+    """The drift b in dX = dB"""
+    return torch.zeros_like(t)
 
 
 PROCESS = Process(drift=drift, horizon=1.0, steps=100, start=(0.0, 0.0, 1.0), sphere=True)
@@ -38,7 +40,7 @@ PROCESS = Process(drift=drift, horizon=1.0, steps=100, start=(0.0, 0.0, 1.0), sp
 CONDITIONS = {"south": Condition(given=(0.6, 0.0, -0.8), weight="learned")}
 
 
-# The program
+# The program. A setting that is left out takes its default, or is chosen to suit the run.
 
 
 PROGRAM = ProcessProgram(

@@ -95,7 +95,8 @@ DEFINED = Rule(
     "Each expression is real wherever it is used.",
     "It is judged as written, so `sqrt(t - 2)^2` fails although it simplifies to `t - 2`. A removable "
     "singularity takes its limit, and an isolated pole is left to the rule that it breaks. A spectrum is "
-    "used only at the space's wave numbers.",
+    "used only at the space's wave numbers. Where a process's paths go is not known, so a formula of its "
+    "state can be refuted at the start, but not proved.",
     "Keep radicands and the bases of fractional powers nonnegative, and logarithms' arguments positive.",
 )
 OPERANDS = {

@@ -10,10 +10,10 @@ import sympy
 from flint import arb, arb_mat
 from sympy import Expr, Rational
 
-from hsidsl.checks.analysis import Function, Undecided, first, number, sign
+from hsidsl.checks.analysis import Function, Undecided, Witness, first, number, sign
 from hsidsl.checks.analysis.balls import ball, evaluate, excludes_zero
 from hsidsl.checks.findings import OPERANDS, Failure, Finding, Rule, decide, defined, name_of
-from hsidsl.model import Condition, Formula, Process, Program, Space, t
+from hsidsl.model import Block, Condition, Formula, Obligation, Process, Program, Space, t
 from hsidsl.model.arithmetic import substitute
 from hsidsl.model.condition import s
 from hsidsl.model.lists import leaves
@@ -42,64 +42,87 @@ RULES = (
     ),
 )
 LARGEST_EXPANDED = 4  # rows of a determinant that is written out
+Values = dict[Expr, Expr]  # of symbols
 
 
 def judge(program: Program) -> Iterator[Finding]:
     if not (process := program.one(Process)):
         return
+    space = program.one(Space)
+    if profile := process.state.profile:
+        yield from _unreal(process, profile, [{}], space)
     if equation := process.equation:
-        yield from _defined(process, equation)
+        at_start = list(_unreal(process, equation, _starts(process), space, " at the start"))
+        yield from at_start or _defined_over_time(process, equation)
         yield decide("process_linear", process, equation.span, partial(_linear, process, equation))
         if parts := process.coefficients():
-            test = partial(_nondegenerate, process, parts, program.one(Space))
-            yield decide("diffusion_nondegenerate", process, equation.span, test)
+            test = partial(_nondegenerate, process, parts, space)
+            finding = decide("diffusion_nondegenerate", process, equation.span, test)
+            yield replace(finding, unreal=bool(at_start) and finding.verdict == "undecided")
     for condition in program.all(Condition):
+        for formula in (condition.observation, condition.given):
+            if isinstance(formula, Formula):
+                yield from _unreal(condition, formula, [{}], space)
         if beta := condition.beta:
             yield defined(condition, beta, high=process.horizon)
             tests = [partial(_normalisable, beta, each, process.horizon) for each in leaves(beta.expr)]
             yield decide("weight_normalisable", condition, beta.span, partial(first, tests))
 
 
-def _starts(process: Process, space: Space | None = None) -> Iterator[dict[Expr, Expr]]:
-    """The symbols' values at t = 0: once for a vector, and at each point of a field or number of a shape."""
+def _starts(process: Process) -> list[Values]:
+    """The symbols' values at t = 0: once for a vector or a field, and for each number of a shape."""
     state = process.state
     if state.layout == "vector":
-        yield {t: sympy.S.Zero, **dict(zip(leaves(state.entries), leaves(state.start), strict=True))}
-    elif state.layout == "landmarks":
-        yield from ({t: sympy.S.Zero, X: value} for value in dict.fromkeys(leaves(state.start)))
-    elif space:
-        lines = []
-        for axis in space.axes:
-            cells = max(axis.size - (axis.points == "nodes"), 1)
-            offset = Rational(axis.points == "centres", 2)
-            lines.append([axis.length * (i + offset) / cells for i in range(axis.size)])
-        for point in itertools.product(*lines):
-            yield {t: sympy.S.Zero, **dict(zip(COORDINATES, point, strict=False))}
+        return [{t: sympy.S.Zero, **dict(zip(leaves(state.entries), leaves(state.start), strict=True))}]
+    return [{t: sympy.S.Zero, X: value} for value in dict.fromkeys(leaves(state.start))]
 
 
-def _defined(process: Process, equation: Formula) -> Iterator[Finding]:
-    """Where paths go is not known, so a formula of the state can be refuted at the start but not proved."""
+def _grid_points(space: Space) -> Iterator[Values]:
+    lines = []
+    for axis in space.axes:
+        cells = max(axis.size - (axis.points == "nodes"), 1)
+        offset = Rational(axis.points == "centres", 2)
+        lines.append([axis.length * (i + offset) / cells for i in range(axis.size)])
+    return (dict(zip(COORDINATES, point, strict=False)) for point in itertools.product(*lines))
+
+
+def _unreal(
+    block: Block, formula: Formula, states: list[Values], space: Space | None, when: str = ""
+) -> Iterator[Finding]:
+    """Where paths go is not known, so a formula can be refuted at the states that are, but not proved."""
+
+    def test(obligation: Obligation, state: Values) -> Failure | None:
+        if not (witness := _outside_domain(substitute(obligation.expr, state), obligation.kind, space)):
+            return None
+        message = f"{name_of(formula)} has no real value{when}: {OPERANDS[obligation.kind]} {witness}"
+        return Failure(
+            message, help="start inside the equation's domain" if when else "", span=obligation.span
+        )
+
+    tests = (partial(test, *pair) for pair in itertools.product(formula.obligations, states))
+    if (finding := decide("defined", block, formula.span, partial(first, tests))).verdict == "refuted":
+        yield finding
+
+
+def _outside_domain(operand: Expr, kind: str, space: Space | None) -> Witness | None:
+    if not operand.free_symbols:
+        allowed = {"radicand": (0, 1), "logarithm": (1,), "denominator": (-1, 1)}[kind]
+        return None if sign(operand) in allowed else f"is {number(operand)}"
+    # A zero at a grid point may do no harm, as in exp(-1/x).
+    if space and kind != "denominator" and operand.free_symbols <= set(COORDINATES):
+        for point in _grid_points(space):
+            if (value := evaluate(operand, {axis: ball(at) for axis, at in point.items()})) < 0:
+                place = ", ".join(f"{axis} = {number(at)}" for axis, at in point.items())
+                return f"is {number(value, 3)} at {place}"
+    return None
+
+
+def _defined_over_time(process: Process, equation: Formula) -> Iterator[Finding]:
+    """A proof only if no operation depends on the state."""
     timed = tuple(each for each in equation.obligations if each.expr.free_symbols <= {t})
-
-    def at_start() -> Failure | None:
-        starts = list(_starts(process)) or [{t: sympy.S.Zero, X: process.state.start}]
-        for obligation, start in itertools.product(equation.obligations, starts):
-            value = substitute(obligation.expr, start)
-            with contextlib.suppress(Undecided):
-                allowed = {"radicand": (0, 1), "logarithm": (1,), "denominator": (-1, 1)}[obligation.kind]
-                if not value.free_symbols and sign(value) not in allowed:
-                    message = (
-                        f"dX has no real value at the start: {OPERANDS[obligation.kind]} is {number(value)}"
-                    )
-                    return Failure(message, help="start inside the equation's domain", span=obligation.span)
-        return None
-
-    start = decide("defined", process, equation.span, at_start)
-    over_time = defined(process, replace(equation, obligations=timed), high=process.horizon)
-    if start.verdict == "refuted":
-        yield start
-    elif over_time.failure or timed == equation.obligations:
-        yield over_time
+    finding = defined(process, replace(equation, obligations=timed), high=process.horizon)
+    if finding.failure or timed == equation.obligations:
+        yield finding
 
 
 def _linear(process: Process, equation: Formula) -> Failure | None:
@@ -114,29 +137,42 @@ def _linear(process: Process, equation: Formula) -> Failure | None:
             with contextlib.suppress(Undecided):
                 if sign(substitute(line, scaled) - factor * substitute(line, point)):
                     claim = "is not linear in dt and dB" if factor else "has a term with neither dt nor dB"
-                    return Failure(f"dX {claim}")
+                    hidden = any(symbol.name == "dt" for symbol in equation.constants)
+                    cure = (
+                        "your own `dt` hides the differential: remove it, and set `steps`" if hidden else ""
+                    )
+                    return Failure(f"dX {claim}", help=cure)
     raise Undecided("it is not written as a sum of terms that each have one factor dt or dB")
 
 
 def _nondegenerate(process: Process, parts: Coefficients, space: Space | None) -> Failure | None:
     if parts.pairwise:
         return _pairwise(process, parts.diffusion[0][0])
-    rows, state = parts.diffusion, process.state
+    rows = parts.diffusion
     if silent := [i for i, row in enumerate(rows) if all(entry == 0 for entry in row)]:
         return Failure(f"{f'X[{silent[0]}]' if len(rows) > 1 else 'the process'} has no noise")
     if len(rows[0]) < len(rows):
         return Failure(f"{len(rows)} coordinates cannot all be steered by {len(rows[0])} noises")
-    if state.layout == "field":
-        rows = [[substitute(rows[0][0], {X: state.start})]]
-    symbols = set().union(*(entry.free_symbols for row in rows for entry in row))
-    for start in itertools.islice(_starts(process, space), None if symbols - {t} else 1):
-        if _singular([[substitute(entry, start) for entry in row] for row in rows]):
-            return Failure("the diffusion is singular at the start, so some direction has no noise")
-    if symbols == {t} and not parts.diffusion[0][0].has(X):
-        for factor in _determinant_factors(rows):
-            function = Function(factor, t, 0, process.horizon)
-            if witness := function.vanishing() or [f"is 0 at t = {number(z)}" for z in function.zeros()][:1]:
-                return Failure(f"the diffusion is singular: its determinant {''.join(witness)}")
+    starts = _starts(process)
+    if space:
+        start = substitute(rows[0][0], starts[0])
+        points = _grid_points(space) if start.free_symbols else [{}]
+        matrices = ([[substitute(start, point)]] for point in points)
+    else:
+        matrices = ([[substitute(entry, start) for entry in row] for row in rows] for start in starts)
+    if any(map(_singular, matrices)):
+        return Failure("the diffusion is singular at the start, so some direction has no noise")
+    if set().union(*(entry.free_symbols for entry in leaves(rows))) == {t}:
+        return _singular_later(_determinant_factors(rows), process)
+    return None
+
+
+def _singular_later(factors: list[Expr], process: Process) -> Failure | None:
+    for factor in factors:
+        function = Function(factor, t, 0, process.horizon)
+        witness = function.vanishing() or next((f"is 0 at t = {number(z)}" for z in function.zeros()), None)
+        if witness:
+            return Failure(f"the diffusion is singular: its determinant {witness}")
     return None
 
 
@@ -170,14 +206,18 @@ def _pairwise(process: Process, entry: Expr) -> Failure | None:
         return Failure(
             "two landmarks coincide, so they share all their noise", help="add a multiple of `identity`"
         )
-    size, entry = len(points), substitute(entry, {t: sympy.S.Zero})
+    size, start = len(points), substitute(entry, {t: sympy.S.Zero})
     balls, matrix = [[ball(x) for x in point] for point in points], arb_mat(size, size)
     for i, j in itertools.combinations_with_replacement(range(size), 2):
         squares = ((a - b) * (a - b) for a, b in zip(balls[i], balls[j], strict=True))
         distance = sum(squares, arb(0)).sqrt() if points[i] != points[j] else arb(0)
-        matrix[i, j] = matrix[j, i] = evaluate(entry, {DISTANCE: distance, IDENTITY: arb(int(i == j))})
+        matrix[i, j] = matrix[j, i] = evaluate(start, {DISTANCE: distance, IDENTITY: arb(int(i == j))})
     if not excludes_zero(matrix.det()):
         raise Undecided("its determinant at the start cannot be told from 0; add a multiple of `identity`")
+    if entry.has(t) and not entry.has(DISTANCE):
+        own, shared = (substitute(entry, {IDENTITY: value}) for value in (sympy.S.One, sympy.S.Zero))
+        eigenvalues = [own + (size - 1) * shared] + [own - shared] * (size > 1)
+        return _singular_later(eigenvalues, process)
     return None
 
 

@@ -14,7 +14,19 @@ from hsidsl.codegen import data, learning
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
-from hsidsl.model import Bridge, Coupling, Covariance, Formula, Network, Program, Sampler, Schedule, Space, t
+from hsidsl.model import (
+    Bridge,
+    Coupling,
+    Covariance,
+    Formula,
+    Network,
+    Program,
+    Sampler,
+    Schedule,
+    Space,
+    Training,
+    t,
+)
 from hsidsl.model.integrals import polynomial
 from hsidsl.model.learning import ARCHITECTURES
 
@@ -26,44 +38,50 @@ _SUMMARY = """The interpolant, and the SDE that carries its law, are
     x_t = α(t) x0 + β(t) x1 + γ(t) z,        z ~ N(0, C)
     dX = (φ + c(t) η) dt + √(2ε) dW,         c = γ' - ε/γ
 
-where W has covariance C, and the network gives φ and η, the conditional means of α' x0 + β' x1 and of z.
-A sampler may run the SDE on a clock θ(t), which keeps c(θ)θ' bounded."""
+where W has covariance C. φ and η are the means of α' x0 + β' x1 and of z, given x_t and, on a conditional
+bridge, x0."""
+_OBJECTIVES = {
+    "target": "The network learns the mean of each unknown end by least squares, and φ and η follow.",
+    "velocity_denoiser": "The network learns φ and η by least squares.",
+}
+_CLOCKS = """Every solver but `exponential` runs the SDE on a clock θ(t), which keeps c(θ)θ' bounded. Where a
+sampler has `limits`, they are those of c(θ)θ' at t = 0 and t = 1."""
 
 
 def write(program: Program, module: Module) -> None:
     space, coupling, *_ = program.require(Space, Coupling, Bridge, Sampler)
     covariance, schedule, network = program.require(Covariance, Schedule, Network)
-    module.summary = _SUMMARY
+    module.summary = _summary(program)
 
     module.section("The data")
     grid, pairs = data.grid(module, space), data.coupling(module, program, coupling)
 
     module.section("The noise")
-    noise = {
-        covariance.form: define(module, covariance.form, covariance.formula, _covariance_doc(covariance))
-    }
-    unit_variance = covariance.formula.proportional
-    noise_name = module.assign(
-        "COVARIANCE", module.call("space.Covariance", **noise, unit_variance=unit_variance)
-    )
+    noise = module.assign("COVARIANCE", data.covariance(module, covariance))
 
     bridges = _bridges(module, program, schedule)
-    training = learning.training(module, program)
-    module.section("The program")
-    whole = module.call(
+    module.program(
         "bridges.BridgeProgram",
-        name=program.name,
-        folder=Code("HERE"),
+        program.name,
         spec_folder=None if network.type in ARCHITECTURES else module.path(_folder_of(network, program)),
         grid=grid,
         space="shared" if space.shared else "product",
         coupling=pairs,
-        covariance=noise_name,
+        covariance=noise,
         bridges=bridges,
         network=learning.network(module, program),
-        training=training,
+        training=learning.training(module, program),
     )
-    module.assign("PROGRAM", whole)
+
+
+def _summary(program: Program) -> str:
+    (training,) = program.require(Training)
+    paragraphs = [f"{_SUMMARY} {_OBJECTIVES[training.objective]}"]
+    if any(bridge.given == "x1" for bridge in program.all(Bridge)):
+        paragraphs.append("A bridge given x1 follows the same path backwards, so x0 and x1 change places.")
+    if any(sampler.solver != "exponential" for sampler in program.all(Sampler)):
+        paragraphs.append(_CLOCKS)
+    return "\n\n".join(paragraphs)
 
 
 def _bridges(module: Module, program: Program, schedule: Schedule) -> dict[str, Call]:
@@ -108,18 +126,12 @@ def _folder_of(network: Network, program: Program) -> Path:
     return path.parent.resolve() if path else program.folder
 
 
-def _covariance_doc(covariance: Covariance) -> str:
-    if covariance.form == "kernel":
-        return f"{quote(covariance.formula)}: the covariance of two points a distance r apart."
-    return f"{quote(covariance.formula)}: C's eigenvalue at angular wave number k, where -Δ is k²."
-
-
 def _interpolant(module: Module, schedule: Schedule, prefix: str) -> Code:
     module.section("The schedule, from x1 back to x0" if prefix else "The schedule")
     functions, derivatives = {}, {}
     for key in _LETTERS:
         formula = getattr(schedule, key)
-        doc = f"{_OPPOSITE[key]}(1 - t), where {quote(formula)}" if prefix else None
+        doc = quote(formula, _OPPOSITE[key] + "(1 - t), for {}") if prefix else None
         functions[key] = define(module, prefix + key, formula, doc, role=key)
     for key, letter in _LETTERS.items():
         name, doc = f"{key}_dot", f"{letter}'(t)" + (" of the reversed schedule" if prefix else "")
@@ -151,7 +163,7 @@ def _drift(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> dic
     epsilon, rate, name = sampler.epsilon, sampler.time_change, prefix + sampler.name
     both = replace(gamma, constants={**gamma.constants, **epsilon.constants})
     coefficient = partial(drift_coefficient, epsilon=epsilon.named)
-    c = define(module, f"{name}_c", both, f"c(t) = γ' - ε/γ for {quote(epsilon)}", coefficient, role="c")
+    c = define(module, f"{name}_c", both, quote(epsilon, "c(t) = γ' - ε/γ for {}"), coefficient, role="c")
     if isinstance(rate, Formula):
         # Rounded, so that the text does not depend on a library's last digit.
         limits = tuple(float(f"{end:z.12g}") for end in drift_limits(gamma.expr, epsilon.expr, rate.expr))
@@ -171,6 +183,6 @@ def _time_change(module: Module, name: str, rate: Formula) -> Call:
         if area.eval(1) > 0:
             (order,), rest = area.terms_gcd()
             theta = sympy.Mul(t**order, rest.as_expr() / area.eval(1))
-            doc = f"θ(t), from {quote(rate)} with θ(1) = 1"
+            doc = quote(rate, "θ(t), from {} and θ(1) = 1")
             functions["theta"] = module.function(f"{name}_theta", theta, doc, {t: "t"}, role="theta")
     return module.call("bridges.TimeChange", **functions)

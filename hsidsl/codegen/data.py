@@ -1,8 +1,14 @@
-"""The grid and the coupling, as settings."""
+"""The grid, the noise on it, and the coupling."""
 
+from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code
-from hsidsl.codegen.module import Module
-from hsidsl.model import Coupling, Field, File, Observe, Problem, Program, Space
+from hsidsl.codegen.module import Module, quote
+from hsidsl.model import Coupling, Covariance, Field, File, Observe, Problem, Program, Space
+
+_MEANINGS = {
+    "kernel": "{}: the covariance of two points a distance r apart.",
+    "spectrum": "{}: C's eigenvalue at angular wave number k, where -Δ is k².",
+}
 
 
 def grid(module: Module, space: Space) -> Code:
@@ -11,6 +17,12 @@ def grid(module: Module, space: Space) -> Code:
         length = None if axis.length == 1 else module.scalar(axis.length)
         axes.append(module.call("space.Axis", axis.size, basis=axis.basis, points=axis.points, length=length))
     return module.assign("GRID", module.call("space.Grid", tuple(axes)))
+
+
+def covariance(module: Module, block: Covariance) -> Call:
+    formula = block.formula
+    function = define(module, block.form, formula, quote(formula, _MEANINGS[block.form]))
+    return module.call("space.Covariance", **{block.form: function}, unit_variance=formula.proportional)
 
 
 def coupling(module: Module, program: Program, block: Coupling) -> Code:

@@ -26,10 +26,13 @@ _TAKEN |= {*"tkrsxyzXlIO", "coordinates", "distances", "laplacian", "on_grid"}
 _ROOM = WIDTH - 24  # for an expression, after its indent and the name it is given
 
 
-def quote(formula: Formula) -> str:
-    """A formula's line in the spec."""
-    line = " ".join(re.sub("#.*", "", formula.span.text).split())
-    return f"{line}, by default" if formula.span.source.name == DEFAULTS else line
+def quote(formula: Formula, sentence: str = "{}") -> str:
+    """A sentence about a formula's line in the spec, and then the lines of the helpers that it uses."""
+    spans = formula.span, *formula.helpers
+    line, *helpers = (" ".join(re.sub("#.*", "", span.text).split()) for span in spans)
+    if formula.span.source.name == DEFAULTS:
+        line += ", by default"
+    return sentence.format(line) + (f"\n\nwhere {' and '.join(helpers)}" if helpers else "")
 
 
 class Module:
@@ -72,9 +75,18 @@ class Module:
         """Define a module-level name, unless an earlier one has this very value."""
         key = ("", literal(value))
         if key not in self._defined:
-            self._defined[key] = Code(name) if name == "PROGRAM" else self._name(name)
+            self._defined[key] = self._name(name)
             self._definitions.append(literal(value, f"{self._defined[key]} = "))
         return self._defined[key]
+
+    def program(self, path: str, name: str, **parts: Any) -> None:
+        """The last definition, which the scripts import."""
+        self.section(
+            "The program. A setting that is left out takes its default, or is chosen to suit the run."
+        )
+        self._definitions.append(
+            literal(self.call(path, name=name, folder=Code("HERE"), **parts), "PROGRAM = ")
+        )
 
     def scalar(self, expr: Expr, constants: Mapping[sympy.Symbol, Expr] | None = None) -> Code:
         """A constant expression, which may use the spec's named constants."""
@@ -116,12 +128,9 @@ class Module:
             self._definitions.append("\n".join([header, docstring(doc, INDENT), *body.lines]))
         return self._defined[key]
 
-    def modules_used(self) -> set[str]:
+    def names_used(self) -> set[str]:
         code = "\n".join([*self.constants, *(each for section in self.sections.values() for each in section)])
-        return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)} & {
-            "math",
-            "torch",
-        }
+        return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
 
     def _name(self, wanted: str) -> Code:
         name = re.sub(r"[^A-Za-z0-9]+", "_", wanted.replace("'", "_prime"))[:40].strip("_")
@@ -152,6 +161,8 @@ class _Body:
         if isinstance(value, list):
             axis = -2 if isinstance(value[0], list) else -1
             return Call("torch.stack", ([self.value(item) for item in value],), {"dim": axis})
+        if value in (0, 1):
+            return Call("torch.ones_like" if value else "torch.zeros_like", (Code(self.template),))
         code = Code(self.printer.code(self._shortened(value)))
         return code if self.printer.is_tensor(value) else Call("torch.full_like", (Code(self.template), code))
 

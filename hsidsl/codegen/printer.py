@@ -92,8 +92,6 @@ class Printer:
     def _call(self, expr: Expr) -> Piece:
         tensor = self.is_tensor(expr)
         name, arguments = ("sqrt", expr.args[:1]) if expr.is_Pow else (expr.func.__name__.lower(), expr.args)
-        if name == "heaviside":
-            return self._piece((1 + sympy.sign(arguments[0], evaluate=False)) / 2)
         if name == "cot":  # SymPy's spelling of tan(pi/2 - x)
             return f"1 / {self.code(sympy.tan(arguments[0], evaluate=False))}", PRODUCT
         if name in ("min", "max") and tensor:

@@ -7,7 +7,6 @@ import sympy
 from sympy import Expr
 
 from hsidsl.codegen import data
-from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
 from hsidsl.diagnostics import fault
@@ -16,7 +15,6 @@ from hsidsl.model.arithmetic import substitute
 from hsidsl.model.condition import s
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import leaves
-from hsidsl.model.schema import Block
 from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, LAPLACIAN, MEAN, State, X, shape_of
 
 _SUMMARY = """The process, and the same process given an observation Y of its end, are
@@ -25,7 +23,7 @@ _SUMMARY = """The process, and the same process given an observation Y of its en
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
 
 where J carries a change of X_t forward to time s, and β is any weight whose integral over [t, T] is 1.
-The network learns u. Each function below takes a batch of states, whose first axis is the path."""
+The network learns u. A function of X takes a batch of states, whose first axis is the path."""
 
 
 def write(program: Program, module: Module) -> None:
@@ -34,8 +32,7 @@ def write(program: Program, module: Module) -> None:
     if not learned:
         program.require(Condition)
     network, training = program.require(Network, Training)
-    _refuse_bridge_keys(network, training)
-    module.summary = _SUMMARY
+    module.summary = _summary(program, process)
 
     module.section("The process")
     space = program.one(Space)
@@ -51,27 +48,27 @@ def write(program: Program, module: Module) -> None:
     }
     named = module.assign("CONDITIONS", conditions)
 
-    module.section("The program")
-    whole = module.call(
+    module.program(
         "conditioning.ProcessProgram",
-        name=program.name,
-        folder=Code("HERE"),
+        program.name,
         process=diffusion,
         conditions=named,
         network=module.settings("conditioning.Perceptron", network, type=None),
         training=module.settings("training.Training", training),
     )
-    module.assign("PROGRAM", whole)
 
 
-def _refuse_bridge_keys(network: Network, training: Training) -> None:
-    keys: list[tuple[Block, str]]
-    keys = [(network, key) for key in ("modes", "multipliers", "attention", "rank", "dropout")]
-    keys += [(training, key) for key in ("objective", "weight", "denoiser_weight")]
-    for block, key in keys + [(network, "type")] * (network.type != "mlp"):
-        if key in block.model_fields_set:
-            cure = "its network is an `mlp` with a `width` and a `depth`; a weight goes in the `condition`"
-            raise fault("value", f"`{key}` does not apply to a process", block.span_of(key), cure)
+def _summary(program: Program, process: Process) -> str:
+    notes = [_SUMMARY]
+    if process.bridge:
+        notes.append("Here b and σ are those of a trained bridge, frozen and run from X = 0.")
+    elif process.state.layout == "field":
+        notes.append("X is a function on the grid, and B is a Wiener process of covariance C.")
+    if process.manifold == "sphere":
+        notes.append("Each increment is projected on the sphere's tangent plane, and follows a great circle.")
+    if program.all(Score):
+        notes.append("A `Score` learns ∇log p_t, the score of the process that is not conditioned.")
+    return "\n\n".join(notes)
 
 
 def _process(module: Module, program: Program, process: Process, grid: Code | None) -> Call:
@@ -89,29 +86,33 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         cure = "write dX = … * dt + … * dB"
         raise fault("process_linear", "b and σ cannot be read off this equation", equation.span, cure)
 
-    def coefficient(name: str, letter: str, value: Value) -> Code:
+    def coefficient(name: str, what: str, value: Value) -> Code:
         tensors = _tensors(module, state, value, grid)
-        doc = f"{letter} in {quote(equation)}"
+        doc = quote(equation, what + " in {}")
         return module.function(name, value, doc, tensors, equation.constants, parameters=("t", "X"))
 
-    settings: dict[str, Any] = {"drift": coefficient("drift", "b", _elementwise(parts.drift, state))}
+    settings: dict[str, Any] = {
+        "drift": coefficient("drift", "The drift b", _elementwise(parts.drift, state))
+    }
     if parts.pairwise:
-        settings["matrix"] = coefficient("diffusion", "σ, for each pair of landmarks,", parts.diffusion[0][0])
+        settings["matrix"] = coefficient("diffusion", "σ for each pair of landmarks,", parts.diffusion[0][0])
     elif (diagonal := parts.diagonal) is None:
         exact = [[substitute(entry, equation.constants) for entry in row] for row in parts.diffusion]
         varies = any(entry.free_symbols for entry in leaves(exact))
-        settings["matrix"] = coefficient("diffusion", "σ", parts.diffusion) if varies else _numbers(exact)
+        settings["matrix"] = (
+            coefficient("diffusion", "The matrix σ", parts.diffusion) if varies else _numbers(exact)
+        )
     elif set(diagonal) != {1}:
-        settings["scale"] = coefficient("diffusion", "σ, elementwise,", _elementwise(diagonal, state))
+        settings["scale"] = coefficient("diffusion", "The diagonal of σ", _elementwise(diagonal, state))
     settings |= {"horizon": module.scalar(process.horizon), "steps": process.steps}
     if not grid:
         sphere = process.manifold == "sphere" or None
         return module.call("conditioning.Process", **settings, start=_numbers(state.start), sphere=sphere)
 
     (covariance,) = program.require(Covariance)
-    formula = {covariance.form: define(module, covariance.form, covariance.formula)}
-    noise = module.call("space.Covariance", **formula, unit_variance=covariance.formula.proportional)
-    start = _on_grid(module, "start", "X0", state.start, state, grid)
+    noise = data.covariance(module, covariance)
+    assert state.profile
+    start = _on_grid(module, "start", state.profile, state, grid)
     return module.call("conditioning.FieldProcess", grid=grid, covariance=noise, **settings, start=start)
 
 
@@ -148,17 +149,17 @@ def _numbers(value: Value) -> Any:
     return tuple(map(_numbers, value)) if isinstance(value, list) else float(value)
 
 
-def _on_grid(module: Module, name: str, key: str, profile: Expr, state: State, grid: Code) -> Call:
+def _on_grid(module: Module, name: str, profile: Formula, state: State, grid: Code) -> Call:
     axes = {axis: axis.name for axis in COORDINATES[: len(state.shape)]}
-    function = module.function(name, profile, f"{key}, as a function of the coordinates", axes)
+    function = module.function(name, profile.named, quote(profile), axes, profile.constants)
     return module.call("conditioning.on_grid", function, grid)
 
 
 def _condition(module: Module, block: Condition, state: State, grid: Code | None) -> Call:
     observation, beta, given = block.observation, block.beta, block.given
     whole = observation.expr == state.entries
-    if grid and whole and isinstance(given, Expr):
-        given = _on_grid(module, f"{block.name}_given", "The value given", given, state, grid)
+    if grid and isinstance(given, Formula):
+        given = _on_grid(module, f"{block.name}_given", given, state, grid)
     elif given is not None:
         given = _numbers(given)
     weight: Any = block.weight

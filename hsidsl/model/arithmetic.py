@@ -62,6 +62,19 @@ def substitute(expr: Expr, values: Mapping[sympy.Symbol, Expr]) -> Expr:
     return power(*arguments) if expr.is_Pow else expr.func(*arguments)
 
 
+class _RealAbs(sympy.Function):
+    """SymPy differentiates its own Abs through complex parts, unless it can see that the argument is real."""
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.sign(self.args[0], evaluate=False)
+
+
+def differentiated(expr: Expr, variable: sympy.Symbol) -> Expr:
+    """With abs, min and max differentiated through `sign`, which the checker and the generated code know."""
+    slope = expr.replace(sympy.Abs, _RealAbs).diff(variable).replace(_RealAbs, FUNCTIONS["abs"])
+    return slope.replace(sympy.Heaviside, lambda side, *_: (1 + sympy.sign(side, evaluate=False)) / 2)
+
+
 def guard_power(base: Expr, exponent: Expr, span: Span) -> None:
     if excess := _power_excess(base, exponent):
         raise limits.exceeded(*excess, span)

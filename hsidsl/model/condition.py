@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, mod
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
-from hsidsl.model.process import Process, program_of
+from hsidsl.model.process import Process
+from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Number, Positive, Word
 from hsidsl.model.space import Space
 from hsidsl.model.state import constant, described, profile, shape_of
@@ -44,7 +45,8 @@ def _shaped_like_y(term: Term, value: Value, info: ValidationInfo) -> Value:
     return value
 
 
-def _given(term: Term, info: ValidationInfo) -> Value:
+def _given(term: Term, info: ValidationInfo) -> Formula | Value:
+    """Numbers, or for a whole field a formula in the coordinates."""
     process, observation = _process(info), info.data.get("observation")
     whole = observation and observation.expr == process.state.entries
     if whole and (space := program_of(info).one(Space)) and not term.is_list():

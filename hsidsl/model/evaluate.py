@@ -10,7 +10,7 @@ from sympy import Expr
 from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Span, SpecError, fault
 from hsidsl.model import lists
-from hsidsl.model.arithmetic import FUNCTIONS, guard_power, guarded, power, size, substitute
+from hsidsl.model.arithmetic import FUNCTIONS, differentiated, guard_power, guarded, power, size, substitute
 from hsidsl.model.formula import Obligation, Requirement, Value, t
 from hsidsl.model.integrals import normalised
 from hsidsl.model.scope import Scope, cycle
@@ -32,6 +32,7 @@ class Evaluation:
         self.keep_constants = keep_constants
         self.obligations: list[Obligation] = []
         self.constants: dict[sympy.Symbol, Expr] = {}
+        self.helpers: dict[tree.Binding, None] = {}  # the other top-level bindings used, in order
         self._values: dict[tree.Binding, Value] = {}
         self._active: list[tree.Binding] = []
         self._depth = 0
@@ -72,6 +73,8 @@ class Evaluation:
             raise cycle(self._active[self._active.index(binding) :])
         self.ledger.spend(1, binding.span)
         local = {name.id: value for name, value in zip(binding.parameters, arguments, strict=True)}
+        if self._active and not scope.block:
+            self.helpers[binding] = None
         self._active.append(binding)
         try:
             return self.value(binding.value, scope, local)
@@ -110,6 +113,7 @@ class Evaluation:
             if not home.block and isinstance(value, Expr) and value.free_symbols <= self.constants.keys():
                 symbol = sympy.Symbol(name.id, constant=True, real=True)
                 self.constants[symbol] = value
+                self.helpers.pop(binding, None)
                 value = symbol if self.keep_constants else value
             self._values[binding] = value
         return self._values[binding]
@@ -192,7 +196,11 @@ class Evaluation:
 
         def slope(expr: Expr, variable: sympy.Symbol) -> Expr:
             self.ledger.spend(size(expr) * (1 + size(expr) // 50), span)
-            return substitute(guarded(expr.diff(variable), span), back)
+            result = guarded(differentiated(expr, variable), span)
+            if result.has(sympy.Derivative) or (result := substitute(result, back)).has(sympy.DiracDelta):
+                message = "`abs`, `min` and `max` can be differentiated only once"
+                raise fault("value", message, span, "write this derivative out")
+            return result
 
         return self._map(slope, span, value, point[0] if len(point) == 1 else point)
 

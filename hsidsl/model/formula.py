@@ -40,6 +40,7 @@ class Formula:
     proportional: bool  # written with ∝, and not yet normalised
     named: Value  # as `expr`, but the spec's top-level constants stay as symbols
     constants: Mapping[sympy.Symbol, sympy.Expr] = field(hash=False)  # their exact values
+    helpers: tuple[Span, ...] = ()  # the other top-level bindings that it uses, such as `V(x) = …`
 
     def scaled(self, factor: sympy.Expr) -> "Formula":
         """The formula normalised by a factor, which holds only for its constants' present values."""

@@ -1,12 +1,14 @@
 """The `network` and `training` blocks. A key left out is chosen at run time, to suit the data and device."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from hsidsl.diagnostics import fault
 from hsidsl.model.formula import Formula, t
 from hsidsl.model.integrals import integral
+from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Count, Counts, Number, Positive, Whole, Word
 from hsidsl.model.term import Term
 from hsidsl.syntax import tree
@@ -20,6 +22,13 @@ def _architecture(term: Term) -> str:
     if not re.fullmatch(r"(?!\d)\w+(\.\w+)*:\w+", term.text()):
         raise term.expected('a built-in network, or your own as "package.module:Class"')
     return term.text()
+
+
+def _refuse_in_a_process(block: Block, info: ValidationInfo, *keys: str) -> None:
+    for key in keys:
+        if key in block.model_fields_set and program_of(info).family == "process":
+            cure = "its network is an `mlp` with a `width` and a `depth`; a weight goes in the `condition`"
+            raise fault("value", f"`{key}` does not apply to a process", block.span_of(key), cure)
 
 
 class Network(Block):
@@ -42,6 +51,13 @@ class Network(Block):
         None, gt=0, le=1, description="Tucker rank of `fno` and `uno`, as a share of the full weights."
     )
     dropout: Number = Field(0.0, ge=0, lt=1, description="Dropout's probability.")
+
+    @model_validator(mode="after")
+    def _applies(self, info: ValidationInfo) -> Self:
+        if self.type != "mlp":
+            _refuse_in_a_process(self, info, "type")
+        _refuse_in_a_process(self, info, "modes", "multipliers", "attention", "rank", "dropout")
+        return self
 
 
 def _weight(term: Term) -> Formula:
@@ -78,6 +94,11 @@ class Training(Block):
     denoiser_weight: Weight | None = Field(
         None, description="`denoiser_weight(t)` multiplies the denoiser's loss."
     )
+
+    @model_validator(mode="after")
+    def _applies(self, info: ValidationInfo) -> Self:
+        _refuse_in_a_process(self, info, "objective", "weight", "denoiser_weight")
+        return self
 
     def idle_keys(self) -> dict[str, str]:
         keys = [

@@ -13,7 +13,7 @@ from hsidsl import limits
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
-from hsidsl.model.program import Program
+from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Count, Word
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.space import Covariance, Exact, Space
@@ -72,12 +72,6 @@ def _by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, E
         for differential, coefficient in inner.items():
             terms[differential].append(factor * coefficient)
     return {differential: sympy.Add(*parts) for differential, parts in terms.items()}
-
-
-def program_of(info: ValidationInfo) -> Program:
-    """The blocks that were read before this one."""
-    assert isinstance(info.context, Program)
-    return info.context
 
 
 def _start(term: Term, info: ValidationInfo) -> State:
@@ -153,7 +147,7 @@ class Process(Block):
         if self.start:
             self._state = self.start
         elif space:
-            self._state = State.on(space, sympy.S.Zero, space.span)
+            self._state = State.on(space, space.span)
         if self.steps * self._state.size > MOST_PATH_NUMBERS:
             raise limits.exceeded(
                 "steps times the state's size is too large", MOST_PATH_NUMBERS, self.span_of("steps")

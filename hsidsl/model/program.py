@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import ValidationInfo
+
 from hsidsl.diagnostics import Diagnostic, SpecError
 from hsidsl.model.schema import Block
 from hsidsl.model.scope import Scope
@@ -42,3 +44,9 @@ class Program:
         if faults:
             raise SpecError(*faults)
         return blocks
+
+
+def program_of(info: ValidationInfo) -> Program:
+    """The blocks that were read before this one."""
+    assert isinstance(info.context, Program)
+    return info.context

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -11,7 +11,7 @@ from sympy import Expr
 
 from hsidsl import limits
 from hsidsl.diagnostics import Span, fault
-from hsidsl.model.formula import Value, t
+from hsidsl.model.formula import Formula, Value, t
 from hsidsl.model.lists import leaves, rank
 from hsidsl.model.space import Space
 from hsidsl.model.term import Term
@@ -40,11 +40,13 @@ class State:
     layout: Literal["vector", "landmarks", "field"]
     shape: tuple[int, ...]
     start: Value  # numbers, or for a field a formula in the coordinates
+    profile: Formula | None = None  # a field's `X0`, as written
 
     @classmethod
     def read(cls, term: Term, space: Space | None) -> "State":
         if space:
-            return cls.on(space, profile(term, space), term.span)
+            formula = profile(term, space)
+            return replace(cls.on(space, term.span), start=formula.expr, profile=formula)
         start = constant(term)
         layout: Literal["vector", "landmarks"] = "landmarks" if rank(start) == 2 else "vector"
         shape = shape_of(start)
@@ -53,11 +55,12 @@ class State:
         return cls(layout, shape, start)
 
     @classmethod
-    def on(cls, space: Space, start: Expr, span: Span) -> "State":
+    def on(cls, space: Space, span: Span) -> "State":
+        """A field that starts from 0."""
         shape = tuple(axis.size for axis in space.axes)
         if math.prod(shape) > MOST_POINTS:
             raise limits.exceeded("the grid has too many points for a process", MOST_POINTS, span)
-        return cls("field", shape, start)
+        return cls("field", shape, sympy.S.Zero)
 
     @property
     def size(self) -> int:
@@ -121,9 +124,9 @@ def constant(term: Term) -> Value:
     return value
 
 
-def profile(term: Term, space: Space) -> Expr:
+def profile(term: Term, space: Space) -> Formula:
     """A function of the coordinates."""
-    return term.function(None, _axes(space.dimension)).expr
+    return term.function(None, _axes(space.dimension))
 
 
 def _axes(dimension: int) -> dict[str, Expr]:

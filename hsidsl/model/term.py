@@ -145,8 +145,9 @@ class Term:
         exact = Evaluation(self.scope, supplied or {})
         expr = exact.expand(binding, self.scope, arguments)
         obligations = tuple(dict.fromkeys(exact.obligations))
+        helpers = tuple(helper.span for helper in exact.helpers)
         formula = Formula(
-            expr, variable, binding.span, self.span, obligations, binding.proportional, expr, {}
+            expr, variable, binding.span, self.span, obligations, binding.proportional, expr, {}, helpers
         )
         if not exact.constants:
             return formula

@@ -50,6 +50,15 @@ def test_derivatives_and_gradients():
     assert gamma("∇V([t, 2])[0] + ∇W(t, 3)[1]", "V(x) = x[0]^2*x[1]\nW(x, y) = x*y").expr == 5 * t
 
 
+@pytest.mark.parametrize(
+    "potential, slopes", [("abs(sqrt(x) - 1)", (-1, 0.25)), ("max(x, 1)^2 + min(x, 1/x)", (1, 8 - 1 / 16))]
+)
+def test_a_kink_is_differentiated_on_each_side(potential, slopes):
+    expr = gamma("V'(t)", f"V(x) = {potential}").expr
+    assert tuple(float(expr.subs(t, point)) for point in (0.25, 4)) == slopes
+    assert not expr.has(sympy.Heaviside, sympy.re, sympy.Derivative)
+
+
 def test_proportional_means_an_integral_of_one():
     spec = program(
         "f(t) ∝ t\nschedule { γ(t) ∝ t*(1 - t), β(t) = f(t)/2 }\ntraining { weight(t) ∝ sin(pi*t) }"
@@ -185,6 +194,8 @@ def test_a_set_that_would_do_nothing_is_an_error(setting, cure):
         ("sampler a { default = true }\nsampler b { default = true }", "duplicate", "default = true"),
         ("sampler { ε(t) = t }", "type", "ε(t) = t"),
         ("space { D = box([], length = []) }", "value", "[]"),
+        ("V(x) = abs(x)\nschedule { γ(t) = V''(t) }", "value", "V''(t)"),
+        ("V(x) = abs(log(x))\nschedule { γ(t) = V''(t) }", "value", "V''(t)"),
         ("space { }", "missing_key", "space"),
         ("space { D = box(2, 2, 2, 2) }", "value", "box(2, 2, 2, 2)"),
         ("space { D = torus(8, points = nodes) }", "unknown_key", "points"),
