@@ -5,21 +5,11 @@ from collections.abc import Iterator
 from hsidsl.checks import covariance, process, schedule, spaces, time_change, weights
 from hsidsl.checks.analysis.budget import forget
 from hsidsl.checks.findings import DEFINED, Finding
-from hsidsl.diagnostics import Diagnostic, Verdict, suggestion
+from hsidsl.diagnostics import Diagnostic, Verdict, closest
 from hsidsl.model import Program
 
 FAMILIES = (spaces, schedule, time_change, covariance, weights, process)
 RULES = {rule.name: rule for rule in (DEFINED, *(rule for family in FAMILIES for rule in family.RULES))}
-INTRODUCTION = """\
-# Rules
-
-<!-- Generated from the rules' own texts in hsidsl/checks/. -->
-
-`hsidsl check` gives each rule one of three verdicts: **proved**, **refuted** with a witness (a point, a
-limit or a rate of growth), or **undecided**, which fails as well. [The checker](checker.md) says how it
-decides. `allow = [rule]` in the block concerned waives a rule, and the manifest and the report record that.
-`hsidsl explain RULE` prints a section of this page. Numbered results are those of the paper on stochastic
-interpolants in Hilbert spaces, which the README cites."""
 GRAVITY = ("proved", "undecided", "refuted")
 
 
@@ -41,14 +31,6 @@ def check(program: Program) -> tuple[list[Verdict], list[Diagnostic]]:
     return list(verdicts.values()), list(dict.fromkeys(diagnostics))
 
 
-def rules_page() -> str:
-    """docs/rules.md."""
-    rows = [f"| [`{r.name}`](#{r.name}) | {r.statement} | {r.level} |" for r in RULES.values()]
-    table = "\n".join(["| Rule | Statement | Level |", "|---|---|---|", *rows])
-    sections = [f"## {r.name}\n\n" + "\n\n".join(r.paragraphs()) for r in RULES.values()]
-    return "\n\n".join([INTRODUCTION, table, *sections]) + "\n"
-
-
 def _is_waived(finding: Finding) -> bool:
     blocks = (block for block in (finding.block, finding.partner) if block)
     return finding.verdict != "proved" and any(finding.rule in block.allow for block in blocks)
@@ -58,9 +40,8 @@ def _diagnostic(finding: Finding) -> Diagnostic:
     assert finding.failure
     failure, advice = finding.failure, [finding.failure.help]
     if finding.verdict == "undecided":
-        advice.append(
-            f"if you know that it holds, add `allow = [{finding.rule}]` to `{finding.block.subject}`"
-        )
+        waiver = f"`allow = [{finding.rule}]`"
+        advice.append(f"if you know that it holds, add {waiver} to `{finding.block.subject}`")
     cure = "; ".join(filter(None, advice)) or RULES[finding.rule].cure
     span, level = failure.span or finding.span, RULES[finding.rule].level
     return Diagnostic(finding.rule, failure.message, span, level, failure.label, failure.related, cure)
@@ -70,7 +51,6 @@ def _unknown_waivers(program: Program) -> Iterator[Diagnostic]:
     for block in program.blocks:
         for name in block.allow:
             if name not in RULES:
-                cure = suggestion(name[:40], RULES) or "the manual's page of rules lists them"
-                yield Diagnostic(
-                    "unknown_rule", f"there is no rule `{name[:40]}`", block.span_of("allow"), help=cure
-                )
+                cure = closest(name, RULES) or "the manual's page of rules lists them"
+                message = f"there is no rule `{name[:40]}`"
+                yield Diagnostic("unknown_rule", message, block.span_of("allow"), help=cure)

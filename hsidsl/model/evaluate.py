@@ -10,7 +10,7 @@ from sympy import Expr
 from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Span, SpecError, fault
 from hsidsl.model import lists
-from hsidsl.model.arithmetic import FUNCTIONS, guard_power, guarded, power, size, substitute
+from hsidsl.model.arithmetic import FUNCTIONS, differentiated, guard_power, guarded, power, size, substitute
 from hsidsl.model.formula import Obligation, Requirement, Value, t
 from hsidsl.model.integrals import normalised
 from hsidsl.model.scope import Scope, cycle
@@ -32,6 +32,7 @@ class Evaluation:
         self.keep_constants = keep_constants
         self.obligations: list[Obligation] = []
         self.constants: dict[sympy.Symbol, Expr] = {}
+        self.helpers: dict[tree.Binding, None] = {}  # the other top-level bindings used, in order
         self._values: dict[tree.Binding, Value] = {}
         self._active: list[tree.Binding] = []
         self._depth = 0
@@ -72,6 +73,8 @@ class Evaluation:
             raise cycle(self._active[self._active.index(binding) :])
         self.ledger.spend(1, binding.span)
         local = {name.id: value for name, value in zip(binding.parameters, arguments, strict=True)}
+        if self._active and not scope.block:
+            self.helpers[binding] = None
         self._active.append(binding)
         try:
             return self.value(binding.value, scope, local)
@@ -100,7 +103,7 @@ class Evaluation:
         found = scope.find(name.id, name.span)
         if found is None and name.id not in self.supplied and name.id not in FUNCTIONS:
             raise scope.unknown(name, [*local, *self.supplied, *FUNCTIONS])
-        if found is None and not callable(self.supplied.get(name.id, abs)):
+        if found is None and name.id in self.supplied and not callable(self.supplied[name.id]):
             return self.supplied[name.id]
         if found is None or found[0].parameters:
             raise fault("type", f"`{name.span.text}` is a function", name.span, f"write {name.span.text}(…)")
@@ -110,6 +113,7 @@ class Evaluation:
             if not home.block and isinstance(value, Expr) and value.free_symbols <= self.constants.keys():
                 symbol = sympy.Symbol(name.id, constant=True, real=True)
                 self.constants[symbol] = value
+                self.helpers.pop(binding, None)
                 value = symbol if self.keep_constants else value
             self._values[binding] = value
         return self._values[binding]
@@ -139,9 +143,8 @@ class Evaluation:
             raise scope.unknown(call.function, [*local, *self.supplied, *FUNCTIONS, "sum"])
         if not known:
             product = f"{spelling}*{call.span.text[len(spelling) :].lstrip()}"
-            raise fault(
-                "type", f"`{spelling}` is not a function", call.span, f"to multiply, write `{product}`"
-            )
+            cure = f"to multiply, write `{product}`"
+            raise fault("type", f"`{spelling}` is not a function", call.span, cure)
         if call.keywords:
             raise fault("type", f"`{spelling}` takes no keys", call.keywords[0].span)
         arguments = self._each(call.arguments, scope, local)
@@ -193,7 +196,11 @@ class Evaluation:
 
         def slope(expr: Expr, variable: sympy.Symbol) -> Expr:
             self.ledger.spend(size(expr) * (1 + size(expr) // 50), span)
-            return substitute(guarded(expr.diff(variable), span), back)
+            result = guarded(differentiated(expr, variable), span)
+            if result.has(sympy.Derivative) or (result := substitute(result, back)).has(sympy.DiracDelta):
+                message = "`abs`, `min` and `max` can be differentiated only once"
+                raise fault("value", message, span, "write this derivative out")
+            return result
 
         return self._map(slope, span, value, point[0] if len(point) == 1 else point)
 
@@ -237,18 +244,14 @@ class Evaluation:
             self.ledger.spend(sum(1 + len(value.args) // 2 for value in values), span)
             return guarded(operation(*values), span)
         if len(lengths) > 1:
-            raise fault(
-                "type", f"these lists differ in length: {' and '.join(map(str, sorted(lengths)))}", span
-            )
+            listed = " and ".join(map(str, sorted(lengths)))
+            raise fault("type", f"these lists differ in length: {listed}", span)
         rows = ([value[i] if isinstance(value, list) else value for value in values] for i in range(*lengths))
         return [self._map(operation, span, *row) for row in rows]
 
     def _list(self, items: list[Value], span: Span) -> list[Value]:
-        if (
-            not items
-            or lists.rank(items) > 2
-            or len({len(i) if isinstance(i, list) else 0 for i in items}) > 1
-        ):
+        lengths = {len(item) if isinstance(item, list) else 0 for item in items}
+        if len(lengths) != 1 or lists.rank(items) > 2:
             raise fault("type", "a list in a formula holds numbers, or equally long rows of numbers", span)
         self.ledger.spend(len(lists.leaves(items)) // 10, span)
         return items
@@ -260,7 +263,5 @@ class Evaluation:
 
 def _expect_arguments(call: tree.Call, count: int) -> None:
     if len(call.arguments) != count:
-        takes = f"{count} argument{'s' * (count > 1)}"
-        raise fault(
-            "type", f"`{call.function.span.text}` takes {takes}, not {len(call.arguments)}", call.span
-        )
+        takes = f"{count} argument{'s' * (count > 1)}, not {len(call.arguments)}"
+        raise fault("type", f"`{call.function.span.text}` takes {takes}", call.span)

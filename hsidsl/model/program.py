@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import ValidationInfo
+
 from hsidsl.diagnostics import Diagnostic, SpecError
 from hsidsl.model.schema import Block
 from hsidsl.model.scope import Scope
@@ -24,7 +26,7 @@ class Program:
     def all(self, kind: type[B]) -> list[B]:
         """The blocks of a kind, the default one first."""
         found = [block for block in self.blocks if isinstance(block, kind)]
-        return sorted(found, key=lambda block: not getattr(block, "default", False))
+        return sorted(found, key=lambda block: not block.default)
 
     def one(self, kind: type[B]) -> B | None:
         return next(iter(self.all(kind)), None)
@@ -42,3 +44,9 @@ class Program:
         if faults:
             raise SpecError(*faults)
         return blocks
+
+
+def program_of(info: ValidationInfo) -> Program:
+    """The blocks that were read before this one."""
+    assert isinstance(info.context, Program)
+    return info.context
