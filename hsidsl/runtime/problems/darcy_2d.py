@@ -12,15 +12,24 @@ TOLERANCE = 3e-6  # in the energy norm; float32 gains nothing from going further
 
 def draw(generator: torch.Generator, count: int, size: int) -> tuple[Tensor, Tensor]:
     """Permeability and pressure at the cell centres."""
+    cosines, amplitude = series(size)
+    field = _on_both_axes(cosines, amplitude * torch.randn(count, size, size, generator=generator))
+    permeability = torch.where(field >= 0, 12.0, 3.0)
+    return permeability.to(torch.uint8), pressure_of(permeability)
+
+
+def series(size: int) -> tuple[Tensor, Tensor]:
+    """The cosines (point, mode) and amplitudes (mode, mode) of the field whose sign gives a."""
     k = torch.arange(size)
     amplitude = 1 / (math.pi**2 * (k[:, None] ** 2 + k**2) + 9)
     amplitude[0, 0] = 0
-    cosines, to_nodes, to_centres = _grid_matrices(size)
-    field = _on_both_axes(cosines, amplitude * torch.randn(count, size, size, generator=generator))
-    permeability = torch.where(field >= 0, 12.0, 3.0)
+    return _grid_matrices(size)[0], amplitude
+
+
+def pressure_of(permeability: Tensor) -> Tensor:
+    _, to_nodes, to_centres = _grid_matrices(permeability.shape[-1])
     at_nodes = _on_both_axes(to_nodes, permeability).clamp_(min=0.5)  # the spline overshoots at jumps
-    pressure = _on_both_axes(to_centres, solve(at_nodes, torch.ones_like(at_nodes)))
-    return permeability.to(torch.uint8), pressure
+    return _on_both_axes(to_centres, solve(at_nodes, torch.ones_like(at_nodes)))
 
 
 def solve(permeability: Tensor, forcing: Tensor) -> Tensor:

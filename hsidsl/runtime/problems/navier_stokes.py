@@ -10,14 +10,23 @@ STEPS = 16
 
 
 def draw(generator: torch.Generator, count: int, size: int) -> tuple[Tensor, Tensor]:
+    white = torch.randn(count, size, size, generator=generator)
+    initial = torch.fft.irfft2(amplitudes(size) * torch.fft.rfft2(white), s=(size, size))
+    return initial, solve(initial, usual_forcing(size))
+
+
+def amplitudes(size: int) -> Tensor:
+    """The filter that makes an initial vorticity of white noise."""
     kx, ky = _wave_numbers(size)
     amplitude = size * (2 * 7**3 * (kx**2 + ky**2 + 49) ** -2.5).sqrt()
     amplitude[0, 0] = 0
-    white = torch.randn(count, size, size, generator=generator)
-    initial = torch.fft.irfft2(amplitude * torch.fft.rfft2(white), s=(size, size))
+    return amplitude
+
+
+def usual_forcing(size: int) -> Tensor:
     x = torch.arange(size) / size
     phase = 2 * math.pi * (x[:, None] + x)
-    return initial, solve(initial, 0.1 * (phase.sin() + phase.cos()))
+    return 0.1 * (phase.sin() + phase.cos())
 
 
 def solve(initial: Tensor, forcing: Tensor) -> Tensor:
@@ -28,10 +37,10 @@ def solve(initial: Tensor, forcing: Tensor) -> Tensor:
     kept = (kx.abs() < 2 * math.pi * size / 3) & (ky < 2 * math.pi * size / 3)
     stream = kept / squared.clamp(min=1)
     to_velocity = torch.stack([1j * ky * stream, -1j * kx * stream])[:, None]
-    # u·∇ω = (∂xx - ∂yy)(uv) + ∂xy(v² - u²) needs four transforms where the plain form needs five.
-    from_product, from_squares = ((kept * factor).to(torch.complex64) for factor in (kx**2 - ky**2, kx * ky))
     force = torch.fft.rfft2(forcing)
-    half = torch.exp(-VISCOSITY * squared * dt / 2).clamp(min=1e-12).to(torch.complex64)
+    # u·∇ω = (∂xx - ∂yy)(uv) + ∂xy(v² - u²) needs four transforms where the plain form needs five.
+    from_product, from_squares = ((kept * factor).to(force.dtype) for factor in (kx**2 - ky**2, kx * ky))
+    half = torch.exp(-VISCOSITY * squared * dt / 2).clamp(min=1e-12).to(force.dtype)
 
     def rate(vorticity: Tensor) -> Tensor:
         u, v = torch.fft.irfft2(to_velocity * vorticity, s=(size, size))
