@@ -20,6 +20,7 @@ from hsidsl import compiler, formats
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation import Table
 from hsidsl.runtime.training import Run, choose_device, train_task
+from hsidsl.runtime.training.devices import fast_cpu
 
 SPECS = Path(__file__).resolve().parents[1] / "specs"
 HELD_OUT = 250  # cases to validate on, and as many to test on
@@ -126,8 +127,7 @@ def hardware(device: torch.device) -> str:
 def main(parser: ArgumentParser, measure: Callable[[Namespace], Sequence[Table]]) -> None:
     """Tables go to the standard output, and progress to the standard error."""
     options = parser.parse_args()
-    torch.set_flush_denormal(True)  # as the commands do
-    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
+    with fast_cpu(), tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
         try:
             options.device = choose_device(options.device)
             options.runs = (options.runs or Path(scratch)).resolve()

@@ -37,7 +37,7 @@ from hsidsl.runtime.evaluation import Table
 from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.scores import by_name, calibration, ensemble_sums, error_sums, errors
 
-SHARES = (1, 1 / 2, 1 / 5, 1 / 10, 1 / 20, 1 / 50)  # of the peers' time, that we are given
+SHARES = (1 / 50, 1 / 20, 1 / 10, 1 / 5, 1 / 2, 1)  # of the peers' time, that we are given
 MEMBERS = 32
 
 
@@ -121,14 +121,12 @@ class Contest:
         return self.error(self.mean_of(experiment), self.data.test), experiment.seconds
 
     def time_to_reach(self, error: float, seed: int) -> float:
-        """As a share of the peer's time: the quickest of our ever shorter trainings that is as accurate."""
-        best = math.inf
+        """As a share of the peer's time: the first of our ever longer trainings that is as accurate."""
         for share in SHARES:
             ours, seconds = self.ours(share, seed)
-            if ours > error:
-                break
-            best = min(best, seconds / self.seconds)
-        return best
+            if ours <= error:
+                return seconds / self.seconds
+        return math.inf
 
     def ensembles(self) -> list[list[Any]]:
         """Seconds a case and CRPS, from the first seed's models."""

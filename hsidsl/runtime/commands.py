@@ -11,9 +11,8 @@ import torch
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.training import Program, Run, choose_device, ranks, train_task
-from hsidsl.runtime.training.devices import out_of_memory_advice
-from hsidsl.runtime.training.logs import say
-from hsidsl.runtime.training.run import warn
+from hsidsl.runtime.training.devices import fast_cpu, out_of_memory_advice
+from hsidsl.runtime.training.logs import say, warn
 from hsidsl.runtime.training.signals import Stopped
 
 TRAINING_ADVICE = "Lower training.batch or network.width, or share the batch among more GPUs with torchrun."
@@ -105,16 +104,14 @@ def _parser(program: Program, description: str, default_task: str) -> ArgumentPa
 @contextmanager
 def _command(options: Namespace) -> Iterator[tuple[Run, torch.device]]:
     """Sets the process up, and turns what the user can cure into a message and an exit code."""
-    # Decaying moments and averages become denormal, which slows a CPU down many times.
-    torch.set_flush_denormal(True)
     rank = 0
     try:
         device = choose_device(options.device)
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        with ranks.connected(device):
+        with fast_cpu(), ranks.connected(device):
             rank = ranks.rank()
-            yield Run(options.run.expanduser()), device
+            yield Run(options.run), device
     except UserError as error:
         # Every rank speaks, since torchrun stops the others as soon as one has failed.
         print(f"error{f' (rank {rank})' if rank else ''}: {error}", file=sys.stderr, flush=True)
@@ -126,5 +123,3 @@ def _command(options: Namespace) -> Iterator[tuple[Run, torch.device]]:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         raise SystemExit(130) from None
-    finally:
-        torch.set_flush_denormal(False)

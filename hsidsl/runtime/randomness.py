@@ -40,3 +40,17 @@ class Draws:
     def _draw(self, law: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
         parts = [law((self.count, *shape), generator=g, device=self.device) for g in self.generators]
         return torch.cat(parts)[self.rows]
+
+
+class Correlated(Draws):
+    """One row for each key, whose normal values have this correlation with those that its anchor gives."""
+
+    def __init__(
+        self, keys: Sequence[Key], anchors: Sequence[Key], correlation: float, device: torch.device | str
+    ) -> None:
+        super().__init__(keys, 1, device)
+        self.anchors, self.correlation = Draws(anchors, 1, device), correlation
+
+    def normal(self, *shape: int) -> Tensor:
+        fresh = (1 - self.correlation**2) ** 0.5 * super().normal(*shape)
+        return fresh + self.correlation * self.anchors.normal(*shape)

@@ -17,14 +17,17 @@ def factor(error_size, spread, bias=0.0):
     samples = (spread * torch.randn(DRAWS, CASES, POINTS, 1)).transpose(0, 1)
     ensemble = Ensemble(torch.full_like(truth, bias), samples)
     trained = SimpleNamespace(
-        grid=Grid((Axis(POINTS),)), simulate=lambda *_: ensemble, admissible=lambda x: x
+        grid=Grid((Axis(POINTS),)),
+        simulate=lambda *_: ensemble,
+        admissible=lambda x: x,
+        randomness=lambda seed: None,
     )
     model = SimpleNamespace(
         two_valued=False,
         temperature=torch.ones(1),
         levels=torch.zeros(2, 1),
         predict=lambda given: (given, given),
-        scale=lambda given: (torch.ones_like(given), None),
+        scale=lambda given: torch.ones_like(given),
     )
     return calibrate(trained, model, truth, truth)[0]
 

@@ -79,6 +79,24 @@ def test_a_rollout_follows_a_travelling_wave(tmp_path):
     assert relative_error(found.mean[:, 4], np.roll(a[-3:], 5, 1)) < 0.06
 
 
+@pytest.mark.parametrize("lasting", [0.0, 0.9])
+def test_a_rollouts_spread_grows_as_its_error_does(tmp_path, lasting):
+    """Each step adds a small push that the state hardly reveals. A share of it is the same at every step."""
+    random = np.random.default_rng(0)
+    pushes = lasting**0.5 * random.standard_normal((300, 1, 12))
+    pushes = pushes + (1 - lasting) ** 0.5 * random.standard_normal((300, 9, 12))
+    u = random.standard_normal((300, 1, 12)) + 0.01 * pushes.cumsum(1)
+    spec = """space { D = torus(12) }
+        coupling { x0 = field("u", axes = [sample, time, x]), x1 = x0, lag = 1 }
+        network { width = 16 }
+        training { steps = 60 }"""
+    bridge = trained(tmp_path, spec, u=u[:260])()
+    assert bridge.persistence == pytest.approx(lasting, abs=0.06)
+    found = bridge.sample(u[260:, 0], rollout=8)
+    error = np.sqrt(((found.mean[:, -1] - u[260:, -1]) ** 2).mean())
+    assert np.sqrt((found.std[:, -1] ** 2).mean()) == pytest.approx(error, rel=0.15)
+
+
 def test_masks_two_values_and_scalars_are_kept_in_the_draws(tmp_path):
     a = waves(np.random.default_rng(0), 200, (9, 7), orders=2)()
     sea, sign, level = 2 * a, np.where(a > 0, 12.0, 3.0), a.mean((1, 2))

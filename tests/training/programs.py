@@ -19,6 +19,10 @@ SMALL = "network { width = 16, depth = 1 }\n"
 SPECS = {
     "conditional": SQUARE + SMALL,
     "sparse": SQUARE + SMALL + "coupling { x0 = observe(x1, count = 20, noise = 0.1) }",
+    "dense": SQUARE.replace("8, 8", "34, 34").replace("square", "large")
+    + SMALL
+    + "coupling { x0 = observe(x1, count = 1100) }",  # too many readings to krige
+    "smooth": LINE.replace("line.npz", "smooth.npz") + SMALL,
     "marginal": LINE + SMALL + "bridge forward { given = x0, type = marginal }",
     "transport": LINE + SMALL + "space { H = L2(D) }\ncoupling { pairing = optimal_transport }",
     "published": LINE + SMALL + "network { type = fno }\ntraining { objective = velocity_denoiser }",
@@ -29,9 +33,11 @@ SPECS = {
 
 def write_data(folder):
     random = np.random.RandomState(0)  # whose stream is frozen, so the stored run's data stay the same
-    for name, shape in [("line", (60, 8)), ("square", (60, 8, 8))]:
+    for name, shape in [("line", (60, 8)), ("square", (60, 8, 8)), ("large", (20, 34, 34))]:
         a = random.standard_normal(shape).round(3)
         np.savez(folder / f"{name}.npz", a=a, u=a + np.roll(a, 1, 1) + random.standard_normal(shape).round(1))
+    wave = np.sin(np.pi * np.arange(8) / 4 + 7 * random.rand(60, 1))  # its other modes hold only rounding
+    np.savez(folder / "smooth.npz", a=wave, u=wave**2 + random.standard_normal((60, 8)).round(1))
 
 
 def compiled(folder, text, steps=12):

@@ -62,7 +62,7 @@ def test_the_best_weights_by_validation_are_the_ones_kept(tmp_path):
             seen.append({name: t.clone() for name, t in model.state_dict().items()})
             return next(scores)
 
-        def finish(self, model):
+        def finish(self, model, rows):
             return {"scale": float(model.scale)}
 
     assert train(tmp_path, Overfitting(), steps=32) == 0
@@ -70,6 +70,19 @@ def test_the_best_weights_by_validation_are_the_ones_kept(tmp_path):
     assert (result.summary["best_step"], result.summary["validation"]) == (16, 1.0)
     torch.testing.assert_close(result.weights, seen[1], rtol=0, atol=0)
     assert result.facts == {"scale": float(seen[1]["scale"])} != {"scale": 1.0}
+
+
+def test_later_weights_win_a_tie_but_cannot_creep_away_from_the_lowest_score(tmp_path):
+    scores = iter([3.0, 1.0, 1.015, 1.03, 0.0])  # the toy scores itself once more to finish
+
+    class Plateau(Toy):
+        tie = 0.02
+
+        def validate(self, model):
+            return next(scores)
+
+    assert train(tmp_path, Plateau(), steps=32) == 0
+    assert trained(tmp_path).summary["best_step"] == 24
 
 
 def test_it_learns_and_logs_a_line_per_step_without_the_network(tmp_path, capsys, monkeypatch):

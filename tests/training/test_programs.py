@@ -19,8 +19,8 @@ from hsidsl.runtime.training.plan import Plan
 from hsidsl.runtime.training.storage import read
 
 cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
-# A transport plan is solved on the host, and a process's pool of paths is checked there once a round.
-ON_DEVICE = [name for name in SPECS if name not in ("transport", "process")]
+# The host solves a transport plan, sizes each case's kriging, and checks a pool of paths once a round.
+ON_DEVICE = [name for name in SPECS if name not in ("transport", "sparse", "process")]
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +142,7 @@ def test_train_py_runs_under_torchrun(generated, tmp_path):
     assert read(Run(tmp_path / "runs/small").weights_path("forward"))[1]["summary"]["ranks"] == 2
 
 
-@pytest.mark.parametrize("name", ["conditional", "sparse", "marginal", "published", "process"])
+@pytest.mark.parametrize("name", ["conditional", "smooth", "dense", "marginal", "published", "process"])
 def test_the_step_compiles_once_with_no_graph_breaks(name, generated):
     graphs = []
 
@@ -173,7 +173,7 @@ def test_a_step_uses_no_operation_that_would_wait_for_a_gpu(name, generated):
     learner, operations = learner_of(generated[name]), set()
     with Watch():
         learner.step(4, 0.01)
-    assert "_fused_adamw_" in operations
+    assert "_fused_adam_" in operations
     assert not operations & {"_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "equal"}
 
 

@@ -69,7 +69,7 @@ class Toy(Task):
     def validate(self, model):
         return float(model(INPUTS.to(model.scale.device), TARGETS.to(model.scale.device))[1]["error"])
 
-    def finish(self, model):
+    def finish(self, model, rows):
         return {"error": self.validate(model)}
 
     def state(self):

@@ -1,7 +1,7 @@
 """Setting the ensemble's spread on held-out cases: training residuals understate the real ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -18,21 +18,22 @@ LOG_INFLATIONS = (math.log(0.2), math.log(100))
 
 def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, truth: Tensor) -> list[float]:
     """Sets the temperature of two-valued channels, and returns each channel's factor on draw - μ."""
+    randomness = trained.randomness("calibration")
     if model.two_valued:
         candidates, errors = torch.tensor([0.8, 1, 1.2, 1.5, 2, 3, 5], device=given.device), []
         for temperature in candidates:
             model.temperature.fill_(temperature)
-            mean = trained.simulate(given, 0, Sampler(), (), 0).mean
+            mean = trained.simulate(given, 0, Sampler(), randomness).mean
             assert mean is not None
             errors.append(mean_square((mean - truth).nan_to_num()))
         model.temperature.copy_(candidates[torch.stack(errors).argmin(0)])
 
-    ensemble = trained.simulate(given, DRAWS, Sampler(), ("calibration",), 0)
+    ensemble = trained.simulate(given, DRAWS, Sampler(), randomness)
     assert ensemble.mean is not None
     mean, deviations = ensemble.mean[:, None], ensemble.samples - ensemble.mean[:, None]
     # Relative to their predicted size, so that a few violent cases do not decide for all.
     chunks = given.split(trained.grid.rows_per_chunk(given.device))
-    weights = ~truth.isnan() / torch.cat([model.scale(model.predict(chunk)[1])[0] for chunk in chunks]) ** 2
+    weights = ~truth.isnan() / torch.cat([model.scale(model.predict(chunk)[1]) for chunk in chunks]) ** 2
 
     def spread_and_error(log_inflation: Tensor) -> tuple[Tensor, Tensor]:
         """Mean squares of each case and channel, which agree when the draws are calibrated."""
@@ -73,6 +74,20 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
     shrunk = shrunk.nan_to_num(0, 0, 0)
     harmful = missed_share(shrunk) > missed_share(0 * shrunk).clamp_min(1) * 1.2
     return shrunk.masked_fill(harmful & ~two_valued, 0).exp().tolist()
+
+
+def persistence(model: ConditionalModel, steps: Sequence[tuple[Tensor, Tensor]]) -> float:
+    """The mean correlation between μ's errors at different steps of the same trajectories.
+
+    A model's own error changes as slowly as the state does, so it adds up where true noise would cancel.
+    """
+    errors = []
+    for given, truth in steps:
+        mean, context = model.predict(given)
+        errors.append(((truth - mean) / model.scale(context)).nan_to_num())
+    relative = torch.stack(errors) / (mean_square(torch.stack(errors)).sqrt() + 1e-30)
+    products = relative.flatten(1) @ relative.flatten(1).T
+    return float(((products.sum() / products.trace() - 1) / (len(steps) - 1)).nan_to_num().clamp(0, 1))
 
 
 def _bisect(too_small: Callable[[Tensor], Tensor], like: Tensor) -> Tensor:

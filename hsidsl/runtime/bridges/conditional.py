@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
+from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.doubt import Doubt
 from hsidsl.runtime.bridges.drift import Drift, TargetDrift
 from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, per_row, rows
@@ -35,7 +36,9 @@ class ConditionalModel(Model):
     levels: Tensor
     present: Tensor
 
-    def __init__(self, ends: Ends, interpolant: Interpolant, settings: Network, folder: Path | None) -> None:
+    def __init__(
+        self, ends: Ends, interpolant: Interpolant, settings: Network, folder: Path | None, design: Design
+    ) -> None:
         super().__init__(ends, interpolant, settings, folder)
         grid, target, channels = ends.grid, ends.target, ends.target.channels
         self.two_valued = any(target.levels) and ends.informative
@@ -47,13 +50,13 @@ class ConditionalModel(Model):
         for name in ("anomaly", "variance", "running_loss", "temperature"):
             self.register_buffer(name, torch.ones(channels))
 
-        self.features = Features(grid, ends.source) if ends.source and ends.informative else None
+        self.features = Features(grid, ends.source, design) if ends.source and ends.informative else None
         context, smaller = channels, None
         if self.features and ends.source:
             inputs = self.features.channels + channels
-            self.regression = self.network(inputs, channels, timed=False)
+            self.regression = self.network(inputs, channels, timed=False, patch=design.patch)
             self.register_buffer("carry", torch.zeros(ends.source.channels, channels))
-            self.orientations = Orientations(grid, ends.source.channels, inputs)
+            self.orientations = Orientations(grid, self.features.sloped, inputs)
             self.doubt = Doubt(grid, self.features.channels + channels, channels)
             context += self.features.channels + ends.source.channels + channels * (2 + self.two_valued)
             # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
@@ -66,10 +69,7 @@ class ConditionalModel(Model):
         anomalies = (wanted - mean_field(wanted, grid)).nan_to_num()
         self.variance.copy_(mean_square(anomalies))
         if self.features:
-            self.features.fit(clean, given)
-            filled = torch.cat(
-                [self.features(part)[1] for part in given.split(grid.rows_per_chunk(given.device))]
-            )
+            filled = self.features.fit(clean, given)
             source = ((filled - self.features.mean) * ~wanted.isnan().all(-1, keepdim=True)).flatten(0, -2)
             x, y = source.double(), anomalies.flatten(0, -2).double()
             carry = (torch.linalg.pinv(x.T @ x, rtol=1e-8) @ x.T @ y).float()
@@ -106,13 +106,18 @@ class ConditionalModel(Model):
         """`level` places each row's noise in the denoiser's range, from -1 to 1. Without it only μ learns."""
         mean, context = self.predict(given, orientation)
         residual = (wanted - mean).nan_to_num() if self.ends.target.gappy else wanted - mean
-        squares, residual = mean_square(residual), residual.detach()
+        with torch.set_grad_enabled(z is not None and torch.is_grad_enabled()):
+            scale = self.scale(context)
+        # A weight that depends on x0 alone leaves the optimum at the mean. This one keeps a few violent or
+        # poorly observed cases from taking the network over.
+        weights = scale.detach().square().flatten(1, -2).mean(1).rsqrt()
+        by_case, residual = residual.square().flatten(1, -2).mean(1), residual.detach()
+        squares = by_case.mean(0)
         # Over its running value, a loss has the gradient of its logarithm, and still averages over ranks.
-        loss = (squares / (self.running_loss + 1e-6 * self.anomaly**2 + 1e-12)).mean()
+        loss = (weights * by_case / (self.running_loss + 1e-6 * self.anomaly**2 + 1e-12)).mean()
         statistics = {"loss": squares.mean(), "squares": squares}
         if z is not None and level is not None:
-            scale, context = self.scale(context)
-            known, residual = ~wanted.isnan(), residual / scale
+            known, residual, context = ~wanted.isnan(), residual / scale, self.shown(context, scale)
             surprise = residual.square() / (2 * self.running_loss + 1e-20) + scale.log()
             residual = residual.detach()
             errors, expected = self._denoising_errors(residual, z, level, context)
@@ -126,7 +131,8 @@ class ConditionalModel(Model):
         """The error of μ, and of the denoiser at noise levels that follow the held-out residual's size."""
         given, wanted, _, z, level = batch
         mean, context = self.predict(given)
-        scale, context = self.scale(context)
+        scale = self.scale(context)
+        context = self.shown(context, scale)
         residual = (wanted - mean).nan_to_num()
         squares = mean_square(residual)
         growth = (squares.sum() / self.running_loss.sum().clamp_min(1e-30)).sqrt()
@@ -141,19 +147,24 @@ class ConditionalModel(Model):
         estimate, expected = self.denoise(residual + per_row(sigma, z) * z, sigma, context)
         return estimate - residual, expected
 
-    def scale(self, context: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """What the residual is divided by before it is denoised, and the context with that added."""
+    def scale(self, context: list[Tensor]) -> Tensor:
+        """What the residual is divided by before it is denoised."""
         if not self.features:
-            return torch.ones_like(context[0]), context
+            return torch.ones_like(context[0])
         # A two-valued channel's errors are rare rather than small.
-        logs = self.doubt(torch.cat(context[:2], -1)) * (self.levels[0] == self.levels[1])
-        features, mean, filled, *unsure = context
+        return (self.doubt(torch.cat(context[:2], -1)) * (self.levels[0] == self.levels[1])).exp()
+
+    def shown(self, context: list[Tensor], scale: Tensor) -> list[Tensor]:
+        """What the denoiser is shown."""
+        if not self.features:
+            return context
+        (features, mean, filled, *unsure), logs = context, scale.detach().log()
         # Rescaled as the residual is, so that a linear relation between them survives.
         rescaled = (torch.cat([mean, filled], -1) / logs.mean(-1, keepdim=True).exp()).clamp(-10, 10)
-        return logs.exp(), [features, mean, *unsure, rescaled.detach(), logs.detach()]
+        return [features, mean, *unsure, rescaled, logs]
 
     def predict(self, given: Tensor, orientation: Tensor | None = None) -> tuple[Tensor, list[Tensor]]:
-        """μ, and what the denoiser is shown."""
+        """μ, and the context from which its error is judged."""
         climate = self.climate.expand(len(given), *self.climate.shape)
         if not self.features:
             return climate, [climate]
@@ -181,7 +192,8 @@ class ConditionalModel(Model):
 
     def condition(self, given: Tensor) -> Conditioned:
         means, contexts = self.predict(self.features.familiar(given) if self.features else given)
-        scales, contexts = self.scale(contexts)
+        scales = self.scale(contexts)
+        contexts = self.shown(contexts, scales)
         low, high = (math.exp(level) for level in self.denoiser.log_levels())
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:

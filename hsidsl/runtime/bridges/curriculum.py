@@ -9,6 +9,7 @@ from hsidsl.runtime.randomness import Draws
 
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
 FIRST_TURNING_EPOCH = 1.0  # until cases repeat, turning them gains nothing
+LEAST_TURNED_EPOCHS = 10  # a shorter run hardly overfits, and would only have more to learn
 TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
 
 
@@ -22,13 +23,15 @@ class Curriculum:
         return step >= FIRST_REVIEW and step.bit_count() == 1
 
     @torch.no_grad()
-    def review(self, model: ConditionalModel, given: Tensor, wanted: Tensor, epochs: float) -> None:
-        """On a few held-out pairs."""
+    def review(
+        self, model: ConditionalModel, given: Tensor, wanted: Tensor, epoch: float, epochs: float
+    ) -> None:
+        """On a few held-out pairs, at `epoch` of about `epochs`."""
         # The less μ leaves unexplained, the fewer steps the denoiser needs. On a GPU it costs little.
         unexplained = float((model.running_loss / (model.variance + 1e-12)).max())
         if self.device.type == "cpu":
             self.period = 1 if unexplained > 0.15 else 3 if unexplained > 0.01 else 6
-        if epochs < FIRST_TURNING_EPOCH:
+        if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS:
             return
         # A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem to learn.
         errors = []

@@ -65,8 +65,15 @@ class Model(nn.Module, ABC):
         super().__init__()
         self.ends, self.interpolant, self.settings, self.folder = ends, interpolant, settings, folder
 
-    def network(self, inputs: int, outputs: int, timed: bool = True, width: int | None = None) -> nn.Module:
-        settings = replace(self.settings, width=width or self.settings.width)
+    def network(
+        self,
+        inputs: int,
+        outputs: int,
+        timed: bool = True,
+        width: int | None = None,
+        patch: int | None = None,
+    ) -> nn.Module:
+        settings = replace(self.settings, width=width or self.settings.width, patch=patch)
         return networks.build(settings, self.ends.grid, inputs, outputs, timed, self.folder)
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:

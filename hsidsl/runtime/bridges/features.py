@@ -5,14 +5,20 @@ import math
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.bridges import kriging
+from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.gaps import Patterns, Spreading
 from hsidsl.runtime.data import Side
+from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.space import Basis, Grid, differences, wave_numbers
 from hsidsl.runtime.space.basis import lengths
 
 SIGNIFICANCE = 4.0  # standard errors that a mode of the mean field must stand from zero
 ENVELOPE_MARGIN = 3.0
-ROUNDING_POWER = 1e-13  # a mode with less power than this holds rounding error, not signal
+ROUNDING = 5e-7  # standard deviations of white noise: a little more than float32 leaves
+LOUDEST_NOISE = 3e-4  # that a faint channel is trained for
+NOISY_SHARE = 1 / 8  # of the training rows
+NOISE_RANGE = 300.0
 
 
 def mean_field(x: Tensor, grid: Grid) -> Tensor:
@@ -29,7 +35,11 @@ def mean_square(x: Tensor) -> Tensor:
 
 
 class Features(nn.Module):
-    """The gradient comes first, a block of channels for each axis, so that it can be turned."""
+    """The gradients of `sloped` channels come first, a block for each axis, so that they can be turned.
+
+    Whitening and kriging draw on digits that a file or an instrument may lack. So both adapt to the noise
+    that they find in a case, the network is told of it, and some training rows are given some.
+    """
 
     mean: Tensor
     envelope: Tensor  # the largest familiar size of each mode
@@ -38,15 +48,18 @@ class Features(nn.Module):
     solving: Tensor  # the inverse of -Δ between walls
     scales: Tensor
     places: Tensor
+    loudest: Tensor  # the most noise that training adds to each channel
 
-    def __init__(self, grid: Grid, side: Side) -> None:
+    def __init__(self, grid: Grid, side: Side, design: Design) -> None:
         super().__init__()
-        self.grid, self.basis = grid, Basis(grid)
+        self.grid, self.basis, self.design = grid, Basis(grid), design
         self.patterns = Patterns(grid, side.channels) if side.sparse else None
-        cells = (grid.size / (side.readings or grid.size)) ** (1 / grid.ndim)
+        self.kriging = kriging.Kriging(grid, side) if design.kriging else None
+        self.readings = side.readings or grid.size
+        cells = (grid.size / self.readings) ** (1 / grid.ndim)
         self.spreading = Spreading(grid, cells) if side.gappy or side.sparse else None
         self.sines = None if all(axis.periodic for axis in grid.axes) else Basis(grid, sines=True)
-        self.whitened = any(axis.periodic for axis in grid.axes) and not self.spreading
+        self.whitened = any(axis.periodic for axis in grid.axes) and (design.kriging or not self.spreading)
         for name in ("mean", "envelope", "deviations"):
             self.register_buffer(name, torch.zeros(*grid.shape, side.channels))
         self.register_buffer("gains", torch.ones(*grid.shape, 1 + self.whitened, side.channels))
@@ -54,25 +67,43 @@ class Features(nn.Module):
             k = lengths(self.sines.components)
             self.register_buffer("solving", (k.min() / k[..., None]).float() ** 2, persistent=False)
         self.register_buffer("places", places(grid), persistent=False)
-        self.register_buffer("scales", torch.ones(self._unscaled(self.mean[None])[0].shape[-1]))
-        self.channels = len(self.scales) + self.places.shape[-1]
+        self.register_buffer("loudest", torch.zeros(side.channels), persistent=False)
+        self.loudest[list(design.faint)] = LOUDEST_NOISE
+        if self.kriging:
+            self.loudest[side.continuous] = kriging.LOUDEST_NOISE
+        features, _, notes = self._unscaled(self.mean[None] + (math.nan if self.kriging else 0))
+        self.register_buffer("scales", torch.ones(features.shape[-1]))
+        self.sloped = side.channels * (1 + design.flow)
+        self.channels = len(self.scales) + self.places.shape[-1] + notes.shape[-1]
 
-    def fit(self, clean: Tensor, measured: Tensor) -> None:
+    def fit(self, clean: Tensor, measured: Tensor) -> Tensor:
+        """Returns the measured fields with their gaps filled."""
         self.mean.copy_(mean_field(clean, self.grid))
+        floor: Tensor | float = ROUNDING**2 / self.grid.size
         if self.patterns:
             self.patterns.fit(clean - self.mean, measured - self.mean)
+            if self.kriging:
+                broad = self.mean + self.patterns(measured - self.mean)
+                self.kriging.fit(clean - self.mean, clean - broad, measured - broad)
+                floor = self.kriging.nuggets / self.readings
         k = wave_numbers(self.grid)
         longest = max(axis.length for axis in self.grid.axes)
         self.gains[..., 0, :] = 1 / (1 + (k[..., None] * longest / math.pi) ** 2)  # as an elliptic solve does
-        modes = self.basis.analyse(measured.nan_to_num())
-        self.envelope.copy_(ENVELOPE_MARGIN * modes.abs().amax(0))
-        self.deviations.copy_(self.basis.analyse((measured - self.mean).nan_to_num()).square().mean(0).sqrt())
+        whole = clean if self.kriging else measured
+        modes = self.basis.analyse(whole.nan_to_num())
+        self.envelope.copy_(ENVELOPE_MARGIN * (modes.abs().amax(0) + self.loudest / self.grid.size**0.5))
+        self.deviations.copy_(self.basis.analyse((whole - self.mean).nan_to_num()).square().mean(0).sqrt())
         if self.whitened:
             power = modes.square().mean(0)
-            self.gains[..., 1, :] = power.sqrt() / (power + ROUNDING_POWER)
-        parts = measured.split(self.grid.rows_per_chunk(measured.device))
-        sizes = torch.stack([mean_square(self._unscaled(part)[0]) for part in parts]).mean(0).sqrt()
+            self.gains[..., 1, :] = power.sqrt() / (power + floor)
+        squares, filled = [], []
+        for part in measured.split(self.grid.rows_per_chunk(measured.device)):
+            features, fields, _ = self._unscaled(part)
+            squares.append(mean_square(features))
+            filled.append(fields)
+        sizes = torch.stack(squares).mean(0).sqrt()
         self.scales.copy_(torch.where(sizes > 1e-6, 1 / sizes, 0))
+        return torch.cat(filled)
 
     def familiar(self, x: Tensor) -> Tensor:
         """Clips modes that training never excited. Derivatives and whitening would magnify a model's own
@@ -86,29 +117,76 @@ class Features(nn.Module):
         """A Gaussian field with the training inputs' mean and spectrum."""
         return self.mean + self.basis.synthesise(white * self.deviations)
 
+    def sometimes_noisy(self, x: Tensor, draws: Draws) -> Tensor:
+        if not (self.kriging or self.design.faint):
+            return x
+        chance, size = draws.uniform(2, *[1] * (x.ndim - 1)).unbind(1)
+        return x + (chance < NOISY_SHARE) * self.loudest * NOISE_RANGE**-size * draws.normal(*x.shape[1:])
+
+    def untrained_noise(self, x: Tensor) -> Tensor:
+        """The size of each case's and channel's noise where it is more than training had, and else 0."""
+        if self.kriging and self.patterns:
+            _, found = self.kriging(x - self.mean - self.patterns(x - self.mean))
+            sizes = self.kriging.untrained_noise(found)
+        else:
+            sizes = (self._noise_power(self.basis.analyse(x.nan_to_num())) * self.grid.size).sqrt()
+            sizes = sizes * (sizes > 1.2 * self.loudest)
+        return sizes.view(len(x), -1) * (self.loudest > 0)
+
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and x with its gaps filled."""
-        features, filled = self._unscaled(x)
-        return torch.cat([features * self.scales, self.places.expand(len(x), *self.places.shape)], -1), filled
+        features, filled, notes = self._unscaled(x)
+        others = (part.expand(*x.shape[:-1], -1) for part in (self.places, notes))
+        return torch.cat([features * self.scales, *others], -1), filled
 
-    def _unscaled(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        anomaly, others = x - self.mean, []
+    def _unscaled(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The features, the filled field, and notes on each case's noise, (batch, 1…, note)."""
+        others: list[Tensor] = []
+        anomaly, notes = x - self.mean, x.new_zeros(len(x), 0)
         if self.spreading:
-            missing = x.isnan()
-            broad = self.patterns(anomaly) if self.patterns else 0
-            averages, densities = self.spreading(anomaly - broad)
-            others = [(~missing).to(x.dtype)]
-            if self.patterns:
-                others += [(anomaly - broad).nan_to_num(), averages.flatten(-2), densities[..., 0].sqrt()]
-                anomaly = broad + averages[..., 0]
-            else:
-                anomaly = torch.where(missing, averages[..., 0], anomaly)
+            anomaly, others, notes = self._between_readings(anomaly, self.spreading)
             x = self.mean + anomaly
-        slopes, bends = zip(*(differences(x, dim, a) for dim, a in enumerate(self.grid.axes, 1)), strict=True)
-        filtered = self.basis.synthesise((self.basis.analyse(x)[..., None, :] * self.gains).flatten(-2))
+        modes = self.basis.analyse(x)[..., None, :] * self.gains
+        if self.design.faint:
+            noise = 3 * self._noise_power(modes[..., 0, :] / self.gains[..., 0, :]) * (self.loudest > 0)
+            usual = self.deviations**2 + ROUNDING**2 / self.grid.size
+            modes[..., 1, :] *= usual / (usual + noise)
+            notes = (noise * self.grid.size / ROUNDING**2).clamp_max(1e7).log1p() / 6
+        filtered = self.basis.synthesise(modes.flatten(-2))
+        fields = torch.cat([x, filtered[..., : x.shape[-1]]], -1) if self.design.flow else x
+        slopes, bends = zip(
+            *(differences(fields, d, a) for d, a in enumerate(self.grid.axes, 1)), strict=True
+        )
         if self.sines:
             others.append(self.sines.synthesise(self.sines.analyse(x) * self.solving))
-        return torch.cat([*slopes, sum(bends[1:], bends[0]), x, anomaly, filtered, *others], -1), x
+        laplacian = sum(bends[1:], bends[0])[..., : x.shape[-1]]
+        features = torch.cat([*slopes, laplacian, x, anomaly, filtered, *others], -1)
+        return features, x, notes.view(len(x), *[1] * self.grid.ndim, notes.shape[-1])
+
+    def _between_readings(self, anomaly: Tensor, spreading: Spreading) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The filled anomaly, further features, and notes."""
+        missing, notes = anomaly.isnan(), anomaly.new_zeros(len(anomaly), 0)
+        known = (~missing).to(anomaly.dtype)
+        if not self.patterns:
+            return torch.where(missing, spreading(anomaly)[0][..., 0], anomaly), [known], notes
+        broad = self.patterns(anomaly)
+        averages, densities = spreading(rest := anomaly - broad)
+        detail = averages[..., 0]
+        if self.kriging:
+            detail, found = self.kriging(rest)
+            notes = self.kriging.notes(found)
+        return (
+            broad + detail,
+            [known, rest.nan_to_num(), averages.flatten(-2), densities[..., 0].sqrt()],
+            notes,
+        )
+
+    def _noise_power(self, modes: Tensor) -> Tensor:
+        """What the faintest modes have beyond their usual power, (batch, 1…, channel)."""
+        usual = self.deviations**2 * self.grid.size / ROUNDING**2 + 1
+        dims, weights = tuple(range(-1 - self.grid.ndim, -1)), usual**-2
+        excess = modes.square() - 2 * self.deviations**2 - 2 * self.basis.analyse(self.mean[None]).square()
+        return ((excess * weights).sum(dims, keepdim=True) / weights.sum(dims, keepdim=True)).relu()
 
 
 def places(grid: Grid) -> Tensor:

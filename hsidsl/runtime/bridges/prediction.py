@@ -67,7 +67,7 @@ class Predictor:
                 "Ask for fewer, in several calls with different seeds."
             )
         self.chunk = max(CHUNK_VALUES // values, 1)
-        self._refuse_new_patterns()
+        self._refuse_unfamiliar()
 
     def whole(self) -> Prediction:
         chunks = list(self.chunks(range(self.count)))
@@ -114,8 +114,8 @@ class Predictor:
         samples = torch.stack([step.samples for step in steps], 2)
         return (means, samples) if self.rollout else (means[:, 0], samples[:, :, 0])
 
-    def _refuse_new_patterns(self) -> None:
-        """The model clips modes that training never excited, which is harmless only if little is lost."""
+    def _refuse_unfamiliar(self) -> None:
+        """What the model's features cannot take, beside what the data's guard has refused."""
         bridge, model = self.bridge, self.bridge.model
         if not (self.inputs and bridge.source and isinstance(model, ConditionalModel) and model.features):
             return
@@ -123,14 +123,26 @@ class Predictor:
         step = max(CHUNK_VALUES // (self.grid.size * bridge.source.channels), 1)
         for first in range(0, self.count, step):
             given = bridge.entering(self.inputs.take(slice(first, first + step)), self.grid)
+            # Modes that training never excited are clipped, which is harmless only if little is lost.
             clipped = (model.features.familiar(given) - given).nan_to_num()
-            lost = clipped.square().flatten(1, -2).mean(1).sqrt()
-            case, channel = divmod(int(lost.argmax()), lost.shape[1])
+            lost, noise = (
+                clipped.square().flatten(1, -2).mean(1).sqrt(),
+                model.features.untrained_noise(given),
+            )
             if lost.max() > tolerated:
+                case, channel = divmod(int(lost.argmax()), lost.shape[1])
                 raise UserError(
                     f"`{bridge.source.names[channel]}` of case {first + case} has a pattern that training "
                     f"never saw, such as an offset or a new wave, of {lost.max():.2g} standard deviations. "
                     "Check its units and axes, or train on data like it."
+                )
+            if noise.any():
+                case, channel = divmod(int(noise.argmax()), noise.shape[1])
+                size = f"{float(noise.max()) * bridge.source.std[channel]:.2g}"
+                raise UserError(
+                    f"`{bridge.source.names[channel]}` of case {first + case} is rougher than the training "
+                    f"data, like noise of standard deviation {size} from an instrument, rounding or "
+                    f"misplaced readings. Train with that noise: `noise = {size}`"
                 )
 
 

@@ -11,6 +11,7 @@ import torch
 
 from hsidsl.runtime import data
 from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.ends import Ends, Model
 from hsidsl.runtime.bridges.interpolant import Bridge
 from hsidsl.runtime.bridges.marginal import MarginalModel
@@ -73,12 +74,13 @@ class BridgeProgram:
         trained = (run if isinstance(run, Run) else Run(run)).load(task, self.settings(task))
         sides = {key: Side.from_json(side) for key, side in trained.facts["sides"].items()}
         with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
-            model = self.model(task, self.ends(task, sides), trained.choices)
+            model = self.model(task, self.ends(task, sides), Design(**trained.choices))
         try:
             model.load_state_dict(trained.weights)
         except RuntimeError as error:
             raise UserError(f"the network of `{task}` has changed since it was trained: {error}") from error
-        return TrainedBridge(self, name, model.to(device).eval(), device, trained.facts.get("inflation"))
+        calibration = trained.facts.get("inflation"), trained.facts.get("persistence", 0.0)
+        return TrainedBridge(self, name, model.to(device).eval(), device, *calibration)
 
     def ends(self, name: str, sides: Mapping[str, Side]) -> Ends:
         bridge, noise_source = self.bridges[name], "x0" not in sides
@@ -97,12 +99,12 @@ class BridgeProgram:
         informative = not noise_source and self.coupling.pairing != "independent"
         return Ends(self.grid, source, target, shared, marginal, informative)
 
-    def model(self, name: str, ends: Ends, choices: Json) -> Model:
-        network = replace(self.network, width=self.network.width or choices["width"])
+    def model(self, name: str, ends: Ends, design: Design) -> Model:
+        network = replace(self.network, width=self.network.width or design.width)
         parts = (ends, self.bridges[name].interpolant, network, self.spec_folder)
         if self.training.objective == "velocity_denoiser":
             return PublishedModel(*parts, self.training)
-        return MarginalModel(*parts) if ends.marginal else ConditionalModel(*parts)
+        return MarginalModel(*parts) if ends.marginal else ConditionalModel(*parts, design)
 
     def settings(self, name: str) -> Json:
         """What the weights depend on, beside the data. Under `target`, only a marginal's schedule is."""

@@ -1,13 +1,14 @@
 """A bridge as something to train: its batches, its validation, and the defaults that suit its data."""
 
-import math
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.calibration import calibrate
+from hsidsl.runtime.bridges import defaults, design
+from hsidsl.runtime.bridges.calibration import calibrate, persistence
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.ends import Model
@@ -16,17 +17,21 @@ from hsidsl.runtime.bridges.trained import TrainedBridge
 from hsidsl.runtime.data import Dataset, Pairs
 from hsidsl.runtime.data.subsets import spread_out
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.training import Order, Task, Training, ranks
+from hsidsl.runtime.training import Order, Task
 
 if TYPE_CHECKING:
     from hsidsl.runtime.bridges.program import BridgeProgram
 
 FITTED_POINTS = 2**22  # of training cases, for the fixed scales
 VALIDATED_POINTS = 2**19
-MOST_EPOCHS = 150
+FOLLOWED_STEPS = 8
+CALIBRATED_POINTS = 2**16  # at least
+ROWS_PER_CALIBRATED = 300  # so that calibrating takes about a twentieth of the time that training took
 
 
 class BridgeTask(Task):
+    tie = 0.02  # on a plateau, an early step wins by chance, and its weights are noisy from a higher rate
+
     def __init__(self, program: "BridgeProgram", name: str, data: Dataset, device: torch.device) -> None:
         self.program, self.name, self.data, self.device = program, name, data, device
         self.bridge, self.ends = program.bridges[name], program.ends(name, data.sides)
@@ -34,24 +39,19 @@ class BridgeTask(Task):
         self.curriculum = Curriculum(device)
         self.settings, self.digest = program.settings(name), data.digest
 
-        points, fast = program.grid.size, device.type == "cuda"
-        spectral = program.network.type == "spectral"
-        batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), 32) * (4 if fast else 1)
-        if program.coupling.pairing == "optimal_transport":
-            batch = max(batch, 32)  # a smaller batch leaves the pairs all but independent
         self.matrices = program.training.objective == "target"  # the published recipe's optimiser is Adam
-        self.defaults = Training(
-            minutes=1 if points <= 1024 else 3,
-            steps=max(MOST_EPOCHS * len(data.train) // batch, 2000),
-            batch=max(batch, ranks.size()),
-            rate=1e-2 if spectral and self.matrices else 2e-3,
-        )
-        self.choices = {"width": (64 if fast else 32) if spectral else None}
-        self.validated = spread_out(len(data.validation), min(max(VALIDATED_POINTS // points, 16), 512))
-        self.validation_cost = len(self.validated) / batch / 3
+        self.defaults = defaults.training(program, len(data.train), device)
+        few = spread_out(len(data.train), 32)
+        given = data.train.take(few, self.bridge.given) if self.ends.source else None
+        wanted = data.train.take(few, self.bridge.wanted)
+        self.choices = asdict(design.choose(self.ends, given, wanted, defaults.width(program, device)))
+        self.compiles = not self.choices["kriging"]  # its systems change size from case to case
+        most = min(max(VALIDATED_POINTS // program.grid.size, 16), 512)
+        self.validated = spread_out(len(data.validation), most)
+        self.validation_cost = len(self.validated) / (self.defaults.batch or 1) / 3
 
     def build(self) -> Model:
-        model = self.program.model(self.name, self.ends, self.choices).to(self.device)
+        model = self.program.model(self.name, self.ends, design.Design(**self.choices)).to(self.device)
         chosen = spread_out(len(self.data.train), min(max(FITTED_POINTS // self.ends.grid.size, 32), 4096))
         draws = Draws([("fit",)], len(chosen), self.device)
         clean, wanted = self._pairs(self.data.train, lambda stream: chosen, draws, matched=False)
@@ -67,13 +67,14 @@ class BridgeTask(Task):
         else:
             clean, wanted = self._pairs(train, lambda stream: order(len(train), stream), draws)
         given, z = self._measured(clean, draws, vary=True), self.noise.draw(draws, self.ends.channels)
-        batch = model.batch(given, wanted, z, draws)
         if not (isinstance(model, ConditionalModel) and model.features):
-            return batch
+            return model.batch(given, wanted, z, draws)
+        batch = model.batch(model.features.sometimes_noisy(given, draws), wanted, z, draws)
         if self.curriculum.is_due(step):
             few = self.validated[spread_out(len(self.validated), 16)]
             pairs = self._held_out(few, Draws([("review",)], len(few), self.device))
-            self.curriculum.review(model, *pairs, epochs=step * draws.count / len(train))
+            expected = defaults.expected_rows(self.program, self.defaults, draws.count, self.device)
+            self.curriculum.review(model, *pairs, step * draws.count / len(train), expected / len(train))
         return self.curriculum.applied(batch, step, draws)
 
     def state(self) -> dict[str, Tensor]:
@@ -94,17 +95,33 @@ class BridgeTask(Task):
             total = total + model.score(*batch) * len(indices) / len(self.validated)
         return float((total + 1e-12).log().mean().div(2).exp())
 
-    def finish(self, model: Model) -> dict[str, Any]:
-        facts = {"sides": {name: side.to_json() for name, side in self.data.sides.items()}}
+    def finish(self, model: Model, rows: int) -> dict[str, Any]:
+        facts: dict[str, Any] = {"sides": {name: side.to_json() for name, side in self.data.sides.items()}}
         if not isinstance(model, ConditionalModel) or self.program.coupling.pairing != "paired":
             return facts
         if not self.ends.informative:
             return facts
-        given, wanted = self._held_out(
-            self.validated, Draws([("held out",)], len(self.validated), self.device)
-        )
+        least, most = max(CALIBRATED_POINTS // self.ends.grid.size, 16), len(self.validated)
+        chosen = spread_out(len(self.data.validation), min(max(rows // ROWS_PER_CALIBRATED, least), most))
+        given, wanted = self._held_out(chosen, Draws([("held out",)], len(chosen), self.device))
         trained = TrainedBridge(self.program, self.name, model, self.device)
-        return facts | {"inflation": calibrate(trained, model, given, wanted)}
+        facts["inflation"] = calibrate(trained, model, given, wanted)
+        if self.data.validation.lag and len(steps := self._trajectories()) > 1:
+            facts["persistence"] = persistence(model, steps)
+        return facts
+
+    def _trajectories(self) -> list[tuple[Tensor, Tensor]]:
+        """Held-out pairs at successive steps of a few trajectories."""
+        pairs, bridge, steps = self.data.validation, self.bridge, []
+        length = min(int(pairs.horizons.max()), FOLLOWED_STEPS)
+        starts = (pairs.horizons >= length).nonzero()[:, 0]
+        starts = starts[spread_out(len(starts), min(self.ends.grid.rows_per_chunk(self.device), 256))]
+        for step in range(1, length + 1):
+            clean, wanted = (pairs.take(starts, side, step) for side in (bridge.given, bridge.wanted))
+            steps.append(
+                (self._measured(clean, Draws([("followed", step)], len(starts), self.device)), wanted)
+            )
+        return steps
 
     def _held_out(self, indices: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         clean, wanted = self._pairs(self.data.validation, lambda stream: indices.roll(stream), draws)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,13 +25,15 @@ from hsidsl.runtime.bridges.resolution import (
 )
 from hsidsl.runtime.data import advance
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.randomness import Draws, Key
+from hsidsl.runtime.randomness import Correlated, Draws
 from hsidsl.runtime.space import Grid, resample
 
 if TYPE_CHECKING:
     from hsidsl.runtime.bridges.program import BridgeProgram
 
 RUNAWAY = 100.0  # standard deviations
+
+Randomness = Callable[[list[tuple[int, int]]], Draws]  # for rows given as (case, draw)
 
 
 @dataclass(frozen=True)
@@ -49,10 +52,13 @@ class TrainedBridge:
         model: Model,
         device: torch.device,
         inflation: Sequence[float] | None = None,
+        persistence: float = 0.0,
     ) -> None:
+        """`persistence` is the correlation between the errors of a rollout's steps."""
         self.name, self.bridge, self.model, self.device = name, program.bridges[name], model, device
         self.grid, self.noise = program.grid, program.covariance.on(program.grid, device)
         self.inflation = None if inflation is None else torch.tensor(inflation, device=device)
+        self.persistence = persistence
         self.source, self.target = model.ends.source, model.ends.target
         # One marginal model serves both directions.
         self.mirrored = self.bridge.given != program.bridges[program.task_of(name)].given
@@ -82,7 +88,7 @@ class TrainedBridge:
         # Given x0 = gaussian, x1 is no better known: the first z is what makes the draws differ.
         return sampler if self.source or self.model.ends.marginal else replace(sampler, start="noise")
 
-    def _repeats(self, sampler: Sampler) -> bool:
+    def repeats(self, sampler: Sampler) -> bool:
         return self.source is not None and sampler.start == "zero" and not sampler.epsilon
 
     def ensemble(
@@ -110,8 +116,10 @@ class TrainedBridge:
     ) -> Iterator[Ensemble]:
         """The ensemble, and then the next ones as each draw is fed back in."""
         settings, given = self.sampler(sampler), self.entering(given, grid)
-        found = self._calibrated(self.simulate(given, draws, settings, (seed,), first_case, trace))
-        if grid != self.grid and draws and not self._repeats(settings):
+        found = self._calibrated(
+            self.simulate(given, draws, settings, self.randomness(seed, first_case), trace)
+        )
+        if grid != self.grid and draws and not self.repeats(settings):
             random = Draws(
                 [("resolution", seed, first_case + case) for case in range(len(given))], draws, self.device
             )
@@ -123,6 +131,13 @@ class TrainedBridge:
         # From here on each member is a case of its own, with one draw.
         assert self.source is not None
         members, given = (len(given), draws), given.repeat_interleave(draws, 0)
+
+        def later(step: int, rows: list[tuple[int, int]]) -> Draws:
+            numbers = [first_case * draws + member for member, _ in rows]
+            keys = [("sample", seed, step, number, 0) for number in numbers]
+            anchors = [("sample", seed, *divmod(number, draws)) for number in numbers]
+            return Correlated(keys, anchors, math.sqrt(self.persistence), self.device)
+
         for step in itertools.count(2):
             latest = self._leaving(found, self.grid).samples.flatten(0, 1)
             if latest.nan_to_num().abs().max() > RUNAWAY:
@@ -131,7 +146,7 @@ class TrainedBridge:
                     "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
                 )
             given = advance(given, latest, self.source, self.target)
-            each = self._calibrated(self.simulate(given, 1, settings, (seed, step), first_case * draws))
+            each = self._calibrated(self.simulate(given, 1, settings, partial(later, step)))
             mean = None if each.mean is None else each.mean.unflatten(0, members).mean(1)
             found = replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
             yield self._leaving(found, grid)
@@ -190,13 +205,19 @@ class TrainedBridge:
         """A draw takes only the values that the target can: one of two, or one for the whole grid."""
         return snapped(self._pooled(x), self.target)
 
+    def randomness(self, seed: int | str, first_case: int = 0) -> Randomness:
+        """A draw depends on the seed and its own case and number alone."""
+        return lambda rows: Draws(
+            [("sample", seed, first_case + c, draw) for c, draw in rows], 1, self.device
+        )
+
     @torch.no_grad()
     def simulate(
-        self, given: Tensor, draws: int, sampler: Sampler, key: Key, first_case: int, trace: bool = False
+        self, given: Tensor, draws: int, sampler: Sampler, randomness: Randomness, trace: bool = False
     ) -> Ensemble:
-        """Uncalibrated, on the training grid. A draw depends on the key and its own case and number alone."""
+        """Uncalibrated, on the training grid."""
         limit = self.grid.rows_per_chunk(self.device)
-        distinct = min(draws, 1) if self._repeats(sampler) else draws
+        distinct = min(draws, 1) if self.repeats(sampler) else draws
         means, paths, evaluations = [], [], 0
         samples = given.new_empty(len(given) * distinct, *self.grid.shape, self.target.channels)
         for first in range(0, len(given), limit):
@@ -206,8 +227,7 @@ class TrainedBridge:
             rows = torch.arange(len(cases) * distinct)
             for part in rows.split(limit) if distinct else ():
                 case, draw = part // distinct, part % distinct
-                numbers = zip((first_case + first + case).tolist(), draw.tolist(), strict=True)
-                random = Draws([("sample", *key, *pair) for pair in numbers], 1, self.device)
+                random = randomness(list(zip((first + case).tolist(), draw.tolist(), strict=True)))
                 drift, self.calls = self.drift(conditioned, cases, case.to(self.device), random), 0
                 family = exponential if sampler.solver == "exponential" else classical
                 times, states = [0.0], [self._wanted(drift.origin)[draw == 0]] if trace else []

@@ -20,8 +20,7 @@ from hsidsl.runtime.conditioning.trained import TrainedCondition, caution, spell
 from hsidsl.runtime.data.writer import check_output, write_arrays
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.training import Run, Training, choose_device, ranks
-from hsidsl.runtime.training.logs import say
-from hsidsl.runtime.training.run import warn
+from hsidsl.runtime.training.logs import say, warn
 
 if TYPE_CHECKING:
     from hsidsl.runtime.evaluation import Report

@@ -94,10 +94,8 @@ class Sensors:
 def place_sensors(observe: Observe, grid: Grid, present: Tensor) -> Sensors:
     """`present` marks the points that have values, so that a fraction of the sea is not wasted on land."""
     available = int(present.sum())
-    if (
-        sum(way is not None for way in (observe.fraction, observe.count, observe.sensors, observe.stride))
-        != 1
-    ):
+    ways = (observe.fraction, observe.count, observe.sensors, observe.stride)
+    if sum(way is not None for way in ways) != 1:
         raise UserError("`observe` takes exactly one of fraction, count, sensors and stride")
     if observe.sensors is None and observe.stride is None:
         count = observe.count or max(1, round((observe.fraction or 0) * available))

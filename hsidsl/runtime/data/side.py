@@ -64,6 +64,11 @@ class Side:
         return tuple(c.values and tuple((value - c.mean) / c.unit for value in c.values) for c in self.scales)
 
     @property
+    def continuous(self) -> list[int]:
+        """The channels that vary over the grid and take more than two values."""
+        return [i for i, c in enumerate(self.scales) if c.std and not c.scalar and not c.values]
+
+    @property
     def sparse(self) -> bool:
         return self.sensors is not None
 

@@ -67,7 +67,7 @@ class Trial:
         cases, (evaluations, path) = self.cases, self._probe(sampler)
         settings, work = self.trained.sampler(sampler), evaluations * self.trained.grid.size
         draws = self.options.draws or default_draws(work, self.trained.device, main)
-        if settings.start == "zero" and not settings.epsilon:
+        if self.trained.repeats(settings):
             draws = 1  # they would all be the same
         chosen = self._chosen(len(cases.data.test), draws * work)
 

@@ -15,3 +15,4 @@ class Network:
     attention: tuple[int, ...] | None = None
     rank: float | None = None
     dropout: float = 0.0
+    patch: int | None = None  # no key of a spec: a bridge sets it for `spectral`, to suit the data

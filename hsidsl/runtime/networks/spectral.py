@@ -35,21 +35,26 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor | None) -> Tensor:
         h = x + self.filter(x) if self.filter else x
-        gate = self.gate(h) + self.clock(time) if self.clock else self.gate(h)
-        size = torch.linalg.vector_norm(h, dim=-1, keepdim=True)
-        damping = (1 + size.square() / (DAMPED_ENERGY * h.shape[-1])).rsqrt()
+        gate, width = self.gate(h), h.shape[-1]
+        # A CPU broadcasts over a few channels one number at a time. So the clock is laid out along a whole
+        # row, and matrix products sum and spread the damping.
+        if self.clock and time is not None:
+            gate = gate + self.clock(time.expand(*time.shape[:-2], h.shape[-2], -1))
+        energy = (h * h) @ h.new_full((width, 1), 1 / (DAMPED_ENERGY * width))
+        damping = (1 + energy).rsqrt() @ h.new_ones(1, width)
         return x + self.mix(self.dropout(functional.silu(gate) * self.stencil(h) * damping))
 
 
 class Spectral(nn.Module):
     def __init__(self, grid: Grid, inputs: int, outputs: int, settings: Network, timed: bool) -> None:
         super().__init__()
-        patched = grid.size >= PATCHED_FROM[grid.ndim]
-        self.patches = Patches(grid, _halving(grid, 4) if patched else [1] * grid.ndim)
+        usual = 2 if grid.size >= PATCHED_FROM[grid.ndim] else 1
+        patch = usual if settings.multipliers else settings.patch or usual
+        self.patches = Patches(grid, [patch if size > 2 * patch else 1 for size in grid.shape])
         grids, self.folds = [self.patches.coarse], []
         coarsest = 1 if settings.multipliers else COARSEST_SIDE[grid.ndim]
         while len(grids) != len(settings.multipliers or ()):
-            fold = Patches(grids[-1], _halving(grids[-1], coarsest))
+            fold = Patches(grids[-1], [2 if size > coarsest else 1 for size in grids[-1].shape])
             if fold.volume == 1 and not settings.multipliers:
                 break
             self.folds.append(fold)
@@ -57,7 +62,8 @@ class Spectral(nn.Module):
 
         # The first level must be wide enough to tell the outputs of a patch apart.
         width = max(settings.width or 32, 2 * outputs * self.patches.volume)
-        multipliers = settings.multipliers or [1 + min(level, 2) / 2 for level in range(len(grids))]
+        first = -1 if patch < usual else 0  # a level finer than usual is narrower too
+        multipliers = settings.multipliers or [1 + min(first + level, 2) / 2 for level in range(len(grids))]
         widths = [round(width * multiplier) for multiplier in multipliers]
 
         def blocks(sines: bool) -> nn.ModuleList:
@@ -105,7 +111,3 @@ class Spectral(nn.Module):
         return torch.add(
             self.shortcut(x), self.patches.unfold(self.project(h.float())), alpha=self.output_scale
         )
-
-
-def _halving(grid: Grid, longer_than: int) -> list[int]:
-    return [2 if size > longer_than else 1 for size in grid.shape]

@@ -1,12 +1,16 @@
-"""Choosing the device, and saying what to do when its memory runs out."""
+"""Choosing the device, setting the CPU up for speed, and saying what to do when memory runs out."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from hsidsl.runtime.errors import UserError
+
+TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # the numbers of two options of glibc's allocator
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -29,6 +33,20 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             "torchrun's --nproc-per-node."
         )
     return torch.device("cuda", index)
+
+
+@contextmanager
+def fast_cpu() -> Iterator[None]:
+    # Decaying moments and averages become denormal, which slows a CPU down many times.
+    torch.set_flush_denormal(True)
+    # Or each step hands its tensors' pages back to the system, and spends a sixth of its time on page faults.
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((TRIM_THRESHOLD, 2**30), (MMAP_THRESHOLD, 2**25)):
+            ctypes.CDLL(None).mallopt(option, size)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, seed_of
-from hsidsl.runtime.training import optimiser, ranks
+from hsidsl.runtime.training import ranks
+from hsidsl.runtime.training.optimiser import MuonAdam
 from hsidsl.runtime.training.order import Order
 from hsidsl.runtime.training.plan import Plan
 from hsidsl.runtime.training.task import Json, Task
@@ -32,7 +33,7 @@ class Learner:
         self.forward = _engine(self.model, device, compiled)
         self.compiled = compiled
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self.optimiser = optimiser.build(self.model, plan.rate, task.matrices)
+        self.optimiser = MuonAdam(self.model, task.matrices)
         self.best: dict[str, Tensor] = {}
         self.logged: list[str] = []
         self._weights: list[Any] = list(self.model.parameters())
@@ -42,13 +43,10 @@ class Learner:
         """Returns the values that `self.logged` names, still on the device: nothing here waits for it."""
         if self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
-        self.optimiser.zero_grad()
         loss, statistics = self.forward(*self.batch(self.model, step))
         # DDP gives each rank an equal say, and their numbers of rows may differ.
         (loss if ranks.size() == 1 else loss * (self.part * ranks.size())).backward()
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate
-        self.optimiser.step()
+        self.optimiser.step(rate)
         with torch.no_grad():
             newest = self.plan.ema_weight(step, self.task.half_life_share)
             torch._foreach_lerp_(self._averages, self._weights, newest)
@@ -74,10 +72,10 @@ class Learner:
         self.best = {name: t.to("cpu", copy=True) for name, t in self.average.state_dict().items()}
 
     @torch.no_grad()
-    def finish(self) -> tuple[dict[str, Tensor], Json]:
+    def finish(self, steps: int) -> tuple[dict[str, Tensor], Json]:
         self.average.load_state_dict(self.best)
         self._seed("finish")
-        facts = self.task.finish(self.average)
+        facts = self.task.finish(self.average, steps * self.plan.batch)
         return self.average.state_dict(), facts
 
     def is_finite(self) -> bool:

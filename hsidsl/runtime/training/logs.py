@@ -103,6 +103,11 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")
 
 
+def warn(message: str) -> None:
+    if ranks.rank() == 0:
+        print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
 def say(message: str) -> None:
     if ranks.rank() == 0:
         print(message, flush=True)

@@ -33,7 +33,8 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     best_step: int = 0
-    validation: float | None = None  # the best
+    validation: float | None = None  # at the best step
+    lowest: float | None = None  # of all the scores
     validated_step: int = 0
     validated_share: float = 0.0
     validation_seconds: float = 0.0  # the cheapest so far, since a stall says nothing about the next
@@ -136,8 +137,9 @@ class Loop:
         self._require_finite_weights()
         at, started = self.at, time.monotonic()
         score = self.learner.validate()
-        if math.isfinite(score) and (at.validation is None or score <= at.validation):
-            at.validation, at.best_step = score, at.step
+        lowest = min(value for value in (score, at.validation, at.lowest) if value is not None)
+        if math.isfinite(score) and score <= lowest + self.learner.task.tie * abs(lowest):
+            at.validation, at.lowest, at.best_step = score, lowest, at.step
             self.learner.keep_as_best()
         at.validated_step, at.validated_share, self.unsaved = at.step, self.share, True
         _, spent = self._agree(time.monotonic() - started)

@@ -1,7 +1,7 @@
-"""Muon on the weight matrices and AdamW on everything else, as one optimiser.
+"""Muon on the weight matrices and Adam on everything else, as one optimiser.
 
 torch.optim.Muon takes neither convolution kernels nor batches, and orthogonalising one small matrix at a
-time costs more than the rest of a step.
+time costs more than the rest of a step. Any torch.optim.Optimizer spends a second importing the compiler.
 """
 
 from collections import defaultdict
@@ -9,9 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
-
-from hsidsl.runtime.precision import fast_dtype
 
 MOMENTUM = 0.9
 SECOND_MOMENTUM = 0.99
@@ -20,45 +17,29 @@ SPIKE = 3.0  # a gradient is cut to this many times its recent norm
 SCALAR_STATE = ("step", "norm")
 SMALLEST_MATRIX_SIDE = 16  # thinner matrices lift or project a few channels, where Adam does better
 MATRIX_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+QUINTIC = (3.4445, -4.775, 2.0315)
 
 
-def build(model: nn.Module, rate: float, matrices: bool = True) -> torch.optim.Optimizer:
-    """Muon's updates are scaled to Adam's size, so one rate serves both. `matrices=False` is plain AdamW."""
-    orthogonal = {
-        layer.weight
-        for layer in model.modules()
-        if matrices and isinstance(layer, MATRIX_LAYERS) and _is_wide(layer.weight)
-    }
-    trained = [p for p in model.parameters() if p.requires_grad]
-    groups = [
-        {"params": [p for p in trained if p in orthogonal], "orthogonal": True},
-        {"params": [p for p in trained if p not in orthogonal], "orthogonal": False},
-    ]
-    return MuonAdam([group for group in groups if group["params"]], {"lr": rate, "initial_lr": rate})
+class MuonAdam:
+    """Muon's updates are scaled to Adam's size, so one rate serves both. `matrices=False` is plain Adam."""
 
+    def __init__(self, model: nn.Module, matrices: bool = True) -> None:
+        layers = [layer for layer in model.modules() if matrices and isinstance(layer, MATRIX_LAYERS)]
+        self.wide = {layer.weight for layer in layers if _short_side(layer.weight) >= SMALLEST_MATRIX_SIDE}
+        self.parameters = list(model.parameters())
+        self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
-def _is_wide(weight: Tensor) -> bool:
-    return min(len(weight), weight[0].numel()) >= SMALLEST_MATRIX_SIDE
-
-
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of a stack of matrices near 1, by a quintic Newton-Schulz iteration."""
-    tall = matrices.shape[-2] > matrices.shape[-1]
-    x = matrices.mT if tall else matrices
-    x = (x / x.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-30)).to(fast_dtype(x.device))
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return (x.mT if tall else x).to(matrices.dtype)
-
-
-class MuonAdam(torch.optim.Optimizer):
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            if parameters := [p for p in group["params"] if p.grad is not None]:
-                self._clip(parameters)
-                (self._muon if group["orthogonal"] else self._adam)(parameters, group["lr"])
+    def step(self, rate: float) -> None:
+        """Uses the gradients up."""
+        moved = [p for p in self.parameters if p.grad is not None]
+        self._clip(moved)
+        if matrices := [p for p in moved if p in self.wide]:
+            self._muon(matrices, rate)
+        if others := [p for p in moved if p not in self.wide]:
+            self._adam(others, rate)
+        for p in moved:
+            p.grad = None
 
     def _clip(self, parameters: list[Any]) -> None:
         """A spike in a gradient would steer the momentum for dozens of steps, and set off the next."""
@@ -66,9 +47,8 @@ class MuonAdam(torch.optim.Optimizer):
         norms, before = torch.stack(torch._foreach_norm(gradients)), torch.stack(usual)
         kept = torch.where(before > 1e-20, norms.minimum(SPIKE * before), norms)
         torch._foreach_mul_(gradients, (kept / norms.clamp_min(1e-30)).unbind())
-        torch._foreach_copy_(
-            usual, torch.where(before > 1e-20, before.lerp(kept, 1 - MOMENTUM), kept).unbind()
-        )
+        after = torch.where(before > 1e-20, before.lerp(kept, 1 - MOMENTUM), kept)
+        torch._foreach_copy_(usual, after.unbind())
 
     def _moments(self, parameters: list[Tensor], name: str) -> list[Tensor]:
         for p in parameters:
@@ -79,20 +59,41 @@ class MuonAdam(torch.optim.Optimizer):
     def _muon(self, parameters: list[Any], rate: float) -> None:
         gradients, momenta = [p.grad for p in parameters], self._moments(parameters, "momentum")
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        by_shape = defaultdict(list)
-        for p, ahead in zip(parameters, torch._foreach_lerp(gradients, momenta, MOMENTUM), strict=True):
-            by_shape[p.shape].append((p, ahead.flatten(1)))
         torch._foreach_mul_(parameters, 1 - rate * WEIGHT_DECAY)
-        for shape, members in by_shape.items():
-            updates = orthogonalise(torch.stack([ahead for _, ahead in members]))
-            size = 0.2 * max(updates.shape[1:]) ** 0.5
-            steps = updates.reshape(-1, *shape).unbind()
-            torch._foreach_add_([p for p, _ in members], steps, alpha=-rate * size)
+        by_side = defaultdict(list)
+        for p, ahead in zip(parameters, torch._foreach_lerp(gradients, momenta, MOMENTUM), strict=True):
+            by_side[_short_side(p)].append((p, ahead.flatten(1)))
+        for side, members in by_side.items():
+            updates = orthogonalise([ahead for _, ahead in members])
+            for (p, _), update in zip(members, updates, strict=True):
+                p.add_(update.reshape(p.shape), alpha=-rate * 0.2 * (p.numel() / side) ** 0.5)
 
     def _adam(self, parameters: list[Any], rate: float) -> None:
         first, second, steps = (self._moments(parameters, name) for name in ("first", "second", "step"))
-        adamw(
+        torch._foreach_add_(steps, 1)
+        torch._fused_adam_(
             parameters, [p.grad for p in parameters], first, second, [], steps,
-            fused=True, amsgrad=False, maximize=False,
-            beta1=MOMENTUM, beta2=SECOND_MOMENTUM, lr=rate, weight_decay=0.0, eps=1e-12,
+            lr=rate, beta1=MOMENTUM, beta2=SECOND_MOMENTUM, weight_decay=0.0, eps=1e-12,
+            amsgrad=False, maximize=False,
         )  # fmt: skip
+
+
+def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
+    """Bring singular values near 1, by a quintic Newton-Schulz iteration.
+
+    It runs on the Gram matrices, which are small, and stack wherever the short sides are equal.
+    """
+    grams = torch.stack([x @ x.T if len(x) <= x.shape[1] else x.T @ x for x in matrices])
+    traces = grams.diagonal(0, 1, 2).sum(1)[:, None, None].clamp_min(1e-30)
+    grams, factors = grams / traces, None
+    for left in reversed(range(5)):
+        change = torch.baddbmm(grams, grams, grams, beta=QUINTIC[1], alpha=QUINTIC[2])
+        change.diagonal(0, 1, 2).add_(QUINTIC[0])
+        factors = change * traces.rsqrt() if factors is None else change @ factors
+        grams = change @ grams @ change if left else grams
+    assert factors is not None
+    return [f @ x if len(x) <= x.shape[1] else x @ f.T for f, x in zip(factors, matrices, strict=True)]
+
+
+def _short_side(weight: Tensor) -> int:
+    return min(len(weight), weight.numel() // len(weight))

@@ -1,7 +1,6 @@
 """A run's folder. docs/runs.md describes the format."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -13,6 +12,7 @@ from torch import Tensor
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import PARTIAL, writing
 from hsidsl.runtime.training import ranks, storage
+from hsidsl.runtime.training.logs import warn
 from hsidsl.runtime.training.settings import differences
 from hsidsl.runtime.training.task import Json
 
@@ -33,7 +33,7 @@ class Trained:
 
 class Run:
     def __init__(self, path: Path | str) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
 
     def weights_path(self, name: str) -> Path:
         return self.path / name / "weights.safetensors"
@@ -131,8 +131,3 @@ class Run:
 
     def _checkpoint_path(self, name: str, step: int) -> Path:
         return self.path / name / f"checkpoint-{step:09d}.safetensors"
-
-
-def warn(message: str) -> None:
-    if ranks.rank() == 0:
-        print(f"warning: {message}", file=sys.stderr, flush=True)

@@ -14,7 +14,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import write_atomically
 from hsidsl.runtime.training.task import Json
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Damaged(UserError):

@@ -49,6 +49,10 @@ class Task(ABC):
     """Sizes chosen to suit the device or the data. A resumed run puts back its own before `build`."""
     matrices: bool = True
     """False trains with AdamW alone."""
+    tie: float = 0.0
+    """A validation score within this share of the lowest counts as equal, and the later weights win."""
+    compiles: bool = True
+    """False where torch.compile would have to compile again for every batch."""
     half_life_share: float = 0.01
     """The moving average's default half-life, as a share of the steps taken so far."""
     validation_cost: float = 10
@@ -69,8 +73,8 @@ class Task(ABC):
     def update(self, model: Any, statistics: dict[str, Tensor]) -> None:  # noqa: B027
         """Follow a step's statistics, averaged over ranks. The model's buffers may be changed in place."""
 
-    def finish(self, model: Any) -> Json:
-        """Facts to store beside the best weights, found without gradients. The buffers may be changed."""
+    def finish(self, model: Any, rows: int) -> Json:
+        """Facts to store beside the best weights, after training on `rows` rows. It may change buffers."""
         return {}
 
     def state(self) -> dict[str, Tensor]:

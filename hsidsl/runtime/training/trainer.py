@@ -1,5 +1,6 @@
 """Training one task into a run: starting, resuming, extending, or finding that it is done."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +14,7 @@ from hsidsl.runtime.training import logs, ranks, storage
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.loop import Loop, Position
 from hsidsl.runtime.training.plan import DEFAULTED, Plan
-from hsidsl.runtime.training.run import Run, warn
+from hsidsl.runtime.training.run import Run
 from hsidsl.runtime.training.settings import differences
 from hsidsl.runtime.training.task import Json, Task, Training
 
@@ -49,7 +50,7 @@ def train_task(
             "Train with another --run."
         )
 
-    learner = Learner(task, plan, device, _compiling_pays(plan, device))
+    learner = Learner(task, plan, device, task.compiles and _compiling_pays(plan, device))
     if state:
         learner.restore(state)
         state.clear()
@@ -94,8 +95,8 @@ def train_task(
             f"{task.name}: the validation score was never finite, so no weights can be chosen. Look for "
             "huge values in the validation data, or lower training.rate and train with another --run."
         )
-    logs.say(f"{task.name}: finishing the best weights, with any calibration that they need")
-    weights, facts = learner.finish()
+    logs.say(f"{task.name}: finishing the best weights")
+    weights, facts = learner.finish(position.step)
     summary = {
         "steps": position.step,
         "seconds": position.seconds,
@@ -124,7 +125,7 @@ def _open(run: Run, name: str) -> tuple[dict[str, Tensor], Json | None, bool]:
     except storage.Damaged as error:
         if not stored:
             raise UserError(f"{error}, and no checkpoint is left. Train with another --run.") from error
-        warn(f"{error}; making it again from the last checkpoint")
+        logs.warn(f"{error}; making it again from the last checkpoint")
         return state, stored, False
     if stored and stored["position"]["step"] > final["position"]["step"]:
         return state, stored, False
@@ -153,7 +154,5 @@ def _copy_spec(source: Path, folder: Path) -> None:
 
 
 def _compiling_pays(plan: Plan, device: torch.device) -> bool:
-    long = (plan.minutes or COMPILE_MINUTES) >= COMPILE_MINUTES and (
-        plan.steps or COMPILE_STEPS
-    ) >= COMPILE_STEPS
-    return device.type == "cuda" and long
+    short = (plan.minutes or math.inf) < COMPILE_MINUTES or (plan.steps or math.inf) < COMPILE_STEPS
+    return device.type == "cuda" and not short

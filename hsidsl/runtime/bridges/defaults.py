@@ -1,0 +1,60 @@
+"""The training settings that suit a bridge's grid, budget and device. None of them reads a clock."""
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+
+from hsidsl.runtime.training import Training, ranks
+
+if TYPE_CHECKING:
+    from hsidsl.runtime.bridges.program import BridgeProgram
+
+MOST_EPOCHS = 150
+WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network
+LARGEST_BATCH_POINTS = 2**18
+# Roughly what a step costs in itself, and for each point. The GPU's figures are guesses.
+SECONDS = {"cpu": (12e-3, 5e-7), "cuda": (5e-3, 2e-8)}
+
+
+def width(program: "BridgeProgram", device: torch.device) -> int | None:
+    return program.network.width or WIDTHS[device.type] if program.network.type == "spectral" else None
+
+
+def training(program: "BridgeProgram", cases: int, device: torch.device) -> Training:
+    batch, rate = _batch(program, cases, device), 2e-3
+    if (channels := width(program, device)) and program.training.objective == "target":
+        # At the rate that suits the usual size, a wider or deeper network is noisy or diverges.
+        rate = 1e-2 * min(32 / channels, 1) / math.sqrt(program.network.depth or 1)
+    return Training(
+        minutes=1 if program.grid.size <= 1024 else 3,
+        steps=max(MOST_EPOCHS * cases // batch, 2000),
+        batch=max(batch, ranks.size()),
+        rate=rate,
+    )
+
+
+def expected_rows(program: "BridgeProgram", defaults: Training, batch: int, device: torch.device) -> float:
+    """About how many rows the whole run will train on."""
+    budget = program.training if program.training.steps or program.training.minutes else defaults
+    by_time = _steps(budget.minutes or math.inf, batch * program.grid.size, device)
+    return batch * min(budget.steps or math.inf, by_time)
+
+
+def _batch(program: "BridgeProgram", cases: int, device: torch.device) -> int:
+    points, given = program.grid.size, program.training
+    batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), 32)
+    if device.type == "cuda":
+        batch *= 4
+    elif given.minutes and not given.steps and given.objective == "target":
+        # A long run is limited by its gradients' noise, so its batch grows as the root of its length.
+        steps = _steps(given.minutes, batch * points, device)
+        while steps > 4000 and 2 * batch <= min(LARGEST_BATCH_POINTS / points, cases / 16):
+            batch, steps = 2 * batch, steps / 4
+    # A smaller batch would leave the pairs all but independent.
+    return max(batch, 32) if program.coupling.pairing == "optimal_transport" else batch
+
+
+def _steps(minutes: float, points: int, device: torch.device) -> float:
+    fixed, each = SECONDS[device.type]
+    return 60 * minutes / (fixed + each * points)

@@ -1,0 +1,47 @@
+"""The parts of a bridge's model that are chosen to suit its data and its device. A run keeps its own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.ends import Ends
+from hsidsl.runtime.space import Grid, power_spectrum, wave_numbers
+
+ROUGH_SHARE = 0.01  # of the target's variance, in the grid's finest octave
+MOST_KRIGED = 1024
+FAINT = 1e-5  # standard deviations of white noise, which would drown a faint mode
+FAINT_SHARE = 0.1  # of the modes
+
+
+@dataclass(frozen=True)
+class Design:
+    width: int | None = None
+    patch: int | None = None  # the side of the patches on which μ's first level works
+    flow: bool = False  # show the gradient of the inverse Laplacian, as the velocity is of the vorticity
+    kriging: bool = False
+    faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
+
+
+def choose(ends: Ends, given: Tensor | None, wanted: Tensor, width: int | None) -> Design:
+    """From a few clean training pairs. A rough target gets a level at full resolution, and readings that lie
+    far apart lose one."""
+    grid, source = ends.grid, ends.source
+    if source is None or given is None or not ends.informative:
+        return Design(width)
+    periodic = any(axis.periodic for axis in grid.axes)
+    if source.readings:
+        far_apart = grid.ndim == 2 and grid.size >= max(4**2 * source.readings, 96**2)
+        return Design(width, 4 if far_apart else None, periodic, source.readings <= MOST_KRIGED)
+
+    finest = wave_numbers(grid) * min(axis.spacing for axis in grid.axes) > torch.pi / 2
+    power = _power(wanted, grid)
+    rough = grid.ndim == 2 and bool((power[finest].sum(0) > ROUGH_SHARE * power.sum((0, 1))).any())
+    shares = (_power(given, grid) * grid.size < FAINT**2).flatten(0, -2).float().mean(0)
+    whitened = periodic and not source.gappy
+    faint = [c for c in source.continuous if whitened and shares[c] > FAINT_SHARE]
+    return Design(width, 1 if rough else None, periodic, faint=tuple(faint))
+
+
+def _power(x: Tensor, grid: Grid) -> Tensor:
+    return power_spectrum((x - x.nanmean(0)).nan_to_num(), grid).mean(0).cpu()

@@ -1,0 +1,127 @@
+"""The best linear guess at a field from its readings, taking it as stationary with training's spectrum.
+
+A smooth field is found to several digits, which local averages, and a network on them, come nowhere near.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from hsidsl.runtime.data import Side
+from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.space import Grid
+
+MOST_READINGS = 768  # or the declared number. Time grows with the cube, so any others are left to the network
+NUGGETS = [10.0**power for power in range(-8, 1)]
+TRIED_CASES = 6
+PROBES = 96  # points at which the variance of the guess is found
+LOUDEST_NOISE = 0.05  # standard deviations, beyond what the spec declares
+
+NUGGET, MISFIT, VARIANCE = range(3)  # what is found of each case and channel
+
+Factors = dict[tuple[bytes, float], Tensor]  # by the points that were read and the nugget
+
+
+class Kriging(nn.Module):
+    """A case's `misfit` is its mean square in the prior's own metric. Noise raises it, and then the case's
+    nugget is raised until it is usual again."""
+
+    spectrum: Tensor  # (channel, *modes) on a torus that holds the grid and its mirror image in each wall
+    nuggets: Tensor  # the variance of a reading's error
+    usual: Tensor  # the median findings
+    largest: Tensor  # misfit in training
+    probes: Tensor
+
+    def __init__(self, grid: Grid, side: Side) -> None:
+        super().__init__()
+        self.grid, self.most = grid, max(MOST_READINGS, side.readings or 0)
+        self.fields = [channel for channel, scalar in enumerate(side.scalar) if not scalar]
+        self.torus = [axis.size * (1 if axis.periodic else 2) for axis in grid.axes]
+        self.register_buffer(
+            "spectrum", torch.zeros(side.channels, *self.torus[:-1], self.torus[-1] // 2 + 1)
+        )
+        self.register_buffer("nuggets", torch.ones(side.channels))
+        self.register_buffer("usual", torch.ones(3, side.channels))
+        self.register_buffer("largest", torch.full((side.channels,), math.inf))
+        probes = torch.unravel_index(spread_out(grid.size, PROBES), grid.shape)
+        self.register_buffer("probes", torch.stack(probes, 1), persistent=False)
+
+    def fit(self, anomalies: Tensor, wanted: Tensor, read: Tensor) -> None:
+        """The spectrum is that of `anomalies`. `read` are readings of `wanted`, to choose the nuggets by."""
+        for case in anomalies.nan_to_num().movedim(-1, 1):
+            for dim, axis in enumerate(self.grid.axes, 1):
+                case = case if axis.periodic else torch.cat([case, case.flip(dim)], dim)
+            self.spectrum += torch.fft.rfftn(case, self.torus, norm="ortho").abs() ** 2 / len(anomalies)
+        few, errors = spread_out(len(read), TRIED_CASES), []
+        for nugget in NUGGETS:
+            self.nuggets.fill_(nugget)
+            errors.append((self(read[few])[0] - wanted[few]).square().flatten(0, -2).nansum(0))
+        # The largest nugget that is nearly as good, since it is the least sensitive.
+        good = torch.stack(errors).nan_to_num(math.inf) <= 1.02 * torch.stack(errors).nan_to_num(
+            math.inf
+        ).amin(0)
+        self.nuggets.copy_((good * self.nuggets.new_tensor(NUGGETS)[:, None]).amax(0))
+        found = self(read[spread_out(len(read), 128)])[1]
+        self.usual.copy_(found.median(0).values)
+        self.largest.copy_(found[:, MISFIT].amax(0))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The guess, and the findings (batch, 3, channel)."""
+        guess, found = x.nan_to_num(), x.new_ones(len(x), 3, x.shape[-1])
+        inside = [slice(size) for size in self.grid.shape]
+        for channel in self.fields:
+            spectrum = self.spectrum[channel].double()
+            kernel, factors = self._by_offset(torch.fft.irfftn(spectrum, self.torus)), Factors()
+            for case, values in enumerate(x[..., channel]):
+                weights, found[case, :, channel] = self._solve(values, channel, kernel, factors)
+                modes = torch.fft.rfftn(weights, self.torus) * spectrum
+                guess[case, ..., channel] = torch.fft.irfftn(modes, self.torus)[*inside]
+        return guess, found
+
+    def notes(self, found: Tensor) -> Tensor:
+        """The findings as inputs of order 1 to a network."""
+        return (found / self.usual).log().div(2).asinh().flatten(1)
+
+    def untrained_noise(self, found: Tensor) -> Tensor:
+        """Its size where no nugget that training allows explains the misfit, and else 0."""
+        relative = found[:, MISFIT] / self.usual[MISFIT]
+        # Heavy tails show as a record far beyond the median, and earn a wider margin.
+        return (found[:, NUGGET] * relative).sqrt() * (
+            relative > 2.5 * (self.largest / self.usual[MISFIT]) ** 2
+        )
+
+    def _solve(self, values: Tensor, channel: int, kernel: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
+        """The weights on the grid, and the findings."""
+        points = (~values.isnan()).nonzero()
+        points = points[spread_out(len(points), self.most)] if len(points) > self.most else points
+        readings, layout = values[*points.T].double()[:, None], points.cpu().numpy().tobytes()
+        places, probes = ((some * some.new_tensor(kernel.stride())).sum(1) for some in (points, self.probes))
+        offsets = kernel.numel() // 2 - places
+        nugget, usual, largest = (float(v[channel]) for v in (self.nuggets, self.usual[MISFIT], self.largest))
+        loudest = nugget + LOUDEST_NOISE**2 / 2
+        while True:
+            if (layout, nugget) not in factors:  # fixed sensors share one
+                gram = kernel.take(places[:, None] + offsets)
+                gram.diagonal().add_(nugget)
+                factors[layout, nugget] = torch.linalg.cholesky_ex(gram).L
+            white = torch.linalg.solve_triangular(factors[layout, nugget], readings, upper=False)
+            misfit = float(white.square().sum()) / max(len(points), 1) + 1e-12
+            if not misfit > 1.5 * largest or nugget > loudest / 2:
+                break
+            nugget = min(nugget * max(misfit / usual, 4), loudest)
+        factor = factors[layout, nugget]
+        weights = torch.linalg.solve_triangular(factor.T, white, upper=True)[:, 0]
+        explained = torch.linalg.solve_triangular(
+            factor, kernel.take(probes[:, None] + offsets).T, upper=False
+        )
+        variance = float(kernel.max() - explained.square().sum(0).mean())
+        found = values.new_tensor([nugget, misfit, max(variance, 0) + nugget])
+        return weights.new_zeros(values.shape).index_put_(tuple(points.T), weights), found
+
+    def _by_offset(self, kernel: Tensor) -> Tensor:
+        """The kernel at every offset between two points, with zero in the middle."""
+        for dim, size in enumerate(self.grid.shape):
+            offsets = torch.arange(1 - size, size, device=kernel.device)
+            kernel = kernel.index_select(dim, offsets % kernel.shape[dim])
+        return kernel
