@@ -1,11 +1,8 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 
-from hsidsl.runtime.bridges import Ensemble
-from hsidsl.runtime.bridges.calibration import DRAWS, calibrate
-from hsidsl.runtime.space import Axis, Grid
+from hsidsl.runtime.bridges.calibration import DRAWS, _inflation
+from hsidsl.runtime.bridges.likeness import Likeness
 
 CASES, POINTS = 400, 20
 
@@ -15,21 +12,8 @@ def factor(error_size, spread, bias=0.0):
     torch.manual_seed(0)
     truth = error_size * torch.randn(CASES, POINTS, 1)
     samples = (spread * torch.randn(DRAWS, CASES, POINTS, 1)).transpose(0, 1)
-    ensemble = Ensemble(torch.full_like(truth, bias), samples)
-    trained = SimpleNamespace(
-        grid=Grid((Axis(POINTS),)),
-        simulate=lambda *_: ensemble,
-        admissible=lambda x: x,
-        randomness=lambda seed: None,
-    )
-    model = SimpleNamespace(
-        two_valued=False,
-        temperature=torch.ones(1),
-        levels=torch.zeros(2, 1),
-        predict=lambda given: (given, given),
-        scale=lambda given: torch.ones_like(given),
-    )
-    return calibrate(trained, model, truth, truth)[0]
+    mean, weights = torch.full_like(truth, bias)[:, None], torch.ones_like(truth)
+    return _inflation(lambda x: x, mean, samples - mean, truth, weights, torch.tensor([False]))[0]
 
 
 @pytest.mark.parametrize("size", [0.5, 1.0, 3.0])
@@ -47,3 +31,20 @@ def test_a_bias_that_the_draws_corrected_is_not_brought_back():
     errors, spreads = torch.full((2, POINTS, 1), 0.01)
     errors[0], spreads[0] = 1, 2
     assert factor(errors, spreads, bias=0.1) == 1
+
+
+def test_a_rare_kind_of_case_gets_its_own_factor_and_a_strange_case_none():
+    torch.manual_seed(0)
+    signatures, rare = torch.randn(CASES, 3), torch.arange(CASES) % 10 == 0
+    signatures[rare, 0] += 6
+    log_ratios = torch.where(rare, 4.0, 1.0).log()[:, None] + 0.2 * torch.randn(CASES, 1)
+    likeness, _ = Likeness.fit(signatures, log_ratios)
+    usual = torch.randn(200, 3)
+    usual, rarer = (likeness.factors(usual + torch.tensor([shift, 0, 0])).median() for shift in (0, 6))
+    assert rarer / usual == pytest.approx(4, rel=0.15)
+    assert likeness.factors(torch.tensor([[0.0, 50, 0]])) == 1
+
+
+def test_chance_differences_between_cases_give_no_factors():
+    torch.manual_seed(0)
+    assert Likeness.fit(torch.randn(CASES, 3), torch.randn(CASES, 1)) is None

@@ -237,6 +237,16 @@ def test_unconditional_draws_are_as_varied_as_the_data(tmp_path, more):
     assert trained(tmp_path, spec, u=u)().sample(draws=300).std.mean() == pytest.approx(0.5, rel=0.2)
 
 
+def test_copies_of_training_cases_do_not_narrow_the_spread(tmp_path):
+    """u is pure noise, which the model learns by heart. Three validation cases in four are copies."""
+    a, u = np.random.default_rng(0).standard_normal((2, 200, 12))
+    cases = np.r_[:40, np.arange(120) % 40, 40:82]
+    spec = LINE + "coupling { split = [40, 160, 2] }\ntraining { steps = 200 }"
+    found = trained(tmp_path, spec, a=a[cases], u=u[cases])().sample(a[100:])
+    error = np.sqrt(((found.samples.mean(1) - u[100:]) ** 2).mean())
+    assert np.sqrt((found.std**2).mean()) == pytest.approx(error, rel=0.15)
+
+
 def test_netcdf_output_keeps_the_names_of_the_files_dimensions(tmp_path):
     a = waves(np.random.default_rng(0), 40, (6, 6), orders=1)()
     fields = {"a": (("run", "y", "x"), a), "u": (("run", "y", "x"), 2 * a)}

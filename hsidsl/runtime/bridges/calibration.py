@@ -9,15 +9,18 @@ from torch import Tensor
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.likeness import Likeness
 from hsidsl.runtime.bridges.trained import TrainedBridge
+from hsidsl.runtime.training.task import Json
 
 DRAWS = 6
 WIDEST = 1.25  # times the factor that gives the right coverage
+LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
 LOG_INFLATIONS = (math.log(0.2), math.log(100))
 
 
-def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, truth: Tensor) -> list[float]:
-    """Sets the temperature of two-valued channels, and returns each channel's factor on draw - μ."""
+def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, truth: Tensor) -> Json:
+    """Sets the temperature of two-valued channels, and returns the factors on draw - μ as a run's facts."""
     randomness = trained.randomness("calibration")
     if model.two_valued:
         candidates, errors = torch.tensor([0.8, 1, 1.2, 1.5, 2, 3, 5], device=given.device), []
@@ -31,13 +34,37 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
     ensemble = trained.simulate(given, DRAWS, Sampler(), randomness)
     assert ensemble.mean is not None
     mean, deviations = ensemble.mean[:, None], ensemble.samples - ensemble.mean[:, None]
+    chunks = [model.condition(chunk) for chunk in given.split(trained.grid.rows_per_chunk(given.device))]
+    scales = torch.cat([chunk.scale for chunk in chunks if chunk.scale is not None])
+    signatures = torch.cat([chunk.signature for chunk in chunks if chunk.signature is not None])
     # Relative to their predicted size, so that a few violent cases do not decide for all.
-    chunks = given.split(trained.grid.rows_per_chunk(given.device))
-    weights = ~truth.isnan() / torch.cat([model.scale(model.predict(chunk)[1]) for chunk in chunks]) ** 2
+    weights, two_valued = ~truth.isnan() / scales**2, model.levels[0] < model.levels[1]
+
+    squares = torch.stack([(truth - ensemble.mean).nan_to_num().square(), deviations.square().mean(1)])
+    error, spread = (squares * weights).flatten(2, -2).mean(2) + 1e-20
+    facts: Json = {}
+    if found := Likeness.fit(signatures, (error / spread).log() / 2 * ~two_valued):
+        likeness, factors = found[0], found[1].view(len(truth), *[1] * trained.grid.ndim, -1)
+        facts["likeness"] = [likeness.signatures.tolist(), likeness.weights.tolist()]
+        deviations, weights = deviations * factors[:, None], weights / factors**2
+    inflation = _inflation(trained.admissible, mean, deviations, truth, weights, two_valued)
+    least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
+    return facts | {"inflation": [max(factor, least) for factor in inflation]}
+
+
+def _inflation(
+    admissible: Callable[[Tensor], Tensor],
+    mean: Tensor,
+    deviations: Tensor,
+    truth: Tensor,
+    weights: Tensor,
+    two_valued: Tensor,
+) -> list[float]:
+    """Each channel's factor on the `deviations` (case, draw, *grid, channel) from the mean."""
 
     def spread_and_error(log_inflation: Tensor) -> tuple[Tensor, Tensor]:
         """Mean squares of each case and channel, which agree when the draws are calibrated."""
-        samples = trained.admissible(mean + log_inflation.exp() * deviations)
+        samples = admissible(mean + log_inflation.exp() * deviations)
         centre = samples.mean(1)
         spread = (samples - centre[:, None]).square().sum(1) * (DRAWS + 1) / DRAWS / (DRAWS - 1)
         error = (centre - truth).nan_to_num().square()
@@ -56,9 +83,8 @@ def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, tr
     def covers_too_little(log_inflation: Tensor) -> Tensor:
         return missed_share(log_inflation) > 1
 
-    matching, covering = (_bisect(test, model.temperature) for test in (too_narrow, covers_too_little))
+    matching, covering = (_bisect(test, two_valued.float()) for test in (too_narrow, covers_too_little))
     # A few huge errors would otherwise widen every interval, until 90% ones covered over 95%.
-    two_valued = model.levels[0] < model.levels[1]
     chosen = torch.where(two_valued, matching, matching.minimum(covering + math.log(WIDEST)))
     spread, error = spread_and_error(matching)
 

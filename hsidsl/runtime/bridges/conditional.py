@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from hsidsl.runtime.bridges import likeness
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.doubt import Doubt
@@ -20,6 +21,7 @@ from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.space import Noise
 
 FOLLOWING = 0.05  # a step's part in the running scales
+NOTE_WEIGHT = 5.0
 LOGIT_SCALE = 4.0
 CARRIED_SHARE = 0.75  # of a channel's variance
 
@@ -58,6 +60,8 @@ class ConditionalModel(Model):
             self.register_buffer("carry", torch.zeros(ends.source.channels, channels))
             self.orientations = Orientations(grid, self.features.sloped, inputs)
             self.doubt = Doubt(grid, self.features.channels + channels, channels)
+            if design.kriging:
+                self.reliance = nn.Parameter(torch.zeros(ends.source.channels, channels))
             context += self.features.channels + ends.source.channels + channels * (2 + self.two_valued)
             # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
             if settings.width and grid.ndim > 1:
@@ -151,8 +155,14 @@ class ConditionalModel(Model):
         """What the residual is divided by before it is denoised."""
         if not self.features:
             return torch.ones_like(context[0])
+        logs = self.doubt(torch.cat(context[:2], -1))
+        if kriging := self.features.kriging:
+            # Layouts can differ a thousandfold in accuracy. Kriging knows by how much, so only the power of
+            # its own error is learned.
+            relative = kriging.variances(self.features.notes(context[0])) / (self.running_loss.mean() + 1e-20)
+            logs = logs + (relative.log() @ self.reliance).view(len(logs), *[1] * self.ends.grid.ndim, -1)
         # A two-valued channel's errors are rare rather than small.
-        return (self.doubt(torch.cat(context[:2], -1)) * (self.levels[0] == self.levels[1])).exp()
+        return (logs * (self.levels[0] == self.levels[1])).exp()
 
     def shown(self, context: list[Tensor], scale: Tensor) -> list[Tensor]:
         """What the denoiser is shown."""
@@ -193,6 +203,7 @@ class ConditionalModel(Model):
     def condition(self, given: Tensor) -> Conditioned:
         means, contexts = self.predict(self.features.familiar(given) if self.features else given)
         scales = self.scale(contexts)
+        signature = self._signature(self.features, contexts, scales) if self.features else None
         contexts = self.shown(contexts, scales)
         low, high = (math.exp(level) for level in self.denoiser.log_levels())
 
@@ -216,4 +227,14 @@ class ConditionalModel(Model):
 
             return TargetDrift(estimate, origin, False, (low, high), scatter)
 
-        return Conditioned(means, drift, scales)
+        return Conditioned(means, drift, scales, signature)
+
+    def _signature(self, features: Features, context: list[Tensor], scale: Tensor) -> Tensor:
+        """Of the input and its noise, of the network's part in μ, and of the error that is expected."""
+        shown, mean, filled, *_ = context
+        fields = torch.cat([filled, mean - filled @ self.carry - self.climate], -1)
+        # Calibration sees only the declared instrument, so a case from another must be like no known case.
+        notes = NOTE_WEIGHT * features.notes(shown)
+        return torch.cat(
+            [likeness.signature(fields, self.ends.grid), notes, scale.log().flatten(1, -2).mean(1)], 1
+        )

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 MOST_EPOCHS = 150
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network
-LARGEST_BATCH_POINTS = 2**18
+LARGEST_BATCH, LARGEST_BATCH_POINTS = 32, 2**18
 # Roughly what a step costs in itself, and for each point. The GPU's figures are guesses.
 SECONDS = {"cpu": (12e-3, 5e-7), "cuda": (5e-3, 2e-8)}
 
@@ -43,13 +43,13 @@ def expected_rows(program: "BridgeProgram", defaults: Training, batch: int, devi
 
 def _batch(program: "BridgeProgram", cases: int, device: torch.device) -> int:
     points, given = program.grid.size, program.training
-    batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), 32)
+    batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), LARGEST_BATCH)
     if device.type == "cuda":
         batch *= 4
     elif given.minutes and not given.steps and given.objective == "target":
         # A long run is limited by its gradients' noise, so its batch grows as the root of its length.
         steps = _steps(given.minutes, batch * points, device)
-        while steps > 4000 and 2 * batch <= min(LARGEST_BATCH_POINTS / points, cases / 16):
+        while steps > 4000 and 2 * batch <= min(LARGEST_BATCH, LARGEST_BATCH_POINTS / points, cases / 16):
             batch, steps = 2 * batch, steps / 4
     # A smaller batch would leave the pairs all but independent.
     return max(batch, 32) if program.coupling.pairing == "optimal_transport" else batch

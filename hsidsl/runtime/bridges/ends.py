@@ -56,6 +56,7 @@ class Conditioned:
     mean: Tensor | None
     drift: Callable[[Tensor, Tensor, Draws], Drift]  # from each row's case, X at t = 0 and randomness
     scale: Tensor | None = None  # if given, the drift leads to mean + (x1 - mean)/scale
+    signature: Tensor | None = None  # by which cases are compared, (case, number)
 
 
 class Model(nn.Module, ABC):

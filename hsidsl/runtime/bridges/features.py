@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.bridges import kriging
-from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.design import FAINT, Design
 from hsidsl.runtime.bridges.gaps import Patterns, Spreading
 from hsidsl.runtime.data import Side
 from hsidsl.runtime.randomness import Draws
@@ -18,7 +18,7 @@ ENVELOPE_MARGIN = 3.0
 ROUNDING = 5e-7  # standard deviations of white noise: a little more than float32 leaves
 LOUDEST_NOISE = 3e-4  # that a faint channel is trained for
 NOISY_SHARE = 1 / 8  # of the training rows
-NOISE_RANGE = 300.0
+NOISE_RANGE = 300.0  # from the loudest of those rows to the quietest
 
 
 def mean_field(x: Tensor, grid: Grid) -> Tensor:
@@ -74,12 +74,13 @@ class Features(nn.Module):
         features, _, notes = self._unscaled(self.mean[None] + (math.nan if self.kriging else 0))
         self.register_buffer("scales", torch.ones(features.shape[-1]))
         self.sloped = side.channels * (1 + design.flow)
-        self.channels = len(self.scales) + self.places.shape[-1] + notes.shape[-1]
+        self.first_note = len(self.scales) + self.places.shape[-1]
+        self.channels = self.first_note + notes.shape[-1]
 
     def fit(self, clean: Tensor, measured: Tensor) -> Tensor:
         """Returns the measured fields with their gaps filled."""
         self.mean.copy_(mean_field(clean, self.grid))
-        floor: Tensor | float = ROUNDING**2 / self.grid.size
+        floor = torch.where(self.loudest > 0, ROUNDING, FAINT) ** 2 / self.grid.size  # of the whitening
         if self.patterns:
             self.patterns.fit(clean - self.mean, measured - self.mean)
             if self.kriging:
@@ -139,6 +140,9 @@ class Features(nn.Module):
         others = (part.expand(*x.shape[:-1], -1) for part in (self.places, notes))
         return torch.cat([features * self.scales, *others], -1), filled
 
+    def notes(self, features: Tensor) -> Tensor:
+        return features.flatten(1, -2)[:, 0, self.first_note :]
+
     def _unscaled(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The features, the filled field, and notes on each case's noise, (batch, 1…, note)."""
         others: list[Tensor] = []
@@ -146,17 +150,17 @@ class Features(nn.Module):
         if self.spreading:
             anomaly, others, notes = self._between_readings(anomaly, self.spreading)
             x = self.mean + anomaly
-        modes = self.basis.analyse(x)[..., None, :] * self.gains
+        plain = self.basis.analyse(x)
+        modes = plain[..., None, :] * self.gains
         if self.design.faint:
-            noise = 3 * self._noise_power(modes[..., 0, :] / self.gains[..., 0, :]) * (self.loudest > 0)
+            noise = 3 * self._noise_power(plain) * (self.loudest > 0)
             usual = self.deviations**2 + ROUNDING**2 / self.grid.size
             modes[..., 1, :] *= usual / (usual + noise)
             notes = (noise * self.grid.size / ROUNDING**2).clamp_max(1e7).log1p() / 6
         filtered = self.basis.synthesise(modes.flatten(-2))
         fields = torch.cat([x, filtered[..., : x.shape[-1]]], -1) if self.design.flow else x
-        slopes, bends = zip(
-            *(differences(fields, d, a) for d, a in enumerate(self.grid.axes, 1)), strict=True
-        )
+        by_axis = [differences(fields, dim, axis) for dim, axis in enumerate(self.grid.axes, 1)]
+        slopes, bends = zip(*by_axis, strict=True)
         if self.sines:
             others.append(self.sines.synthesise(self.sines.analyse(x) * self.solving))
         laplacian = sum(bends[1:], bends[0])[..., : x.shape[-1]]
@@ -175,11 +179,8 @@ class Features(nn.Module):
         if self.kriging:
             detail, found = self.kriging(rest)
             notes = self.kriging.notes(found)
-        return (
-            broad + detail,
-            [known, rest.nan_to_num(), averages.flatten(-2), densities[..., 0].sqrt()],
-            notes,
-        )
+        others = [known, rest.nan_to_num(), averages.flatten(-2), densities[..., 0].sqrt()]
+        return broad + detail, others, notes
 
     def _noise_power(self, modes: Tensor) -> Tensor:
         """What the faintest modes have beyond their usual power, (batch, 1…, channel)."""

@@ -29,8 +29,8 @@ class Kriging(nn.Module):
 
     spectrum: Tensor  # (channel, *modes) on a torus that holds the grid and its mirror image in each wall
     nuggets: Tensor  # the variance of a reading's error
-    usual: Tensor  # the median findings
-    largest: Tensor  # misfit in training
+    usual: Tensor  # the median findings in training
+    largest: Tensor  # and the largest misfit
     probes: Tensor
 
     def __init__(self, grid: Grid, side: Side) -> None:
@@ -38,9 +38,8 @@ class Kriging(nn.Module):
         self.grid, self.most = grid, max(MOST_READINGS, side.readings or 0)
         self.fields = [channel for channel, scalar in enumerate(side.scalar) if not scalar]
         self.torus = [axis.size * (1 if axis.periodic else 2) for axis in grid.axes]
-        self.register_buffer(
-            "spectrum", torch.zeros(side.channels, *self.torus[:-1], self.torus[-1] // 2 + 1)
-        )
+        modes = [*self.torus[:-1], self.torus[-1] // 2 + 1]
+        self.register_buffer("spectrum", torch.zeros(side.channels, *modes))
         self.register_buffer("nuggets", torch.ones(side.channels))
         self.register_buffer("usual", torch.ones(3, side.channels))
         self.register_buffer("largest", torch.full((side.channels,), math.inf))
@@ -58,9 +57,8 @@ class Kriging(nn.Module):
             self.nuggets.fill_(nugget)
             errors.append((self(read[few])[0] - wanted[few]).square().flatten(0, -2).nansum(0))
         # The largest nugget that is nearly as good, since it is the least sensitive.
-        good = torch.stack(errors).nan_to_num(math.inf) <= 1.02 * torch.stack(errors).nan_to_num(
-            math.inf
-        ).amin(0)
+        table = torch.stack(errors).nan_to_num(math.inf)
+        good = table <= 1.02 * table.amin(0)
         self.nuggets.copy_((good * self.nuggets.new_tensor(NUGGETS)[:, None]).amax(0))
         found = self(read[spread_out(len(read), 128)])[1]
         self.usual.copy_(found.median(0).values)
@@ -83,13 +81,16 @@ class Kriging(nn.Module):
         """The findings as inputs of order 1 to a network."""
         return (found / self.usual).log().div(2).asinh().flatten(1)
 
+    def variances(self, notes: Tensor) -> Tensor:
+        """Of the guess, (batch, channel), read back from the notes."""
+        return (2 * notes.unflatten(1, (3, -1))[:, VARIANCE].sinh()).exp() * self.usual[VARIANCE]
+
     def untrained_noise(self, found: Tensor) -> Tensor:
         """Its size where no nugget that training allows explains the misfit, and else 0."""
         relative = found[:, MISFIT] / self.usual[MISFIT]
         # Heavy tails show as a record far beyond the median, and earn a wider margin.
-        return (found[:, NUGGET] * relative).sqrt() * (
-            relative > 2.5 * (self.largest / self.usual[MISFIT]) ** 2
-        )
+        tolerated = 2.5 * (self.largest / self.usual[MISFIT]) ** 2
+        return (found[:, NUGGET] * relative).sqrt() * (relative > tolerated)
 
     def _solve(self, values: Tensor, channel: int, kernel: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
         """The weights on the grid, and the findings."""
@@ -100,21 +101,25 @@ class Kriging(nn.Module):
         offsets = kernel.numel() // 2 - places
         nugget, usual, largest = (float(v[channel]) for v in (self.nuggets, self.usual[MISFIT], self.largest))
         loudest = nugget + LOUDEST_NOISE**2 / 2
-        while True:
+
+        def whitened(nugget: float) -> tuple[Tensor, float]:
             if (layout, nugget) not in factors:  # fixed sensors share one
                 gram = kernel.take(places[:, None] + offsets)
                 gram.diagonal().add_(nugget)
                 factors[layout, nugget] = torch.linalg.cholesky_ex(gram).L
             white = torch.linalg.solve_triangular(factors[layout, nugget], readings, upper=False)
-            misfit = float(white.square().sum()) / max(len(points), 1) + 1e-12
-            if not misfit > 1.5 * largest or nugget > loudest / 2:
+            return white, float(white.square().sum()) / max(len(points), 1) + 1e-12
+
+        white, misfit = whitened(nugget)
+        while misfit > 1.5 * largest and nugget < loudest / 2:
+            raised = min(nugget * max(misfit / usual, 4), loudest)
+            if (calmer := whitened(raised))[1] > 0.8 * misfit:  # so it is the field that is large
                 break
-            nugget = min(nugget * max(misfit / usual, 4), loudest)
+            nugget, (white, misfit) = raised, calmer
         factor = factors[layout, nugget]
         weights = torch.linalg.solve_triangular(factor.T, white, upper=True)[:, 0]
-        explained = torch.linalg.solve_triangular(
-            factor, kernel.take(probes[:, None] + offsets).T, upper=False
-        )
+        cross = kernel.take(probes[:, None] + offsets)
+        explained = torch.linalg.solve_triangular(factor, cross.T, upper=False)
         variance = float(kernel.max() - explained.square().sum(0).mean())
         found = values.new_tensor([nugget, misfit, max(variance, 0) + nugget])
         return weights.new_zeros(values.shape).index_put_(tuple(points.T), weights), found

@@ -79,8 +79,7 @@ class BridgeProgram:
             model.load_state_dict(trained.weights)
         except RuntimeError as error:
             raise UserError(f"the network of `{task}` has changed since it was trained: {error}") from error
-        calibration = trained.facts.get("inflation"), trained.facts.get("persistence", 0.0)
-        return TrainedBridge(self, name, model.to(device).eval(), device, *calibration)
+        return TrainedBridge(self, name, model.to(device).eval(), device, trained.facts)
 
     def ends(self, name: str, sides: Mapping[str, Side]) -> Ends:
         bridge, noise_source = self.bridges[name], "x0" not in sides

@@ -1,7 +1,7 @@
 """A bridge as something to train: its batches, its validation, and the defaults that suit its data."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -33,11 +33,14 @@ class BridgeTask(Task):
     tie = 0.02  # on a plateau, an early step wins by chance, and its weights are noisy from a higher rate
 
     def __init__(self, program: "BridgeProgram", name: str, data: Dataset, device: torch.device) -> None:
+        self.settings, self.digest = program.settings(name), data.digest
+        # Copies of training cases would hide overfitting, and make the calibrated spread too narrow.
+        if program.coupling.pairing == "paired" and len(new := data.validation.without_copies_of(data.train)):
+            data = replace(data, validation=new)
         self.program, self.name, self.data, self.device = program, name, data, device
         self.bridge, self.ends = program.bridges[name], program.ends(name, data.sides)
         self.noise = program.covariance.on(program.grid, device)
         self.curriculum = Curriculum(device)
-        self.settings, self.digest = program.settings(name), data.digest
 
         self.matrices = program.training.objective == "target"  # the published recipe's optimiser is Adam
         self.defaults = defaults.training(program, len(data.train), device)
@@ -104,8 +107,8 @@ class BridgeTask(Task):
         least, most = max(CALIBRATED_POINTS // self.ends.grid.size, 16), len(self.validated)
         chosen = spread_out(len(self.data.validation), min(max(rows // ROWS_PER_CALIBRATED, least), most))
         given, wanted = self._held_out(chosen, Draws([("held out",)], len(chosen), self.device))
-        trained = TrainedBridge(self.program, self.name, model, self.device)
-        facts["inflation"] = calibrate(trained, model, given, wanted)
+        trained = TrainedBridge(self.program, self.name, model, self.device, facts)
+        facts |= calibrate(trained, model, given, wanted)
         if self.data.validation.lag and len(steps := self._trajectories()) > 1:
             facts["persistence"] = persistence(model, steps)
         return facts

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.drift import Drift
 from hsidsl.runtime.bridges.ends import Conditioned, Model
 from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.likeness import Likeness
 from hsidsl.runtime.bridges.prediction import DEFAULT_DRAWS, Prediction, Predictor
 from hsidsl.runtime.bridges.resolution import (
     between_points,
@@ -27,6 +28,7 @@ from hsidsl.runtime.data import advance
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Correlated, Draws
 from hsidsl.runtime.space import Grid, resample
+from hsidsl.runtime.training.task import Json
 
 if TYPE_CHECKING:
     from hsidsl.runtime.bridges.program import BridgeProgram
@@ -51,14 +53,15 @@ class TrainedBridge:
         name: str,
         model: Model,
         device: torch.device,
-        inflation: Sequence[float] | None = None,
-        persistence: float = 0.0,
+        facts: Json,
     ) -> None:
-        """`persistence` is the correlation between the errors of a rollout's steps."""
+        """`facts` hold the calibration, if there is one yet."""
         self.name, self.bridge, self.model, self.device = name, program.bridges[name], model, device
         self.grid, self.noise = program.grid, program.covariance.on(program.grid, device)
-        self.inflation = None if inflation is None else torch.tensor(inflation, device=device)
-        self.persistence = persistence
+        self.inflation = torch.tensor(facts["inflation"], device=device) if "inflation" in facts else None
+        parts = [torch.tensor(part, device=device) for part in facts.get("likeness", ())]
+        self.likeness = Likeness(*parts) if parts else None
+        self.persistence = facts.get("persistence", 0.0)  # the correlation of a rollout's steps' errors
         self.source, self.target = model.ends.source, model.ends.target
         # One marginal model serves both directions.
         self.mirrored = self.bridge.given != program.bridges[program.task_of(name)].given
@@ -215,14 +218,14 @@ class TrainedBridge:
     def simulate(
         self, given: Tensor, draws: int, sampler: Sampler, randomness: Randomness, trace: bool = False
     ) -> Ensemble:
-        """Uncalibrated, on the training grid."""
+        """On the training grid, and before the inflation."""
         limit = self.grid.rows_per_chunk(self.device)
         distinct = min(draws, 1) if self.repeats(sampler) else draws
         means, paths, evaluations = [], [], 0
         samples = given.new_empty(len(given) * distinct, *self.grid.shape, self.target.channels)
         for first in range(0, len(given), limit):
             cases = given[first : first + limit]
-            conditioned = self.model.condition(cases)
+            conditioned = self._condition(cases)
             means.append(conditioned.mean)
             rows = torch.arange(len(cases) * distinct)
             for part in rows.split(limit) if distinct else ():
@@ -249,6 +252,13 @@ class TrainedBridge:
         return Ensemble(
             mean, samples, evaluations, (torch.tensor(times), torch.cat(paths)) if paths else None
         )
+
+    def _condition(self, given: Tensor) -> Conditioned:
+        found = self.model.condition(given)
+        if self.likeness is None or found.scale is None or found.signature is None:
+            return found
+        factors = self.likeness.factors(found.signature).view(len(given), *[1] * self.grid.ndim, -1)
+        return replace(found, scale=found.scale * factors)
 
     def drift(self, conditioned: Conditioned, given: Tensor, cases: Tensor, random: Draws) -> Drift:
         """For rows that start from these of the `given` cases."""

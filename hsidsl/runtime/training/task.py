@@ -48,7 +48,7 @@ class Task(ABC):
     choices: Json = {}
     """Sizes chosen to suit the device or the data. A resumed run puts back its own before `build`."""
     matrices: bool = True
-    """False trains with AdamW alone."""
+    """False trains with Adam alone."""
     tie: float = 0.0
     """A validation score within this share of the lowest counts as equal, and the later weights win."""
     compiles: bool = True
