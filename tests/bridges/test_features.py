@@ -30,7 +30,7 @@ def smooth(seed, cases, shape=(16, 14)):
 def interpolating(tmp_path_factory):
     """With so few cases, their principal components cannot span the fields."""
     spec = FIELDS + 'space { D = torus(16, 14) }\ncoupling { x0 = observe(field("a"), count = 60) }\n'
-    spec += "coupling { split = [48, 100, 2] }\ntraining { steps = 200, batch = 16 }"
+    spec += "coupling { split = [48, 100, 2] }\ntraining { steps = 400, batch = 16 }"
     return trained(tmp_path_factory.mktemp("sparse"), spec, a=smooth(0, 150), u=smooth(0, 150))()
 
 
@@ -48,6 +48,28 @@ def test_undeclared_noise_on_readings_widens_the_spread_until_it_is_refused(inte
     assert 0.6 < rms(found.std) / rms(found.mean - truth) < 1.7
     with pytest.raises(UserError, match=r"rougher than the training data.*noise = "):
         interpolating.sample(clean + 0.3 * noise)
+
+
+def test_fields_that_a_few_patterns_span_take_fewer_and_noisier_readings(tmp_path):
+    fields, random = waves(np.random.default_rng(0), 340, (10, 10), orders=1)(), np.random.default_rng(0)
+    spec = FIELDS + 'space { D = torus(10, 10) }\ncoupling { x0 = observe(field("a"), count = 30) }\n'
+    bridge = trained(tmp_path, spec + "training { steps = 100 }", a=fields[:300], u=fields[:300])()
+    truth = fields[300:]
+    noisy = truth + 0.02 * rms(truth) * random.standard_normal(truth.shape)
+    for given in (readings(truth, 15, random), readings(noisy, 30, random)):
+        found = bridge.sample(given, draws=4)
+        assert rms(found.mean - truth) < 0.1 * rms(truth) and rms(found.std) < 0.2 * rms(truth)
+
+
+def test_the_noise_that_a_spec_declares_is_never_refused(tmp_path):
+    a = waves(np.random.default_rng(0), 600, (16,), orders=2)()
+    spec = (
+        FIELDS
+        + 'space { D = torus(16) }\ncoupling { x0 = field("a", noise = 0.02) }\ntraining { steps = 30 }'
+    )
+    bridge = trained(tmp_path, spec, a=a[:400], u=a[:400])()
+    noisy = a[400:] + 0.02 * np.random.default_rng(1).standard_normal((200, 16))
+    assert rms(bridge.sample(noisy, draws=1).mean - a[400:]) < 0.04
 
 
 @pytest.mark.parametrize("space", ["box(9) × torus(8)", "torus(9, 8)"])
@@ -84,6 +106,8 @@ def test_an_input_saved_with_few_digits_gets_an_honest_spread(unblurring):
     clean, found = bridge.sample(a), bridge.sample(a.round(4))
     assert rms(found.mean - u) > 1.5 * rms(clean.mean - u)
     assert 0.7 < rms(found.std) / rms(found.mean - u) < 1.4
+    with pytest.raises(UserError, match="noise = "):
+        bridge.sample(a.round(2))
 
 
 @pytest.mark.parametrize(("rough", "patch"), [(False, None), (True, 1)])

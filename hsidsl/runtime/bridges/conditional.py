@@ -160,7 +160,9 @@ class ConditionalModel(Model):
             # Layouts can differ a thousandfold in accuracy. Kriging knows by how much, so only the power of
             # its own error is learned.
             relative = kriging.variances(self.features.notes(context[0])) / (self.running_loss.mean() + 1e-20)
-            logs = logs + (relative.log() @ self.reliance).view(len(logs), *[1] * self.ends.grid.ndim, -1)
+            logs = logs + (relative.log() @ self.reliance).clamp(-8, 8).view(
+                len(logs), *[1] * self.ends.grid.ndim, -1
+            )
         # A two-valued channel's errors are rare rather than small.
         return (logs * (self.levels[0] == self.levels[1])).exp()
 

@@ -39,7 +39,7 @@ def choose(ends: Ends, given: Tensor | None, wanted: Tensor, width: int | None) 
     rough = grid.ndim == 2 and bool((power[finest].sum(0) > ROUGH_SHARE * power.sum((0, 1))).any())
     shares = (_power(given, grid) * grid.size < FAINT**2).flatten(0, -2).float().mean(0)
     whitened = periodic and not source.gappy
-    faint = [c for c in source.continuous if whitened and shares[c] > FAINT_SHARE]
+    faint = [c for c in source.continuous if whitened and shares[c] > FAINT_SHARE and source.noise[c] < FAINT]
     return Design(width, 1 if rough else None, periodic, faint=tuple(faint))
 
 

@@ -98,8 +98,9 @@ class Features(nn.Module):
             power = modes.square().mean(0)
             self.gains[..., 1, :] = power.sqrt() / (power + floor)
         squares, filled = [], []
-        for part in measured.split(self.grid.rows_per_chunk(measured.device)):
-            features, fields, _ = self._unscaled(part)
+        for number, part in enumerate(measured.split(self.grid.rows_per_chunk(measured.device))):
+            draws = Draws([("scales", number)], len(part), part.device)
+            features, fields, _ = self._unscaled(self.sometimes_noisy(part, draws))
             squares.append(mean_square(features))
             filled.append(fields)
         sizes = torch.stack(squares).mean(0).sqrt()
@@ -130,8 +131,9 @@ class Features(nn.Module):
             _, found = self.kriging(x - self.mean - self.patterns(x - self.mean))
             sizes = self.kriging.untrained_noise(found)
         else:
-            sizes = (self._noise_power(self.basis.analyse(x.nan_to_num())) * self.grid.size).sqrt()
-            sizes = sizes * (sizes > 1.2 * self.loudest)
+            power = self._noise_power(self.basis.analyse(x.nan_to_num()))
+            trained = self._noise_power(self.envelope[None] / ENVELOPE_MARGIN)
+            sizes = (power * self.grid.size).sqrt() * (power > 1.5 * trained)
         return sizes.view(len(x), -1) * (self.loudest > 0)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from hsidsl.runtime.space import Grid
 
 MOST_READINGS = 768  # or the declared number. Time grows with the cube, so any others are left to the network
 NUGGETS = [10.0**power for power in range(-8, 1)]
+FACTORS_KEPT = 4
 TRIED_CASES = 6
 PROBES = 96  # points at which the variance of the guess is found
 LOUDEST_NOISE = 0.05  # standard deviations, beyond what the spec declares
@@ -62,7 +63,9 @@ class Kriging(nn.Module):
         self.nuggets.copy_((good * self.nuggets.new_tensor(NUGGETS)[:, None]).amax(0))
         found = self(read[spread_out(len(read), 128)])[1]
         self.usual.copy_(found.median(0).values)
-        self.largest.copy_(found[:, MISFIT].amax(0))
+        # A draw from the prior has a misfit of 1, however little is left of the training cases to krige.
+        self.usual[MISFIT].clamp_(min=0.3)
+        self.largest.copy_(found[:, MISFIT].amax(0).clamp_min(0.7))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The guess, and the findings (batch, 3, channel)."""
@@ -94,6 +97,8 @@ class Kriging(nn.Module):
 
     def _solve(self, values: Tensor, channel: int, kernel: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
         """The weights on the grid, and the findings."""
+        if len(factors) > FACTORS_KEPT:
+            factors.clear()
         points = (~values.isnan()).nonzero()
         points = points[spread_out(len(points), self.most)] if len(points) > self.most else points
         readings, layout = values[*points.T].double()[:, None], points.cpu().numpy().tobytes()
