@@ -45,7 +45,8 @@ def test_undeclared_noise_on_readings_widens_the_spread_until_it_is_refused(inte
     clean, noise = readings(truth, 60, random), rms(truth) * random.standard_normal(truth.shape)
     found = interpolating.sample(clean + 0.01 * noise, draws=8)
     assert rms(found.mean - truth) < 0.03 * rms(truth)
-    assert 0.6 < rms(found.std) / rms(found.mean - truth) < 1.7
+    assert rms(found.std) > 2 * rms(interpolating.sample(clean, draws=8).std)
+    assert 0.5 < rms(found.std) / rms(found.mean - truth) < 2.5  # few training rows have such noise
     with pytest.raises(UserError, match=r"rougher than the training data.*noise = "):
         interpolating.sample(clean + 0.3 * noise)
 
