@@ -138,8 +138,8 @@ def memory(options: Namespace) -> list[Table]:
         settings, task = [f"training.steps = {WARM_STEPS}"], f"--{program.kind}={program.names[0]}"
         if program.kind == "bridge":  # with the batch of its whole budget
             settings.append(f"training.batch = {defaults.training(program, 10**6, options.device).batch}")
-        compile_into(spec.stem, spec, settings, options)
-        peaks = [script(spec.stem, name, options, task)[1] for name in ("train", "evaluate")]
+        compile_into(out := f"memory-{spec.stem}", spec, settings, options)
+        peaks = [script(out, name, options, task)[1] for name in ("train", "evaluate")]
         rows.append([spec.stem, *peaks])
     caption = f"Peak MB over {WARM_STEPS} steps of each spec's default bridge or condition."
     return [Table(["spec", "train.py", "evaluate.py"], rows, caption)]
