@@ -21,7 +21,7 @@ from harness import (
     percent,
 )
 
-from hsidsl.runtime.evaluation import Table
+from hsidsl.runtime.report import Table
 
 PUBLISHED = {
     "the paper's ODE": (1.9, 2.7, 1.0, 4.6),

@@ -19,12 +19,14 @@ from pathlib import Path
 import torch
 from harness import SPECS, compiled, hardware
 
-from hsidsl.runtime import commands
-from hsidsl.runtime.conditioning import Condition, ProcessProgram, TrainedCondition
-from hsidsl.runtime.conditioning.evaluation import measure
-from hsidsl.runtime.conditioning.frozen import denoising_process
-from hsidsl.runtime.evaluation import Table
-from hsidsl.runtime.training import Training, choose_device
+from hsidsl.runtime.devices import choose_device
+from hsidsl.runtime.evaluation.processes import measure
+from hsidsl.runtime.inference.paths import TrainedCondition
+from hsidsl.runtime.processes import Condition
+from hsidsl.runtime.processes.frozen import denoising_process
+from hsidsl.runtime.programs import ProcessProgram, commands
+from hsidsl.runtime.report import Table
+from hsidsl.runtime.training import Training
 
 WELLS = {
     "double well": ("double_well", []),

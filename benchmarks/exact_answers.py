@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from harness import compiled
 
-from hsidsl.runtime import commands
+from hsidsl.runtime.programs import commands
 
 A_TO_U = 'coupling { x0 = field("a"), x1 = field("u") }'
 

@@ -9,8 +9,8 @@ import torch
 from harness import main, parser_of
 from torch import Tensor
 
-from hsidsl.runtime.evaluation import Table
 from hsidsl.runtime.problems import darcy_2d, navier_stokes
+from hsidsl.runtime.report import Table
 
 SIZE, READINGS = 128, 500
 SWEEPS = 300

@@ -17,10 +17,11 @@ from typing import Any
 import torch
 
 from hsidsl import compiler, formats
+from hsidsl.runtime.devices import choose_device, fast_cpu
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.evaluation import Table
-from hsidsl.runtime.training import Run, choose_device, train_task
-from hsidsl.runtime.training.devices import fast_cpu
+from hsidsl.runtime.report import Table
+from hsidsl.runtime.runs import Run
+from hsidsl.runtime.training import train_task
 
 SPECS = Path(__file__).resolve().parents[1] / "specs"
 HELD_OUT = 250  # cases to validate on, and as many to test on

@@ -21,8 +21,8 @@ from harness import (
     percent,
 )
 
-from hsidsl.runtime.evaluation import Table
-from hsidsl.runtime.evaluation.report import spelled
+from hsidsl.runtime.report import Table
+from hsidsl.runtime.report.document import spelled
 
 DIRECTIONS = ("forward", "inverse")
 ERROR = "relative_l2_standardised"

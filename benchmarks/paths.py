@@ -16,8 +16,8 @@ import torchsde
 from harness import SPECS, compiled, main, parser_of
 from torch import Tensor
 
-from hsidsl.runtime.evaluation import Table
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.report import Table
 
 PROCESSES = ("double_well", "double_well_2d")  # each has unit noise
 

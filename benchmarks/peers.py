@@ -33,9 +33,9 @@ from peer_models import Predictor
 
 from hsidsl.runtime import data
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.evaluation import Table
 from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.scores import by_name, calibration, ensemble_sums, error_sums, errors
+from hsidsl.runtime.report import Table
 
 SHARES = (1 / 50, 1 / 20, 1 / 10, 1 / 5, 1 / 2, 1)  # of the peers' time, that we are given
 MEMBERS = 32

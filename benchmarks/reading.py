@@ -15,8 +15,9 @@ import numpy as np
 import torch
 
 from hsidsl.runtime import problems
-from hsidsl.runtime.data import Coupling, Field, File, Gaussian, load
-from hsidsl.runtime.space import Axis, Grid
+from hsidsl.runtime.data import Coupling, Gaussian, load
+from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.fields import Field, File
 
 SIZE = 128
 COUNTS = (1_600, 16_000)

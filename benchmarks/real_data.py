@@ -12,7 +12,7 @@ from pathlib import Path
 import iris_sample_data
 from harness import Experiment, figure, main, parser_of, percent
 
-from hsidsl.runtime.evaluation import Table
+from hsidsl.runtime.report import Table
 
 CLIMATE = Path(iris_sample_data.path)
 SPARSE = "x0 = observe(x1, fraction = 0.03, noise = 0.1)"

@@ -20,8 +20,8 @@ from harness import SPECS, compiled, main, parser_of
 
 from hsidsl.runtime import problems
 from hsidsl.runtime.bridges import defaults
-from hsidsl.runtime.evaluation import Table
-from hsidsl.runtime.training import Run
+from hsidsl.runtime.report import Table
+from hsidsl.runtime.runs import Run
 
 GRIDS = ["1024", "32x32", "64x64", "128x128", "256x256", "512x512", "32x32x32", "64x64x64"]
 WARM_STEPS = 10

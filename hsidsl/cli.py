@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import re
-import runpy
 import sys
 import traceback
 from collections.abc import Sequence
@@ -113,10 +112,10 @@ def run(
     folder, files = _generate(spec, out, settings)
     compiler.write(files, folder, spec, force)
 
-    from hsidsl.runtime import commands
+    from hsidsl.runtime.programs import commands
+    from hsidsl.runtime.programs.loading import program_in
 
-    program = runpy.run_path(str(folder / "model.py"))["PROGRAM"]
-    commands.train_and_evaluate(program, ([f"--run={run}"] if run else []) + context.args)
+    commands.train_and_evaluate(program_in(folder), ([f"--run={run}"] if run else []) + context.args)
 
 
 @app.command()
@@ -153,7 +152,7 @@ def init(
     ] = None,
 ) -> None:
     """Look inside a data file, and draft a spec for it."""
-    from hsidsl.runtime.data import draft
+    from hsidsl.runtime.drafting import draft
     from hsidsl.runtime.errors import UserError
 
     spec = out or Path(f"{re.sub(r'[*?[].*', '', data.stem).strip('_-.') or 'data'}.hsi")

@@ -17,15 +17,15 @@ import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.conditioning import (
+from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.processes import (
     Condition,
     FieldProcess,
     Perceptron,
-    ProcessProgram,
     laplacian,
     on_grid,
 )
-from hsidsl.runtime.space import Axis, Covariance, Grid
+from hsidsl.runtime.programs import ProcessProgram
 from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent

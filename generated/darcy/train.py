@@ -3,7 +3,7 @@
 from model import PROGRAM
 
 # isort: split
-from hsidsl.runtime import commands
+from hsidsl.runtime.programs import commands
 
 if __name__ == "__main__":
     commands.train(PROGRAM)

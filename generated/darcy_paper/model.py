@@ -20,16 +20,12 @@ import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.bridges import (
-    Bridge,
-    BridgeProgram,
-    Interpolant,
-    Sampler,
-    TimeChange,
-)
-from hsidsl.runtime.data import Coupling, Field, Problem
+from hsidsl.runtime.bridges import Bridge, Interpolant, Sampler, TimeChange
+from hsidsl.runtime.data import Coupling
+from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.fields import Field, Problem
 from hsidsl.runtime.networks import Network
-from hsidsl.runtime.space import Axis, Covariance, Grid
+from hsidsl.runtime.programs import BridgeProgram
 from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent

@@ -15,10 +15,12 @@ import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.bridges import Bridge, BridgeProgram, Interpolant, Sampler
-from hsidsl.runtime.data import Coupling, Field, File, Gaussian
+from hsidsl.runtime.bridges import Bridge, Interpolant, Sampler
+from hsidsl.runtime.data import Coupling, Gaussian
+from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.fields import Field, File
 from hsidsl.runtime.networks import Network
-from hsidsl.runtime.space import Axis, Covariance, Grid
+from hsidsl.runtime.programs import BridgeProgram
 from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent

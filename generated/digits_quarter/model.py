@@ -16,13 +16,9 @@ from pathlib import Path
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.conditioning import (
-    Condition,
-    FrozenBridge,
-    Perceptron,
-    ProcessProgram,
-)
-from hsidsl.runtime.space import Axis, Grid
+from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.processes import Condition, FrozenBridge, Perceptron
+from hsidsl.runtime.programs import ProcessProgram
 from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent

@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.conditioning import Condition, Perceptron, Process, ProcessProgram
+from hsidsl.runtime.processes import Condition, Perceptron, Process
+from hsidsl.runtime.programs import ProcessProgram
 from hsidsl.runtime.training import Training
 
 HERE = Path(__file__).resolve().parent

@@ -61,7 +61,7 @@ def write(program: Program, module: Module) -> None:
 
     bridges = _bridges(module, program, schedule)
     module.program(
-        "bridges.BridgeProgram",
+        "programs.BridgeProgram",
         program.name,
         spec_folder=None if network.type in ARCHITECTURES else module.path(_folder_of(network, program)),
         grid=grid,

@@ -15,29 +15,31 @@ def grid(module: Module, space: Space) -> Code:
     axes = []
     for axis in space.axes:
         length = None if axis.length == 1 else module.scalar(axis.length)
-        axes.append(module.call("space.Axis", axis.size, basis=axis.basis, points=axis.points, length=length))
-    return module.assign("GRID", module.call("space.Grid", tuple(axes)))
+        axes.append(
+            module.call("domains.Axis", axis.size, basis=axis.basis, points=axis.points, length=length)
+        )
+    return module.assign("GRID", module.call("domains.Grid", tuple(axes)))
 
 
 def covariance(module: Module, block: Covariance) -> Call:
     formula = block.formula
     function = define(module, block.form, formula, quote(formula, _MEANINGS[block.form]))
-    return module.call("space.Covariance", **{block.form: function}, unit_variance=formula.proportional)
+    return module.call("domains.Covariance", **{block.form: function}, unit_variance=formula.proportional)
 
 
 def coupling(module: Module, program: Program, block: Coupling) -> Code:
     def source(data: File | Problem | None) -> Call | None:
         if isinstance(data, File):
             relative = data.path in program.scope.ledger.paths.values()
-            return module.call("data.File", module.path(data.path, as_written=not relative))
-        return module.settings("data.Problem", data, data.name) if data else None
+            return module.call("fields.File", module.path(data.path, as_written=not relative))
+        return module.settings("fields.Problem", data, data.name) if data else None
 
     def fields(items: tuple[Field, ...]) -> tuple[Call, ...]:
-        return tuple(module.settings("data.Field", f, f.key, key=None, data=source(f.data)) for f in items)
+        return tuple(module.settings("fields.Field", f, f.key, key=None, data=source(f.data)) for f in items)
 
     x0: Call | tuple[Call, ...]
     if isinstance(block.x0, Observe):
-        x0 = module.settings("data.Observe", block.x0, of=fields(block.x0.of))
+        x0 = module.settings("fields.Observe", block.x0, of=fields(block.x0.of))
     else:
         x0 = module.call("data.Gaussian") if block.x0 == "gaussian" else fields(block.x0)
     parts = {"data": source(block.data), "x0": x0, "x1": fields(block.x1), "test": source(block.test)}

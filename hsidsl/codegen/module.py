@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import sympy
 from sympy import Expr
 
@@ -23,7 +24,15 @@ from hsidsl.model.scope import DEFAULTS
 # Besides Python's own: what the module imports, the functions' parameters and locals, and ruff's dislikes.
 _TAKEN = {*keyword.kwlist, *dir(builtins), "math", "torch", "Path", "Tensor", "HERE", "PROGRAM", "value"}
 _TAKEN |= {*"tkrsxyzXlIO", "coordinates", "distances", "laplacian", "on_grid"}
+_METHOD = {"loss", "step"}  # which no constant of a spec may take from the functions that the manual names
 _ROOM = WIDTH - 24  # for an expression, after its indent and the name it is given
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
 
 
 def quote(formula: Formula, sentence: str = "{}") -> str:
@@ -44,7 +53,7 @@ class Module:
         self.sections: dict[str, list[str]] = {}
         self._definitions: list[str] = []
         self._scalars: dict[sympy.Symbol, str] = {}
-        self._taken = set(_TAKEN)
+        self._taken = _TAKEN | _METHOD
         self._defined: dict[tuple[str, str], Code] = {}
 
     def section(self, title: str) -> None:
@@ -126,6 +135,20 @@ class Module:
             self._defined[key] = self._name(name)
             header = f"def {self._defined[key]}({signature}) -> Tensor:"
             self._definitions.append("\n".join([header, docstring(doc, INDENT), *body.lines]))
+        return self._defined[key]
+
+    def method(self, template: str, name: str, **slots: Any) -> Code:
+        """Define a function of the method from templates/TEMPLATE.py.jinja, once however often it is used.
+
+        There, `name` is its name, and `runtime("package.Name")` imports that from the runtime.
+        """
+        key = (template, name)
+        if key not in self._defined:
+            self._defined[key] = Code(name) if name in _METHOD else self._name(name)
+            text = TEMPLATES.get_template(f"{template}.py.jinja").render(
+                name=self._defined[key], runtime=lambda path: self.call(path).function, **slots
+            )
+            self._definitions.append(text.strip())
         return self._defined[key]
 
     def names_used(self) -> set[str]:

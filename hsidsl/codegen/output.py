@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hsidsl import __version__
 from hsidsl.diagnostics import Verdict
+from hsidsl.fingerprints import fingerprints
 from hsidsl.model import Program
 
 MANIFEST = "manifest.json"
@@ -21,6 +22,7 @@ def with_manifest(files: Mapping[str, str], program: Program, verdicts: Sequence
             {"rule": rule, "subject": block.subject} for block in program.blocks for rule in block.allow
         ],
         "files": {name: _digest(text) for name, text in files.items()},
+        "definitions": fingerprints(files["model.py"]),
     }
     return {**files, MANIFEST: json.dumps(manifest, indent=2) + "\n"}
 

@@ -43,17 +43,17 @@ def write(program: Program, module: Module) -> None:
     conditions = {
         block.name: _condition(module, block, process.state, grid)
         if isinstance(block, Condition)
-        else module.settings("conditioning.Score", block)
+        else module.settings("processes.Score", block)
         for block in learned
     }
     named = module.assign("CONDITIONS", conditions)
 
     module.program(
-        "conditioning.ProcessProgram",
+        "programs.ProcessProgram",
         program.name,
         process=diffusion,
         conditions=named,
-        network=module.settings("conditioning.Perceptron", network, type=None),
+        network=module.settings("processes.Perceptron", network, type=None),
         training=module.settings("training.Training", training),
     )
 
@@ -78,9 +78,7 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         bridge, run = (
             module.path(path, path not in written) for path in (process.bridge, process.run) if path
         )
-        return module.call(
-            "conditioning.FrozenBridge", program=bridge, run=run, grid=grid, steps=process.steps
-        )
+        return module.call("processes.FrozenBridge", program=bridge, run=run, grid=grid, steps=process.steps)
     parts = process.coefficients(equation.named) or process.coefficients()
     if not parts:
         cure = "write dX = … * dt + … * dB"
@@ -107,13 +105,13 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
     settings |= {"horizon": module.scalar(process.horizon), "steps": process.steps}
     if not grid:
         sphere = process.manifold == "sphere" or None
-        return module.call("conditioning.Process", **settings, start=_numbers(state.start), sphere=sphere)
+        return module.call("processes.Process", **settings, start=_numbers(state.start), sphere=sphere)
 
     (covariance,) = program.require(Covariance)
     noise = data.covariance(module, covariance)
     assert state.profile
     start = _on_grid(module, "start", state.profile, state, grid)
-    return module.call("conditioning.FieldProcess", grid=grid, covariance=noise, **settings, start=start)
+    return module.call("processes.FieldProcess", grid=grid, covariance=noise, **settings, start=start)
 
 
 def _elementwise(lines: list[Expr], state: State) -> Value:
@@ -141,7 +139,7 @@ def _tensors(module: Module, state: State, value: Value, grid: Code | None) -> d
     calls |= {axis: ("coordinates", f"({grid}, X.device)[{i}]") for i, axis in enumerate(COORDINATES)}
     for symbol, (name, arguments) in calls.items():
         if symbol in used:
-            tensors[symbol] = module.call(f"conditioning.{name}").function + arguments
+            tensors[symbol] = module.call(f"processes.{name}").function + arguments
     return tensors
 
 
@@ -152,7 +150,7 @@ def _numbers(value: Value) -> Any:
 def _on_grid(module: Module, name: str, profile: Formula, state: State, grid: Code) -> Call:
     axes = {axis: axis.name for axis in COORDINATES[: len(state.shape)]}
     function = module.function(name, profile.named, quote(profile), axes, profile.constants)
-    return module.call("conditioning.on_grid", function, grid)
+    return module.call("processes.on_grid", function, grid)
 
 
 def _condition(module: Module, block: Condition, state: State, grid: Code | None) -> Call:
@@ -168,7 +166,7 @@ def _condition(module: Module, block: Condition, state: State, grid: Code | None
             f"{block.name}_weight", beta.named, quote(beta), {s: "s"}, beta.constants, role="β"
         )
     return module.settings(
-        "conditioning.Condition",
+        "processes.Condition",
         block,
         observation=None,
         observe=None if whole else _observe(module, block.name, observation, state),

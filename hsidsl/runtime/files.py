@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 from hsidsl.runtime.errors import UserError
 
 PARTIAL = ".partial-"
@@ -39,3 +41,7 @@ def writing(path: Path) -> Iterator[None]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with atomic(path) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("HSIDSL_CACHE") or platformdirs.user_cache_dir("hsidsl")).expanduser()

@@ -6,8 +6,8 @@ import torch
 import xarray
 from exact_answers import linear_gaussian, trained, two_modes, waves
 
-from hsidsl.runtime.bridges.prediction import Predictor
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.inference.prediction import Predictor
 
 FIELDS = 'coupling { x0 = field("a"), x1 = field("u") }\n'
 LINE = "space { D = torus(12) }\nnetwork { width = 16 }\n" + FIELDS
@@ -49,7 +49,7 @@ def test_both_directions_work_in_physical_units_on_any_grid(shifting):
 def test_a_draw_depends_only_on_its_seed_case_and_number(shifting, monkeypatch):
     bridge, a = shifting(), waves(np.random.default_rng(1), 5, (12,))()
     many = bridge.sample(a, draws=4, seed=3)
-    monkeypatch.setattr("hsidsl.runtime.bridges.prediction.CHUNK_VALUES", 1)
+    monkeypatch.setattr("hsidsl.runtime.inference.prediction.CHUNK_VALUES", 1)
     few, other = bridge.sample(a[:3], draws=2, seed=3), bridge.sample(a, draws=4, seed=4)
     np.testing.assert_allclose(few.samples, many.samples[:3, :2], atol=1e-3, rtol=0)
     np.testing.assert_array_equal(bridge.sample(a, draws=1).mean, other.mean)

@@ -7,7 +7,7 @@ from bridges.gaussian import ASYMMETRIC, LINEAR, Coupled, final_law, interpolant
 
 from hsidsl.runtime.bridges import Sampler, TimeChange, classical
 from hsidsl.runtime.bridges.drift import VelocityDrift
-from hsidsl.runtime.bridges.theory import log_bound
+from hsidsl.runtime.evaluation.theory import log_bound
 
 SOLVERS = ["exponential", "euler", "em2", "heun"]
 GIVEN = 1.3

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from exact_answers import trained
 
-from hsidsl.runtime.bridges import theory
+from hsidsl.runtime.domains import Covariance
+from hsidsl.runtime.evaluation import theory
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Covariance
 
 
 @pytest.fixture(scope="module")

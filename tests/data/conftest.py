@@ -1,6 +1,7 @@
 import pytest
 
-from hsidsl.runtime.data import formats, pairs
+from hsidsl.runtime.data import pairs
+from hsidsl.runtime.io import formats
 
 
 @pytest.fixture

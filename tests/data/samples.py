@@ -10,8 +10,9 @@ import scipy.io
 import torch
 
 from hsidsl import compiler
-from hsidsl.runtime.data import Coupling, Field, File, load
-from hsidsl.runtime.space import Axis, Grid
+from hsidsl.runtime.data import Coupling, load
+from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.fields import Field, File
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"

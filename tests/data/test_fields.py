@@ -5,20 +5,10 @@ import pytest
 import torch
 from data.samples import box, couple, noise, save, values
 
-from hsidsl.runtime.data import (
-    Coupling,
-    Field,
-    File,
-    Gaussian,
-    Observe,
-    Side,
-    load,
-    read_inputs,
-    write_arrays,
-    writer,
-)
-from hsidsl.runtime.data.formats import open_arrays
+from hsidsl.runtime.data import Coupling, Gaussian, load, read_inputs
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Field, File, Observe, Side
+from hsidsl.runtime.io import open_arrays, write_arrays, writer
 from hsidsl.runtime.randomness import Draws
 
 X, GRID = noise(30, 5, 7), box(5, 7)

@@ -3,12 +3,13 @@ import pytest
 import torch
 from data.samples import box, couple, noise, save, waves
 
-from hsidsl.runtime.bridges.resolution import onto_training_grid
-from hsidsl.runtime.data import Coupling, Field, Observe, Problem, load, read_inputs
+from hsidsl.runtime.data import Coupling, load, read_inputs
+from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Field, Observe, Problem
+from hsidsl.runtime.inference.resolution import onto_training_grid
 from hsidsl.runtime.problems import generate
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Axis, Grid
 
 TORUS = Grid((Axis(21, "fourier"), Axis(33, "fourier")))
 KELVIN, NEW = 280 + waves(200, 21, 33), 280 + waves(100, 21, 33, seed=1)

@@ -10,11 +10,13 @@ from data.samples import SAVERS, box, couple, noise, save, save_hdf5, save_matla
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hsidsl.runtime.data import Coupling, Field, File, Gaussian, Problem, formats, load, pairs
-from hsidsl.runtime.data.blocks import frames
-from hsidsl.runtime.data.layout import Selection
-from hsidsl.runtime.data.records import Record
+from hsidsl.runtime.data import Coupling, Gaussian, load, pairs
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Field, File, Problem
+from hsidsl.runtime.fields.blocks import frames
+from hsidsl.runtime.fields.layout import Selection
+from hsidsl.runtime.fields.records import Record
+from hsidsl.runtime.io import formats
 from hsidsl.runtime.problems import generate
 
 X, Y, GRID = noise(20, 5, 7), noise(20, 5, 7, seed=1), box(5, 7)

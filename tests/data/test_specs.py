@@ -22,7 +22,8 @@ from data.samples import (
 )
 from iris_sample_data import path as iris
 
-from hsidsl.runtime.data import draft, read_inputs
+from hsidsl.runtime.data import read_inputs
+from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.errors import UserError
 
 

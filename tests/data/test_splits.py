@@ -5,9 +5,11 @@ from data.samples import box, couple, noise, save, save_hdf5, values
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hsidsl.runtime.data import Field, File, Gaussian, advance, read_inputs
+from hsidsl.runtime.data import Gaussian, read_inputs
 from hsidsl.runtime.data.splits import pair_starts, split_pairs
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Field, File
+from hsidsl.runtime.fields.feedback import advance
 
 PARTS, LINE = ("train", "validation", "test"), box(4)
 U = Field("u", ("sample", "time", "x"))

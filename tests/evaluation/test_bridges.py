@@ -13,12 +13,15 @@ import torch
 from training.toy import LOOPBACK, free_port
 
 from hsidsl import compiler
-from hsidsl.runtime import commands, data, evaluation
-from hsidsl.runtime.bridges.trained import TrainedBridge
+from hsidsl.runtime import data, evaluation
+from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation import cases, options
 from hsidsl.runtime.evaluation.regression import Regression
-from hsidsl.runtime.space import Axis, Grid
+from hsidsl.runtime.fields import Field, File
+from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.programs import commands
+from hsidsl.runtime.report import Section, sections
 
 SMALL = "network { type = mlp, width = 8, depth = 1 }\ntraining { steps = 3, batch = 8 }\n"
 PAIRS = 'coupling { data = file("d.npz"), x0 = field("a"), x1 = field("u"), split = [60, 10, 12] }\n'
@@ -50,7 +53,7 @@ class Trained:
 @pytest.fixture
 def unpictured(monkeypatch):
     """Drawing takes most of the time, and other tests cover it."""
-    monkeypatch.setattr(evaluation.bridges.sections, "of_bridge", lambda _: evaluation.Section("", []))
+    monkeypatch.setattr(sections, "of_bridge", lambda _: Section("", []))
     monkeypatch.setattr(evaluation.page, "_training", lambda *_: [])
 
 
@@ -174,7 +177,7 @@ def test_costly_samplers_get_fewer_cases_and_draws():
 def test_copies_of_training_cases_are_not_scored(line, tmp_path, capsys):
     def scored(rows):
         np.savez(tmp_path / "t.npz", **{key: array[rows] for key, array in line.arrays.items()})
-        coupling = replace(line.program.coupling, test=data.File(tmp_path / "t.npz"))
+        coupling = replace(line.program.coupling, test=File(tmp_path / "t.npz"))
         commands.evaluate(replace(line.program, coupling=coupling), ["--run", str(line.run), "--cases", "0"])
         return line.metrics()["bridges"]["forward"]["mean"]
 
@@ -187,8 +190,8 @@ def test_gaps_in_test_cases_are_refused_only_where_they_are_given(tmp_path):
     a, u = normal(30, 6), normal(30, 6, seed=1)
     np.savez(tmp_path / "d.npz", a=a, u=u)
     np.savez(tmp_path / "t.npz", a=a, u=np.where(u > 1, np.nan, u))
-    files = [data.File(tmp_path / name) for name in ("d.npz", "t.npz")]
-    coupling = data.Coupling(files[0], (data.Field("a"),), (data.Field("u"),), test=files[1])
+    files = [File(tmp_path / name) for name in ("d.npz", "t.npz")]
+    coupling = data.Coupling(files[0], (Field("a"),), (Field("u"),), test=files[1])
     dataset = data.load(coupling, Grid((Axis(6),)))
     assert cases.Cases(dataset, "x0", seed=0).chunk(torch.arange(30)).scored.isnan().sum() == (u > 1).sum()
     with pytest.raises(UserError, match=r"`u` in .*t\.npz has missing values"):
@@ -208,8 +211,8 @@ def test_observed_points_are_not_scored(tmp_path):
 @pytest.mark.parametrize(("noise", "scored"), [(0.0, False), (0.1, True)])
 def test_a_given_field_is_scored_only_if_it_came_with_noise(tmp_path, noise, scored):
     np.savez(tmp_path / "d.npz", a=normal(30, 6), copy=normal(30, 6), u=normal(30, 6, seed=1))
-    fields = (data.Field("a", noise=noise),), (data.Field("u"), data.Field("copy"))
-    coupling = data.Coupling(data=data.File(tmp_path / "d.npz"), x0=fields[0], x1=fields[1])
+    fields = (Field("a", noise=noise),), (Field("u"), Field("copy"))
+    coupling = data.Coupling(data=File(tmp_path / "d.npz"), x0=fields[0], x1=fields[1])
     chunk = cases.Cases(data.load(coupling, Grid((Axis(6),))), "x0", seed=0).chunk(torch.arange(2))
     assert chunk.scored.isfinite().flatten(0, 1).sum(0).tolist() == [12, 12 * scored]
 

@@ -4,8 +4,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from hsidsl.runtime.evaluation import Picture, Report, Section, Table, literal, panels, write_report
-from hsidsl.runtime.evaluation.report import spelled
+from hsidsl.runtime.report import Picture, Report, Section, Table, write_report
+from hsidsl.runtime.report.document import spelled
+from hsidsl.runtime.report.plots import literal, panels
 
 MARKUP = '"><b>$\\bad{$ & γ'
 

@@ -21,7 +21,7 @@ def test_each_row_of_the_2d_tables_has_its_sampler(tmp_path, problem, family, ro
 
 def test_table_1_has_a_figure_for_every_sampler_and_direction(tmp_path, monkeypatch):
     monkeypatch.setenv("HSIDSL_CACHE", str(tmp_path))
-    monkeypatch.setattr("hsidsl.runtime.evaluation.sections.of_bridge", lambda _: None)
+    monkeypatch.setattr("hsidsl.runtime.report.sections.of_bridge", lambda _: None)
     toy = ["space.D = box(8)", "coupling.data = darcy_1d(samples = 30)", "coupling.split = [20, 5, 5]"]
     toy += ["network.type = mlp", "network.width = 8", "ode.steps = 3"]
     options = Namespace(steps=2, minutes=None, cases=2, set=toy, runs=tmp_path, device=torch.device("cpu"))

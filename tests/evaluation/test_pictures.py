@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from hsidsl.runtime.conditioning import Process
-from hsidsl.runtime.conditioning.exact import Marginals
-from hsidsl.runtime.conditioning.pictures import picture
-from hsidsl.runtime.evaluation import pictures
-from hsidsl.runtime.space import Axis, Grid
+from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.evaluation.exact import Marginals
+from hsidsl.runtime.processes import Process
+from hsidsl.runtime.report import pictures
+from hsidsl.runtime.report.paths import picture
 
 
 @pytest.mark.parametrize(

@@ -224,6 +224,6 @@ def test_one_run_reports_every_fault(tmp_path):
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_the_problems_keys_are_the_runtime_s(name):
-    from hsidsl.runtime.problems.recipes import RECIPES
+    from hsidsl.runtime.problems import RECIPES
 
     assert PROBLEMS.keys() == RECIPES.keys() and PROBLEMS[name] == tuple(RECIPES[name].keys)

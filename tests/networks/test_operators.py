@@ -6,10 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load, save
 
+from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.networks.operators import FourierOperator, SpectralConvolution, UShapedOperator
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.unet import Attention, LocalConvolution, UNet
-from hsidsl.runtime.space import Axis, Grid
 
 ARCHITECTURES = [FourierOperator, UShapedOperator, UNet]
 

@@ -3,9 +3,9 @@ import torch
 from torch.nn import functional
 
 from hsidsl.runtime.bridges.orientations import Orientations
+from hsidsl.runtime.domains import Axis, Grid, differences
 from hsidsl.runtime.networks import Network, build
 from hsidsl.runtime.networks.layers import Patches, SpectralFilter, Wrap
-from hsidsl.runtime.space import Axis, Grid, differences
 
 SHAPES = [(1,), (2,), (131,), (3, 70), (41, 45), (5, 9, 2), (17, 16, 17)]
 

@@ -7,8 +7,9 @@ import torch
 
 from hsidsl import compiler, formats
 from hsidsl.diagnostics import Source
-from hsidsl.runtime import commands
-from hsidsl.runtime.conditioning import Condition, ProcessProgram, TrainedCondition
+from hsidsl.runtime.inference.paths import TrainedCondition
+from hsidsl.runtime.processes import Condition
+from hsidsl.runtime.programs import ProcessProgram, commands
 from hsidsl.runtime.training import Training
 
 

@@ -11,11 +11,11 @@ import torch
 from processes.running import compiled
 from training.toy import in_processes
 
-from hsidsl.runtime import commands
-from hsidsl.runtime.conditioning.given import read_given
-from hsidsl.runtime.conditioning.task import PoolTask
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.training import Run, storage
+from hsidsl.runtime.processes.task import PoolTask
+from hsidsl.runtime.programs import commands
+from hsidsl.runtime.programs.given import read_given
+from hsidsl.runtime.runs import Run, storage
 
 SPEC = """
 rate = 1

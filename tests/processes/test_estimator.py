@@ -7,10 +7,10 @@ import pytest
 import torch
 from processes.running import linear_bridge, linear_chain, untrained, weighted_mean
 
-from hsidsl.runtime.conditioning import Process, distances
-from hsidsl.runtime.conditioning.estimator import adjoint, marginal_scores, shares
-from hsidsl.runtime.conditioning.exact import exact_bridge
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.evaluation.exact import exact_bridge
+from hsidsl.runtime.processes import Process, distances
+from hsidsl.runtime.processes.estimator import adjoint, marginal_scores, shares
 from hsidsl.runtime.randomness import Draws
 
 GROWTH, VOLATILITY, END = 0.2, 0.5, 2.0

@@ -10,11 +10,11 @@ import torch
 from conditioning import mixture_errors
 from processes.running import compiled, linear_bridge, linear_chain, trained, weighted_mean
 
-from hsidsl.runtime import commands
-from hsidsl.runtime.conditioning import TrainedCondition
-from hsidsl.runtime.conditioning.evaluation import measure
-from hsidsl.runtime.conditioning.exact import Marginals
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.evaluation.exact import Marginals
+from hsidsl.runtime.evaluation.processes import measure
+from hsidsl.runtime.inference.paths import TrainedCondition
+from hsidsl.runtime.programs import commands
 from hsidsl.runtime.training import Training
 
 SPECS = Path(__file__).parents[2] / "specs"

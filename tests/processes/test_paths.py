@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from processes.running import linear_bridge, linear_chain, normal_density, untrained, weighted_mean
 
-from hsidsl.runtime.conditioning import FieldProcess, Process, laplacian
-from hsidsl.runtime.conditioning.exact import exact_bridge
-from hsidsl.runtime.conditioning.guide import Observed
-from hsidsl.runtime.conditioning.weights import Quality, effective_share, tempered
+from hsidsl.runtime.domains import Axis, Covariance, Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.space import Axis, Covariance, Grid
+from hsidsl.runtime.evaluation.exact import exact_bridge
+from hsidsl.runtime.processes import FieldProcess, Process, laplacian
+from hsidsl.runtime.processes.guide import Observed
+from hsidsl.runtime.processes.weights import Quality, effective_share, tempered
 
 BROWNIAN = Process(lambda t, x: 0 * x, 0.3, 1.0, 20)
 

@@ -7,8 +7,9 @@ import signal
 import numpy as np
 
 from hsidsl import compiler
-from hsidsl.runtime import commands, precision
+from hsidsl.runtime import precision
 from hsidsl.runtime.bridges import curriculum
+from hsidsl.runtime.programs import commands
 from hsidsl.runtime.training import loop
 from hsidsl.runtime.training.learner import Learner
 

@@ -19,7 +19,7 @@ from training.toy import (
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import atomic, write_atomically
-from hsidsl.runtime.training import Run, storage
+from hsidsl.runtime.runs import Run, storage
 
 
 def stopped_at_step_13(path, monkeypatch):

@@ -12,9 +12,9 @@ import pytest
 from training.programs import LINE, compiled, program_in, use_float32
 
 import hsidsl
-from hsidsl.runtime import commands
-from hsidsl.runtime.training import Run
-from hsidsl.runtime.training.storage import FORMAT
+from hsidsl.runtime.programs import commands
+from hsidsl.runtime.runs import Run
+from hsidsl.runtime.runs.storage import FORMAT
 
 STORED = Path(__file__).parent / "stored"
 TINY = "network { width = 4, depth = 1 }\ntraining { rate = 0.03 }"

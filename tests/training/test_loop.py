@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from training.toy import Toy, ToyProgram, train, trained
 
-from hsidsl.runtime import commands
-from hsidsl.runtime.training import Order, Run, Training, probe
+from hsidsl.runtime.programs import commands
+from hsidsl.runtime.runs import Run, probe
+from hsidsl.runtime.runs.settings import differences
+from hsidsl.runtime.training import Order, Training
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.plan import Plan
-from hsidsl.runtime.training.settings import differences
 
 
 def plan(**changes):

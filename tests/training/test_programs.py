@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from training.programs import SPECS, command, compiled, program_in, use_float32
 from training.toy import LOOPBACK, free_port, in_processes
 
-from hsidsl.runtime import commands
-from hsidsl.runtime.training import Run
+from hsidsl.runtime.programs import commands
+from hsidsl.runtime.runs import Run
+from hsidsl.runtime.runs.storage import read
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.plan import Plan
-from hsidsl.runtime.training.storage import read
 
 cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 # The host solves a transport plan, sizes each case's kriging, and checks a pool of paths once a round.

@@ -13,7 +13,7 @@ from training.toy import (
     trained,
 )
 
-from hsidsl.runtime.training import Run
+from hsidsl.runtime.runs import Run
 
 
 def plain(**changes):

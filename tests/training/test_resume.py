@@ -16,7 +16,8 @@ from training.toy import (
 )
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.training import Run, Training, loop
+from hsidsl.runtime.runs import Run
+from hsidsl.runtime.training import Training, loop
 
 STEPS = 20
 

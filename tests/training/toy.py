@@ -13,11 +13,13 @@ import pytest
 import torch
 from torch import nn
 
-from hsidsl.runtime import commands
+from hsidsl.runtime import ranks
+from hsidsl.runtime.programs import commands
 from hsidsl.runtime.randomness import generator
-from hsidsl.runtime.training import Run, Task, Training, loop, ranks
+from hsidsl.runtime.runs import Run
+from hsidsl.runtime.training import Task, Training, loop
 
-PRELOADED = [f"hsidsl.runtime.{part}" for part in ("bridges", "conditioning", "evaluation.bridges")]
+PRELOADED = [f"hsidsl.runtime.{part}" for part in ("programs", "evaluation.bridges", "report")]
 PRELOADED += ["hsidsl.compiler", "matplotlib.figure", "neuralop", "ot", "pytest", "torch._dynamo"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 INPUTS = torch.randn(50, 3, generator=generator("toy"))

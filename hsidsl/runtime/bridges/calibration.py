@@ -10,8 +10,8 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.likeness import Likeness
-from hsidsl.runtime.bridges.trained import TrainedBridge
-from hsidsl.runtime.training.task import Json
+from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.runs import Json
 
 DRAWS = 6
 WIDEST = 1.25  # times the factor that gives the right coverage

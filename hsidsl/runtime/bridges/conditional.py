@@ -10,15 +10,15 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges import likeness
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
-from hsidsl.runtime.bridges.doubt import Doubt
 from hsidsl.runtime.bridges.drift import Drift, TargetDrift
 from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, per_row, rows
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
+from hsidsl.runtime.bridges.local_scale import Doubt
 from hsidsl.runtime.bridges.orientations import Orientations
+from hsidsl.runtime.domains import Noise
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Noise
 
 FOLLOWING = 0.05  # a step's part in the running scales
 NOTE_WEIGHT = 5.0

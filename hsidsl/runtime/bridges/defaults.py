@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from hsidsl.runtime.training import Training, ranks
+from hsidsl.runtime import ranks
+from hsidsl.runtime.training import Training
 
 if TYPE_CHECKING:
-    from hsidsl.runtime.bridges.program import BridgeProgram
+    from hsidsl.runtime.programs import BridgeProgram
 
 MOST_EPOCHS = 150
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.domains import Basis, Grid, Noise
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Basis, Grid, Noise
 
 Build = Callable[[int, int], nn.Module]  # from the numbers of input and output channels
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.ends import Ends
-from hsidsl.runtime.space import Grid, power_spectrum, wave_numbers
+from hsidsl.runtime.domains import Grid, power_spectrum, wave_numbers
 
 ROUGH_SHARE = 0.01  # of the target's variance, in the grid's finest octave
 MOST_KRIGED = 1024

@@ -12,10 +12,10 @@ from torch.nn import functional
 from hsidsl.runtime import networks
 from hsidsl.runtime.bridges.drift import Drift
 from hsidsl.runtime.bridges.interpolant import Interpolant
-from hsidsl.runtime.data import Side
+from hsidsl.runtime.domains import Grid, Noise
+from hsidsl.runtime.fields import Side
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Grid, Noise
 
 Batch = tuple[Tensor, ...]
 

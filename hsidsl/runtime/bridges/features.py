@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges import kriging
 from hsidsl.runtime.bridges.design import FAINT, Design
 from hsidsl.runtime.bridges.gaps import Patterns, Spreading
-from hsidsl.runtime.data import Side
+from hsidsl.runtime.domains import Basis, Grid, differences, wave_numbers
+from hsidsl.runtime.domains.basis import lengths
+from hsidsl.runtime.fields import Side
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Basis, Grid, differences, wave_numbers
-from hsidsl.runtime.space.basis import lengths
 
 SIGNIFICANCE = 4.0  # standard errors that a mode of the mean field must stand from zero
 ENVELOPE_MARGIN = 3.0

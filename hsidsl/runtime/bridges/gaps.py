@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.space import Basis, Grid
+from hsidsl.runtime.domains import Basis, Grid
 
 MOST_PATTERNS = 48
 

@@ -8,9 +8,9 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.data import Side
-from hsidsl.runtime.data.subsets import spread_out
-from hsidsl.runtime.space import Grid
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.fields import Side
+from hsidsl.runtime.subsets import spread_out
 
 MOST_READINGS = 768  # or the declared number. Time grows with the cube, so any others are left to the network
 NUGGETS = [10.0**power for power in range(-8, 1)]

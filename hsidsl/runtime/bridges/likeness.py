@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsidsl.runtime.space import Grid, radial_spectrum
+from hsidsl.runtime.domains import Grid, radial_spectrum
 
 BANDS = 8
 FEWEST_CASES = 64

@@ -12,9 +12,9 @@ from hsidsl.runtime.bridges.drift import Drift, TargetDrift
 from hsidsl.runtime.bridges.ends import Batch, Conditioned, Ends, Model, rows, schedule_at
 from hsidsl.runtime.bridges.features import mean_field, places
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
+from hsidsl.runtime.domains import Noise
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.space import Noise
 
 TIME_SPREAD = 3.0  # of logit(t), wide enough to reach the noise levels at both ends
 FOLLOWING = 0.005

@@ -9,7 +9,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.space import Grid
+from hsidsl.runtime.domains import Grid
 
 
 class Orientations(nn.Module):

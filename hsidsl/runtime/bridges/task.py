@@ -13,14 +13,14 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.ends import Model
 from hsidsl.runtime.bridges.pairing import transport
-from hsidsl.runtime.bridges.trained import TrainedBridge
 from hsidsl.runtime.data import Dataset, Pairs
-from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.subsets import spread_out
 from hsidsl.runtime.training import Order, Task
 
 if TYPE_CHECKING:
-    from hsidsl.runtime.bridges.program import BridgeProgram
+    from hsidsl.runtime.programs import BridgeProgram
 
 FITTED_POINTS = 2**22  # of training cases, for the fixed scales
 VALIDATED_POINTS = 2**19

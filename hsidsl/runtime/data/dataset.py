@@ -7,18 +7,18 @@ from hashlib import sha256
 import numpy as np
 import torch
 
-from hsidsl.runtime.data.channels import fit_channels
-from hsidsl.runtime.data.column import Column, read_first, read_new
+from hsidsl.runtime.data.coupling import Coupling
 from hsidsl.runtime.data.fitting import fit_side
-from hsidsl.runtime.data.frames import Frames, line_up
 from hsidsl.runtime.data.inputs import grid_of
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
-from hsidsl.runtime.data.settings import Coupling, Field, Observe
-from hsidsl.runtime.data.side import Side
 from hsidsl.runtime.data.sources import find_sources
 from hsidsl.runtime.data.splits import pair_starts, split_pairs
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.space import Grid
+from hsidsl.runtime.fields import Field, Observe, Side
+from hsidsl.runtime.fields.channels import fit_channels
+from hsidsl.runtime.fields.column import Column, read_first, read_new
+from hsidsl.runtime.fields.frames import Frames, line_up
 
 Columns = dict[str, list[Column]]  # by side
 

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hsidsl.runtime.data import formats
-from hsidsl.runtime.data.channels import Channel
-from hsidsl.runtime.data.guard import extremes, fit_envelope
 from hsidsl.runtime.data.pairs import Cases
-from hsidsl.runtime.data.sensors import place_sensors
-from hsidsl.runtime.data.settings import Field, Observe
-from hsidsl.runtime.data.side import Side, pack_mask
-from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.fields import Field, Observe, Side
+from hsidsl.runtime.fields.channels import Channel
+from hsidsl.runtime.fields.guard import extremes, fit_envelope
+from hsidsl.runtime.fields.sensors import place_sensors
+from hsidsl.runtime.fields.side import pack_mask
+from hsidsl.runtime.io import formats
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.subsets import spread_out
 
 
 def fit_side(

@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.data import formats
-from hsidsl.runtime.data.column import Column, read_new
-from hsidsl.runtime.data.frames import line_up
-from hsidsl.runtime.data.layout import SPACE, Selection
 from hsidsl.runtime.data.pairs import Cases, Indices, Store
-from hsidsl.runtime.data.records import Source, files_of, find_files, records
-from hsidsl.runtime.data.sensors import DENSITY_RANGE
-from hsidsl.runtime.data.side import Side
 from hsidsl.runtime.data.sources import refuse_keyless_twins
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.column import Column, read_new
+from hsidsl.runtime.fields.frames import line_up
+from hsidsl.runtime.fields.layout import SPACE, Selection
+from hsidsl.runtime.fields.records import Source, files_of, find_files, records
+from hsidsl.runtime.fields.sensors import DENSITY_RANGE
+from hsidsl.runtime.io import formats
 from hsidsl.runtime.randomness import generator
-from hsidsl.runtime.space import Grid
 
 
 @dataclass(frozen=True)

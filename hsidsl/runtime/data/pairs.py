@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.data.channels import Channel, standardise
-from hsidsl.runtime.data.column import Column
-from hsidsl.runtime.space import Grid
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.fields.channels import Channel, standardise
+from hsidsl.runtime.fields.column import Column
 
 Indices = Tensor | np.ndarray | slice | Sequence[int]
 RESIDENT_BYTES = 1 << 27  # for each field on a CPU, where a batch comes from the page cache almost as fast

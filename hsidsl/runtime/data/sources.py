@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from hsidsl.runtime import problems
-from hsidsl.runtime.data.formats import KEYLESS, open_arrays
-from hsidsl.runtime.data.records import Source, files_of, find_files, unknown_key
-from hsidsl.runtime.data.settings import Coupling, Field, File, Problem
+from hsidsl.runtime.data.coupling import Coupling
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.space import Grid
+from hsidsl.runtime.fields import Field, File, Problem
+from hsidsl.runtime.fields.records import Source, files_of, find_files, unknown_key
+from hsidsl.runtime.io import open_arrays
+from hsidsl.runtime.io.formats import KEYLESS
 
 
 def find_sources(

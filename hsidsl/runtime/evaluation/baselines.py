@@ -5,10 +5,10 @@ from collections.abc import Callable
 from torch import Tensor
 
 from hsidsl.runtime.data import Pairs
-from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.domains import resample
 from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.regression import Regression
-from hsidsl.runtime.space import resample
+from hsidsl.runtime.subsets import spread_out
 
 FITTED_CASES = 1024
 FITTED_VALUES = 2**24

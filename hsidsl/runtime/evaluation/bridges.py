@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import torch
 
-from hsidsl.runtime import data
-from hsidsl.runtime.bridges.program import BridgeProgram
+from hsidsl.runtime import data, ranks
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.evaluation import cautions, sections, tables
+from hsidsl.runtime.evaluation import cautions
 from hsidsl.runtime.evaluation.baselines import baselines
 from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.estimates import plain
 from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.options import refuse_bad_sizes
-from hsidsl.runtime.evaluation.report import Report, Section
 from hsidsl.runtime.evaluation.rollouts import rollout
 from hsidsl.runtime.evaluation.trial import Trial
-from hsidsl.runtime.training import Run, ranks
+from hsidsl.runtime.programs import BridgeProgram
+from hsidsl.runtime.report import Report, Section, sections, tables
+from hsidsl.runtime.runs import Run
 
 
 @torch.no_grad()

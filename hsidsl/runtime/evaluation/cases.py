@@ -9,12 +9,12 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from hsidsl.runtime import ranks
 from hsidsl.runtime.data import Dataset
-from hsidsl.runtime.data.subsets import spread_out
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.randomness import Draws
-from hsidsl.runtime.training import ranks
+from hsidsl.runtime.subsets import spread_out
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.evaluation.report import MISSING, spelled
+from hsidsl.runtime.report.document import MISSING, spelled
 
 BLOCKS = 20
 

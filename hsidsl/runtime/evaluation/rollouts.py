@@ -2,12 +2,12 @@
 
 import math
 
-from hsidsl.runtime.data.subsets import spread_out
 from hsidsl.runtime.evaluation.baselines import Predictor
 from hsidsl.runtime.evaluation.cases import Chunk
 from hsidsl.runtime.evaluation.options import affordable
 from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
 from hsidsl.runtime.evaluation.trial import Metrics, Trial
+from hsidsl.runtime.subsets import spread_out
 
 MOST_STEPS = 16
 DRAWS = 8

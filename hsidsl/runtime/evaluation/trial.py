@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges import theory
-from hsidsl.runtime.bridges.trained import Ensemble, TrainedBridge
-from hsidsl.runtime.data.subsets import spread_out
+from hsidsl.runtime.domains import radial_spectrum
+from hsidsl.runtime.evaluation import theory
 from hsidsl.runtime.evaluation.baselines import Predictor, fitted_cases, on_test_grid
 from hsidsl.runtime.evaluation.cases import Cases, Chunk
 from hsidsl.runtime.evaluation.distances import distances
 from hsidsl.runtime.evaluation.options import MOST_CASES, affordable, default_draws
 from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
-from hsidsl.runtime.space import radial_spectrum
+from hsidsl.runtime.inference.bridge import Ensemble, TrainedBridge
+from hsidsl.runtime.subsets import spread_out
 
 Metrics = dict[str, Any]
 

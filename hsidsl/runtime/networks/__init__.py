@@ -4,12 +4,12 @@ from pathlib import Path
 
 from torch import nn
 
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.networks.operators import FourierOperator, UShapedOperator
 from hsidsl.runtime.networks.own import Own, Perceptron
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.spectral import Spectral
 from hsidsl.runtime.networks.unet import UNet
-from hsidsl.runtime.space import Grid
 
 __all__ = ["Network", "build"]
 

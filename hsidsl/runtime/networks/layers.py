@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hsidsl.runtime.space import Basis, Grid
+from hsidsl.runtime.domains import Basis, Grid
 
 
 class Pointwise(nn.Linear):

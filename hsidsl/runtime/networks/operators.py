@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains.basis import along
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.unet import Modulation, TimeFeatures, UShape, pointwise, zeroed
-from hsidsl.runtime.space import Grid
-from hsidsl.runtime.space.basis import along
 
 DEFAULT_MODES = {1: 32, 2: 12, 3: 5}
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.networks.settings import Network
-from hsidsl.runtime.space import Grid
 
 
 def _with_time(x: Tensor, time: Tensor | None) -> Tensor:

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.networks.layers import Patches, Pointwise, SpectralFilter, Stencil
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.precision import fast_dtype
-from hsidsl.runtime.space import Grid
 
 PATCHED_FROM = {1: 128, 2: 40**2, 3: 16**3}  # points; on such grids the first level is already halved
 COARSEST_SIDE = {1: 16, 2: 8, 3: 8}

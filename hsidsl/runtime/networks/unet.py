@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.networks.layers import Stencil
 from hsidsl.runtime.networks.settings import Network
-from hsidsl.runtime.space import Grid
 
 CONVOLUTIONS: dict[int, Callable[..., nn.Module]] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 TIME_FREQUENCIES = 16

@@ -1,27 +1,21 @@
 """Pairs come in fixed shards, each seeded by its own number, so a smaller set is a prefix of a larger one."""
 
 import io
-import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 import torch
 from filelock import FileLock
 
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.files import cache_folder
 from hsidsl.runtime.problems.recipes import recipe_of
 from hsidsl.runtime.randomness import generator
 
 SHARD = 100
 VERSION = 1  # raise it when a recipe's numbers change
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("HSIDSL_CACHE") or platformdirs.user_cache_dir("hsidsl")).expanduser()
 
 
 def generate(

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from hsidsl.runtime import ranks
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, seed_of
-from hsidsl.runtime.training import ranks
+from hsidsl.runtime.runs import Json
 from hsidsl.runtime.training.optimiser import MuonAdam
 from hsidsl.runtime.training.order import Order
 from hsidsl.runtime.training.plan import Plan
-from hsidsl.runtime.training.task import Json, Task
+from hsidsl.runtime.training.task import Task
 
 
 class Learner:

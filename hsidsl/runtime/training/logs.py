@@ -5,15 +5,14 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from hsidsl.runtime.console import clock, say
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import writing
-from hsidsl.runtime.training import ranks
-from hsidsl.runtime.training.task import Json
+from hsidsl.runtime.runs import Json
 
 LINE_SHARE, LINE_SECONDS = 0.1, 60  # without a terminal, a line comes at the sooner of these
 
@@ -97,17 +96,3 @@ def _lines(name: str) -> Iterator[Any]:
             say(f"{name}: {share:4.0%}  {status}")
 
     yield show
-
-
-def clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds))).removeprefix("0:")
-
-
-def warn(message: str) -> None:
-    if ranks.rank() == 0:
-        print(f"warning: {message}", file=sys.stderr, flush=True)
-
-
-def say(message: str) -> None:
-    if ranks.rank() == 0:
-        print(message, flush=True)

@@ -12,11 +12,12 @@ from typing import NoReturn
 
 import torch
 
+from hsidsl.runtime import ranks
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.training import ranks, signals
+from hsidsl.runtime.runs import Json
+from hsidsl.runtime.training import signals
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.logs import Watcher
-from hsidsl.runtime.training.task import Json
 
 BLOCK_SECONDS = 0.25
 CHECKPOINT_SECONDS = 30.0

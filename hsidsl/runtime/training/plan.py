@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.training.task import Json, Training
+from hsidsl.runtime.runs import Json
+from hsidsl.runtime.training.task import Training
 
 DEFAULTED = ("steps", "minutes", "batch", "rate", "warmup", "ema_half_life")
 WARMUP_STEPS, WARMUP_SHARE = 100, 0.03  # by default the warm-up ends at the sooner of these

@@ -8,9 +8,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.runs import Json
 from hsidsl.runtime.training.order import Order
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

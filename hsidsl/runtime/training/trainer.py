@@ -8,17 +8,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from hsidsl.runtime import ranks
+from hsidsl.runtime.console import clock, say, warn
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.files import write_atomically
-from hsidsl.runtime.training import logs, ranks, storage
+from hsidsl.runtime.runs import Json, Run, storage
+from hsidsl.runtime.runs.origin import keep_origin
+from hsidsl.runtime.runs.settings import differences
+from hsidsl.runtime.training import logs
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.loop import Loop, Position
 from hsidsl.runtime.training.plan import DEFAULTED, Plan
-from hsidsl.runtime.training.run import Run
-from hsidsl.runtime.training.settings import differences
-from hsidsl.runtime.training.task import Json, Task, Training
+from hsidsl.runtime.training.task import Task, Training
 
-PROGRAM_FILES = ("spec.hsi", "manifest.json")
 COMPILE_MINUTES, COMPILE_STEPS = 2, 5000  # shorter runs would not win back the time that compiling takes
 
 
@@ -40,9 +41,9 @@ def train_task(
         _refuse_changes(stored, task, plan, run)
         task.choices = stored["choices"]
     if source:
-        ranks.on_first(lambda: _copy_spec(source, run.path / task.name))
+        ranks.on_first(lambda: keep_origin(source, run.path / task.name))
     if finished and plan.share(position.step, position.seconds) >= 1:
-        logs.say(f"{task.name}: already trained for {position.step} steps. Raise steps or minutes to go on.")
+        say(f"{task.name}: already trained for {position.step} steps. Raise steps or minutes to go on.")
         return
     if stored and not state:
         raise UserError(
@@ -57,7 +58,7 @@ def train_task(
     parameters = sum(p.numel() for p in learner.model.parameters())
     where = f"{device.type}{f' × {ranks.size()}' if ranks.size() > 1 else ''}"
     start = f"resuming at step {position.step}" if stored else "training"
-    logs.say(f"{task.name}: {start} on {where}, {parameters:,} parameters, batch {plan.batch}")
+    say(f"{task.name}: {start} on {where}, {parameters:,} parameters, batch {plan.batch}")
 
     def record() -> Json:
         return {
@@ -95,7 +96,7 @@ def train_task(
             f"{task.name}: the validation score was never finite, so no weights can be chosen. Look for "
             "huge values in the validation data, or lower training.rate and train with another --run."
         )
-    logs.say(f"{task.name}: finishing the best weights")
+    say(f"{task.name}: finishing the best weights")
     weights, facts = learner.finish(position.step)
     summary = {
         "steps": position.step,
@@ -108,8 +109,8 @@ def train_task(
     }
     path = run.weights_path(task.name)
     ranks.on_first(lambda: storage.save(path, weights, record() | {"facts": facts, "summary": summary}))
-    logs.say(
-        f"{task.name}: {position.step} steps in {logs.clock(position.seconds)}; the best validation score, "
+    say(
+        f"{task.name}: {position.step} steps in {clock(position.seconds)}; the best validation score, "
         f"{position.validation:.4g} at step {position.best_step}, is saved in {path}"
     )
 
@@ -125,7 +126,7 @@ def _open(run: Run, name: str) -> tuple[dict[str, Tensor], Json | None, bool]:
     except storage.Damaged as error:
         if not stored:
             raise UserError(f"{error}, and no checkpoint is left. Train with another --run.") from error
-        logs.warn(f"{error}; making it again from the last checkpoint")
+        warn(f"{error}; making it again from the last checkpoint")
         return state, stored, False
     if stored and stored["position"]["step"] > final["position"]["step"]:
         return state, stored, False
@@ -144,13 +145,6 @@ def _refuse_changes(stored: Json, task: Task, plan: Plan, run: Run) -> None:
             f"`{task.name}` in {run.path} was trained differently: {'; '.join(changes)}. "
             "Nothing was touched. Undo the change to resume, or train afresh with another --run."
         )
-
-
-def _copy_spec(source: Path, folder: Path) -> None:
-    """Even a finished run takes the latest spec that fits it, so that `hsidsl.load` knows its samplers."""
-    for original, copy in ((source / name, folder / name) for name in PROGRAM_FILES):
-        if original.is_file() and not (copy.is_file() and copy.read_bytes() == original.read_bytes()):
-            write_atomically(copy, original.read_bytes())
 
 
 def _compiling_pays(plan: Plan, device: torch.device) -> bool:

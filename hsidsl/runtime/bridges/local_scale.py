@@ -1,0 +1,39 @@
+"""How large μ's error is at each point of each case, relative to its average size.
+
+Errors often differ tenfold between calm and violent cases. A denoiser learns that slowly, since its loss
+hardly sees the calm ones; a likelihood learns it in a few dozen steps.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.networks.layers import Pointwise
+
+WIDTH = 24
+LARGEST_LOG = 3.0
+
+
+class Doubt(nn.Module):
+    """Judges from the local and overall energy of the features, on a halved grid so that it is smooth."""
+
+    def __init__(self, grid: Grid, features: int, channels: int) -> None:
+        super().__init__()
+        self.shape, self.halved = grid.shape, [(size + 1) // 2 for size in grid.shape]
+        self.mode = ("linear", "bilinear", "trilinear")[grid.ndim - 1]
+        self.local, self.overall = Pointwise(2 * features, WIDTH, 0.5), Pointwise(features, WIDTH, 0.5)
+        self.project = Pointwise(WIDTH, channels, gain=0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The logarithm of the relative size, (batch, *grid, channel)."""
+        both = torch.cat([features, features.square()], -1).movedim(-1, 1)
+        signed, energy = functional.interpolate(both, self.halved, mode=self.mode).movedim(1, -1).chunk(2, -1)
+        overall = energy.mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
+        hidden = self.local(torch.cat([signed, _log(energy)], -1)) + self.overall(_log(overall))
+        logs = LARGEST_LOG * torch.tanh(self.project(functional.silu(hidden)) / LARGEST_LOG)
+        return functional.interpolate(logs.movedim(-1, 1), self.shape, mode=self.mode).movedim(1, -1)
+
+
+def _log(energy: Tensor) -> Tensor:
+    return (energy + 1e-3).log() / 2

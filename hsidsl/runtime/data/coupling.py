@@ -1,0 +1,29 @@
+"""What a program says about the pairs that it learns from."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hsidsl.runtime.fields import Field, File, Observe, Problem
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """A source that is noise, and so reads no data."""
+
+
+@dataclass(frozen=True)
+class Coupling:
+    data: File | Problem
+    x0: tuple[Field, ...] | Observe | Gaussian
+    x1: tuple[Field, ...]
+    test: File | Problem | None = None
+    split: tuple[float, ...] | None = None  # counts or fractions for training, validation and test
+    lag: int | None = None  # pairs x0 at time t with x1 at time t + lag
+    pairing: Literal["paired", "independent", "optimal_transport"] = "paired"
+
+    @property
+    def fields(self) -> dict[str, tuple[Field, ...]]:
+        """What each side reads."""
+        if isinstance(self.x0, Gaussian):
+            return {"x1": self.x1}
+        return {"x0": self.x0.of if isinstance(self.x0, Observe) else self.x0, "x1": self.x1}

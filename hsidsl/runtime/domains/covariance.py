@@ -1,0 +1,104 @@
+"""Gaussian noise N(0, C), drawn in C's eigenbasis."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.domains.basis import Waves, lengths
+from hsidsl.runtime.domains.grid import Axis, Grid
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import Draws
+
+Formula = Callable[[Tensor], Tensor]
+
+KERNEL_TAIL = 1e-4  # a kernel counts as zero below this share of k(0)
+LARGEST_EMBEDDING = 2**28  # kernel values, over all periodic images
+
+
+class Noise:
+    """The series Σ √λ ξ e over the eigenfunctions e that the grid resolves."""
+
+    def __init__(self, waves: list[Waves], eigenvalues: Tensor, device: torch.device | str) -> None:
+        self.waves = [axis.to(device) for axis in waves]
+        self.eigenvalues = eigenvalues
+        self.deviations = eigenvalues.sqrt().float()[..., None].to(device)
+
+    def draw(self, draws: Draws, channels: int) -> Tensor:
+        """Independent draws for each channel, (rows, *grid, channels)."""
+        field = draws.normal(*self.eigenvalues.shape, channels) * self.deviations
+        for dim, waves in enumerate(self.waves, 1):
+            field = waves.synthesise(field, dim)
+        return field
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """C, by its eigenvalue at each angular wave number or by its kernel at each distance."""
+
+    spectrum: Formula | None = None
+    kernel: Formula | None = None
+    unit_variance: bool = False
+
+    def on(self, grid: Grid, device: torch.device | str = "cpu") -> Noise:
+        if self.kernel is not None:
+            waves, eigenvalues = _embed(self.kernel, grid)
+        elif self.spectrum is not None:
+            if any(a.basis == "dirichlet" and a.cells + (a.points == "centres") < 2 for a in grid.axes):
+                raise UserError(
+                    "a Dirichlet side needs a point between its walls, where the noise is not zero"
+                )
+            waves = [Waves(axis) for axis in grid.axes]
+            eigenvalues = self.spectrum(lengths([axis.wave_numbers for axis in waves]))
+        else:
+            raise UserError("a covariance needs a spectrum or a kernel")
+        if not (eigenvalues.isfinite().all() and eigenvalues.min() >= 0 and eigenvalues.sum() > 0):
+            raise UserError(
+                "the covariance is infinite, negative or all zero on this grid. "
+                "If it is infinite at k = 0, write (1 + k^2) for k^2, or (1 - Δ) for -Δ."
+            )
+        if self.unit_variance:
+            variance = eigenvalues
+            for axis in reversed(waves):
+                variance = variance @ axis.mean_squares
+            eigenvalues = eigenvalues / variance
+        return Noise(waves, eigenvalues, device)
+
+
+def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor]:
+    """Diagonalise a kernel on a torus so wide that a box inside it does not feel the periodic images.
+
+    Summing over images keeps every eigenvalue nonnegative, with no jitter.
+    """
+    reach = _reach(kernel, grid)
+    sizes = [a.size if a.periodic else a.size + math.ceil(reach / a.spacing) for a in grid.axes]
+    circles = [Axis(n, "fourier", "left", n * a.spacing) for n, a in zip(sizes, grid.axes, strict=True)]
+    laps = [range(-math.ceil(reach / c.length), math.ceil(reach / c.length)) for c in circles]
+    if math.prod(sizes) * math.prod(map(len, laps)) > LARGEST_EMBEDDING:
+        raise UserError(
+            f"the covariance's kernel is still above {KERNEL_TAIL:g} of k(0) at a distance of {reach:.3g}, "
+            "which is too far for this grid. Shorten its length, or give the covariance as a spectrum."
+        )
+    values = torch.zeros(sizes, dtype=torch.float64)
+    for image in itertools.product(*laps):
+        offsets = [c.coordinates() + lap * c.length for c, lap in zip(circles, image, strict=True)]
+        values += kernel(lengths(offsets))
+    eigenvalues = torch.fft.fftn(values).real.clamp_min(0) * math.prod(c.spacing for c in circles)
+
+    waves = []
+    for dim, (circle, axis) in enumerate(zip(circles, grid.axes, strict=True)):
+        # A long kernel pads the most and has the fewest modes above rounding error.
+        keep = eigenvalues.movedim(dim, 0).reshape(circle.size, -1).amax(1) > 1e-14 * eigenvalues.max()
+        eigenvalues = eigenvalues.index_select(dim, keep.nonzero()[:, 0])
+        waves.append(Waves(circle, axis.size, keep))
+    return waves, eigenvalues
+
+
+def _reach(kernel: Formula, grid: Grid) -> float:
+    """A distance past which the kernel is negligible, with a margin that lets a fast tail vanish entirely."""
+    distances = min(a.spacing for a in grid.axes) * torch.logspace(0, 8, 4000, dtype=torch.float64)
+    felt = distances[kernel(distances).abs() > KERNEL_TAIL * kernel(distances.new_zeros(1))]
+    return 1.3 * float(felt[-1] if len(felt) else distances[0])

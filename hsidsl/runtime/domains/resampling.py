@@ -1,0 +1,52 @@
+"""Moving fields between resolutions of one domain, and their finite differences."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.domains.grid import Axis, Grid
+
+
+def resample(x: Tensor, grid: Grid, new_grid: Grid) -> Tensor:
+    """The values at the new points of x's interpolant: trigonometric on a circle, cubic on a box.
+
+    Nothing is smoothed, so points that both grids share keep their values.
+    """
+    for dim, (old, new) in enumerate(zip(grid.axes, new_grid.axes, strict=True), 1):
+        if old.size != new.size:
+            along_last = (_trigonometric if old.periodic else _spline)(x.movedim(dim, -1), old, new)
+            x = along_last.movedim(-1, dim)
+    return x
+
+
+def _trigonometric(x: Tensor, old: Axis, new: Axis) -> Tensor:
+    orders = torch.arange(old.size // 2 + 1, device=x.device)
+    mirrored = (orders > 0) & (2 * orders < old.size)
+    shift = float(new.coordinates()[0] - old.coordinates()[0]) / old.length
+    terms = torch.fft.rfft(x, norm="forward") * (1 + mirrored) * torch.exp(2j * torch.pi * shift * orders)
+    folded = terms.new_zeros(*x.shape[:-1], new.size).index_add(-1, orders % new.size, terms)
+    return torch.fft.ifft(folded, norm="forward").real
+
+
+def _spline(x: Tensor, old: Axis, new: Axis) -> Tensor:
+    from scipy.interpolate import make_interp_spline
+
+    knots, points = old.coordinates().numpy(), new.coordinates().numpy()
+    spline = make_interp_spline(knots, x.cpu().numpy(), k=min(3, old.size - 1), axis=-1)
+    inside = points.clip(knots[0], knots[-1])
+    # Past the last point a cubic would magnify noise; a straight line does not.
+    slopes = np.gradient(x.cpu().numpy(), old.spacing, axis=-1)[..., np.where(points < knots[0], 0, -1)]
+    return torch.from_numpy(spline(inside) + slopes * (points - inside)).to(x)
+
+
+def differences(x: Tensor, dim: int, axis: Axis) -> tuple[Tensor, Tensor]:
+    """Central first and second differences per cell. The ends of a box repeat their neighbours'."""
+    if axis.periodic or axis.size < 3:
+        before, after = x.roll(1, dim), x.roll(-1, dim)
+        return (after - before) / 2, after - 2 * x + before
+    before, centre, after = (x.narrow(dim, start, axis.size - 2) for start in range(3))
+    first, second = (
+        torch.cat([inner.narrow(dim, 0, 1), inner, inner.narrow(dim, -1, 1)], dim)
+        for inner in ((after - before) / 2, after - 2 * centre + before)
+    )
+    return first, second

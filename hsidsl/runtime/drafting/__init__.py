@@ -1,0 +1,5 @@
+"""`hsidsl init`: a first spec for a data file."""
+
+from hsidsl.runtime.drafting.spec import draft
+
+__all__ = ["draft"]

@@ -1,0 +1,112 @@
+"""Reading a selection as blocks of whole frames, in bounded memory and in one pass over the file."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import h5py
+import numpy as np
+
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.layout import Selection
+from hsidsl.runtime.fields.records import Record
+from hsidsl.runtime.io import formats
+from hsidsl.runtime.io.formats import Array, reading
+from hsidsl.runtime.io.scratch import scratch_file
+
+Ranges = tuple[range, ...]
+
+HUGE_MARKS = (1e20, 1e30, 1e34, 1e35, 1e36, 9.969209968386869e36)
+# The usual marks for a missing value, each with how near to it a real value would have to come to cast doubt.
+SENTINELS = {
+    **{sign * mark: 1e-3 for mark in HUGE_MARKS for sign in (1, -1)},
+    **dict.fromkeys([-999.0, -999.9, -9999.0, -9999.9, -99999.0, -32767.0, -32768.0], 0.5),
+}
+
+
+def frames(record: Record, selection: Selection, fill: float | None) -> Iterator[np.ndarray]:
+    """Blocks of shape (frame, *grid, channel), in order of sample and then time, with NaN where missing."""
+    roles = ("sample", "time") if selection.series else ("sample",)
+    leading = [selection.axes.index(role) for role in roles if role in selection.axes]
+    fills = record.array.fills + (() if fill is None else (fill,))
+    with reading(record.name):
+        for block in _in_order(record.array, selection.ranges, leading):
+            block = np.asarray(block).transpose(selection.order).reshape(-1, *selection.shape[2:])
+            block = with_gaps(block, fills, guess=not selection.scalar)
+            if np.isinf(block).any():
+                raise UserError(f"{record.name} has infinite values. Remove those cases, or put NaN there")
+            yield block
+
+
+def with_gaps(stored: np.ndarray, fills: tuple[float, ...], guess: bool) -> np.ndarray:
+    """A copy in native floats, with NaN for the fill values and, if `guess`, for the usual marks."""
+    dtype = np.result_type(stored.dtype.newbyteorder("="), np.float32)
+    block = np.array(stored, {"g": "d", "G": "D"}.get(dtype.char, dtype.char), order="C")
+
+    def equal(mark: float) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return (block == block.dtype.type(mark)) | (block == np.float32(mark))
+
+    for fill in fills:
+        block[equal(fill)] = np.nan
+    if guess and block.dtype.kind == "f":
+        low, high = np.fmin.reduce(block, None), np.fmax.reduce(block, None)
+        grid = tuple(range(1, block.ndim - 1))
+        for mark, nearness in SENTINELS.items():
+            rounding = abs(mark) * 1e-6
+            if low <= mark + rounding and mark - rounding <= high and (hit := equal(mark)).any():
+                doubt = (~hit & (block / mark > nearness)).any(grid, keepdims=True)
+                block[hit & ~doubt] = np.nan
+    gaps = np.isnan(block)  # one NaN for all, whatever its bits, so that equal data hash equally
+    block[gaps] = complex(np.nan, np.nan) if block.dtype.kind == "c" else np.nan
+    return block
+
+
+def _in_order(array: Array, ranges: Ranges, leading: list[int]) -> Iterator[np.ndarray]:
+    total = math.prod(map(len, ranges))
+    leading = [axis for axis in leading if len(ranges[axis]) > 1]
+    if total <= formats.LARGE or not leading:
+        yield array.read(_index(ranges))
+        return
+    chunks = array.chunks or (1, *array.shape[1:])
+    axis = leading[0]
+    together = [min(len(kept), -(-chunk // kept.step)) for chunk, kept in zip(chunks, ranges, strict=True)]
+    if together[axis] > 1 and together[axis] * total // len(ranges[axis]) > 4 * formats.LARGE:
+        yield from _transposed(array, ranges, leading, together)
+        return
+    for _, part in _slabs(ranges, axis, together[axis]):
+        yield from _in_order(array, part, leading[1:] if len(part[axis]) == 1 else [])
+
+
+def _transposed(
+    array: Array, ranges: Ranges, leading: list[int], together: list[int]
+) -> Iterator[np.ndarray]:
+    """MATLAB stores the samples innermost, so each block of them would cost a pass over the whole file.
+
+    Copy it in its own order into tiles on disk, and read the tiles in ours.
+    """
+    shape = tuple(map(len, ranges))
+    outer = min(range(len(shape)), key=lambda axis: together[axis] / shape[axis])
+    slabs = list(_slabs(ranges, outer, together[outer]))
+    tile = list(shape)
+    tile[outer] = len(slabs[0][1][outer])
+    tile[leading[0]] = max(1, formats.LARGE * shape[leading[0]] // math.prod(shape))
+    with scratch_file() as scratch, h5py.File(scratch, "w") as file:
+        for start, part in slabs:
+            slab = array.read(_index(part))
+            tiles = file.require_dataset("tiles", shape, slab.dtype, chunks=tuple(tile))
+            tiles[(slice(None),) * outer + (slice(start, start + len(part[outer])),)] = slab
+        copy = replace(array, shape=shape, read=tiles.__getitem__, chunks=tuple(tile))
+        yield from _in_order(copy, tuple(map(range, shape)), leading)
+
+
+def _slabs(ranges: Ranges, axis: int, together: int) -> Iterator[tuple[int, Ranges]]:
+    """Cuts along one axis, each of about a block and a whole number of the file's chunks."""
+    kept = ranges[axis]
+    step = max(1, formats.LARGE * len(kept) // math.prod(map(len, ranges)) // together) * together
+    for start in range(0, len(kept), step):
+        yield start, (*ranges[:axis], kept[start : start + step], *ranges[axis + 1 :])
+
+
+def _index(ranges: Ranges) -> tuple[slice, ...]:
+    return tuple(slice(kept.start, kept.stop, kept.step) for kept in ranges)

@@ -1,0 +1,37 @@
+"""Feeding a prediction back in as the next input."""
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.side import Side
+
+
+def advance(given: Tensor, predicted: Tensor, source: Side, target: Side) -> Tensor:
+    """The next standardised input. Parameters and static fields stay, and a window of times slides on."""
+    both = torch.cat([source.physical(given), target.physical(predicted)], -1)
+    return source.standardise(both[..., feedback(source, target)])
+
+
+def feedback(source: Side, target: Side) -> list[int]:
+    """For each channel of the next input, its place among this input's channels followed by the output's."""
+    if source.sparse:
+        raise UserError("a rollout feeds whole fields back in, but this model takes sparse readings")
+    keys = [channel.key for channel in source.scales + target.scales]
+    inputs, outputs = range(source.channels), range(source.channels, len(keys))
+    shared = {keys[i] for i in inputs} & {keys[i] for i in outputs}
+    groups = [
+        ([i for i in inputs if keys[i] == key], [i for i in outputs if keys[i] == key]) for key in shared
+    ]
+    if not groups:  # two arrays, such as `initial` and `final`
+        groups = [([i for i in inputs if not source.scalar[i]], list(outputs))]
+        if len(groups[0][0]) != target.channels:
+            raise UserError(
+                f"a rollout feeds the output back in, but its channels ({', '.join(target.names)}) "
+                f"match the input's ({', '.join(source.names)}) neither by key nor in number"
+            )
+    places = list(inputs)
+    for old, new in groups:
+        for i, place in zip(old, (old + new)[-len(old) :], strict=True):
+            places[i] = place
+    return places

@@ -1,0 +1,113 @@
+"""Finding a key's arrays: in each file of a glob, each group of a file, or each shard of a problem."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hsidsl.runtime import problems
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.settings import Problem
+from hsidsl.runtime.io import open_arrays
+from hsidsl.runtime.io.formats import KEYLESS, OPENERS, Array, in_memory, reading
+
+Source = tuple[Path, ...] | Problem | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Record:
+    """One array of a field. It can be read until the next record is asked for."""
+
+    name: str  # for messages
+    array: Array
+    grouped: bool = False  # it is one sample, in a group of its own
+    alone: bool = False  # it is the field's only record
+
+
+def find_files(pattern: Path) -> tuple[Path, ...]:
+    """In natural order, so that `run_10` follows `run_9`."""
+    try:
+        return _find_files(pattern)
+    except OSError as error:
+        raise UserError(f"cannot open {pattern}: {error.strerror}") from error
+
+
+def _find_files(pattern: Path) -> tuple[Path, ...]:
+    if ".." in pattern.parts[:-1]:  # as generated programs' paths are, which would clutter every message
+        pattern = pattern.parent.resolve() / pattern.name
+    if pattern.is_file():
+        return (pattern,)
+    root = next((folder for folder in (pattern, *pattern.parents) if folder.is_dir()), Path())
+    glob = "*" if root == pattern else str(pattern.relative_to(root))
+    found = root.glob(re.sub(r"\*\*(?=[^/])", "*", glob))
+    files = [f for f in found if f.is_file() and f.suffix.lower() in OPENERS and not f.name.startswith(".")]
+    if not files:
+        near = difflib.get_close_matches(pattern.name, [f.name for f in root.glob("*")], n=1)
+        hint = f"; did you mean {root / near[0]}?" if near else ""
+        raise UserError(f"there is no data file at {pattern}{hint}")
+    return tuple(sorted(files, key=natural_order))
+
+
+def natural_order(name: object) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(name)))]
+
+
+def records(source: Source, key: str) -> Iterator[Record]:
+    if isinstance(source, Problem):
+        for shard in problems.shards(source.name, source.samples, source.seed, source.size, keys=[key]):
+            yield Record(f"`{key}` of {source.name}", in_memory(shard)[key])
+    elif isinstance(source, Mapping):
+        with reading("the given arrays"):
+            arrays = in_memory(source)
+        yield from _matches(arrays, key, "the given arrays", only_file=True)
+    else:
+        for path in source:
+            with open_arrays(path) as arrays:
+                if "" in arrays:
+                    yield Record(str(path), arrays[""], alone=len(source) == 1)
+                else:
+                    yield from _matches(arrays, key, str(path), only_file=len(source) == 1)
+
+
+def files_of(files: tuple[Path, ...], key: str) -> tuple[Path, ...]:
+    """A lone array has no key, so its file's name serves: `u` picks u.npy, and `u_*` a series."""
+    pattern = key_pattern(key)
+    return tuple(f for f in files if f.suffix.lower() in KEYLESS and pattern.fullmatch(f.stem)) or files
+
+
+def key_pattern(key: str) -> re.Pattern[str]:
+    return re.compile("[^/]*".join(map(re.escape, re.split(r"\*+", key.strip("/")))))
+
+
+def _matches(arrays: dict[str, Array], key: str, where: str, only_file: bool) -> Iterator[Record]:
+    keys = sorted(filter(key_pattern(key).fullmatch, arrays), key=natural_order)
+    if not keys:
+        raise unknown_key(key, where, arrays)
+    grouped = "*" in key and keys != [key]
+    for name in keys:
+        yield Record(f"`{name}` in {where}", arrays[name], grouped, alone=only_file and not grouped)
+
+
+def grouped_keys(keys: Iterable[str]) -> dict[str, list[str]]:
+    """Keys that differ only in the number of their group, gathered under a pattern that matches them."""
+    groups: dict[str, list[str]] = {}
+    for key in sorted(keys, key=natural_order):
+        groups.setdefault(re.sub(r"[0-9]+(?=[/@]|$)", "*", key), []).append(key)
+    gathered = {}
+    for pattern, members in groups.items():
+        gathered.update({pattern: members} if len(members) > 4 else {key: [key] for key in members})
+    return gathered
+
+
+def unknown_key(key: str, where: str, arrays: Mapping[str, Array | None]) -> UserError:
+    known = {name: arrays[members[0]] for name, members in grouped_keys(arrays).items()}
+    listed = [f"`{name}`" + (f" {array.shape}" if array else "") for name, array in known.items()]
+    near = [name for name in known if name.lower().split("/")[-1] == key.lower()]
+    near = near or difflib.get_close_matches(key, known, n=1)
+    return UserError(
+        f"there is no numeric array `{key}` in {where}. It has {', '.join(listed[:40]) or 'none'}"
+        + (f" and {len(listed) - 40} more" if len(listed) > 40 else "")
+        + (f". Did you mean `{near[0]}`?" if near else "")
+    )

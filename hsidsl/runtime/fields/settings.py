@@ -1,0 +1,48 @@
+"""What a program says about its fields: where they are, and how they are read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class File:
+    """A file, a folder of files, or a glob."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A built-in problem. `size` is the points per axis, by default the space's."""
+
+    name: str
+    samples: int | None = None
+    seed: int = 0
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Field:
+    """An array in the data. A `*` in the key matches one group for each sample."""
+
+    key: str
+    axes: tuple[str, ...] | None = None  # sample, time, x, y, z and channel, in the file's order
+    time: int | tuple[int, ...] | None = None  # an index, or (start, stop) or (start, stop, step)
+    stride: int | tuple[int, ...] | None = None
+    slice: tuple[tuple[int, int], ...] | None = None  # (start, stop) for each axis of the space
+    values: tuple[float, ...] | None = None  # the only two values that it takes
+    noise: float = 0.0  # the instrument's standard deviation, in physical units
+    fill: float | None = None  # marks a missing value
+    data: File | Problem | None = None  # where it is, if not in the coupling's data
+
+
+@dataclass(frozen=True)
+class Observe:
+    """Readings of fields at a fraction or count of random points, at fixed sensors, or on a coarse grid."""
+
+    of: tuple[Field, ...]
+    fraction: float | None = None
+    count: int | None = None
+    sensors: tuple[tuple[float, ...], ...] | None = None
+    stride: int | tuple[int, ...] | None = None
+    noise: float = 0.0

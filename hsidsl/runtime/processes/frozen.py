@@ -1,0 +1,87 @@
+"""A trained generative bridge, frozen and run as a diffusion from a fixed start.
+
+X_θ = θ x1 + √(θ(1 - θ)) z, with z ~ N(0, C), solves dX = (E[x1 | X] - X) / (1 - θ) dθ + dB from X = 0.
+A fixed start matters: conditioning would change the law of a random one.
+"""
+
+import hashlib
+import runpy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.processes.chain import Chain, Process
+from hsidsl.runtime.processes.fields import noise_factor
+
+NOISIEST, CLEANEST = 8.0, 0.03  # σ = √((1 - θ)/θ) after the first step and the last, on standardised data
+PURE_NOISE = 100.0
+
+
+def denoising_process(
+    denoise: Callable[[Tensor, Tensor], Tensor], shape: tuple[int, ...], factor: Tensor, steps: int
+) -> Process:
+    """`denoise(noisy, σ)` is E[x1 | x1 + σz = noisy], and `factor` factor.T = C. Steps are even in log σ."""
+    basis, sizes, _ = torch.linalg.svd(factor)
+    level = float(sizes.square().mean().sqrt())
+    falling = torch.linspace(0, 1, steps, dtype=torch.float64)
+    ladder = NOISIEST * (CLEANEST / NOISIEST) ** falling
+    sigmas = torch.cat([ladder.new_tensor([PURE_NOISE]), ladder]) / level
+    thetas = (1 / (1 + sigmas.square())).tolist()
+    speeds = [(later - theta) * steps for theta, later in zip(thetas, thetas[1:], strict=False)]
+
+    def drift(t: Tensor, x: Tensor) -> Tensor:
+        k = round(float(t) * steps)
+        mean = denoise(x / thetas[k], x.new_full((len(x),), float(sigmas[k])))
+        return (mean - x) * speeds[k] / (1 - thetas[k])
+
+    def scale(t: Tensor, x: Tensor) -> Tensor:
+        return t.new_tensor(speeds[round(float(t) * steps)] ** 0.5)
+
+    # The symmetric root keeps each noise close to one pixel, where the network's gates can find it.
+    return Process(drift, torch.zeros(shape), 1.0, steps, scale, basis * sizes @ basis.T, denoising=True)
+
+
+@dataclass(frozen=True)
+class FrozenBridge:
+    """The default bridge of a generated program whose x0 is `gaussian`, as trained in `run`."""
+
+    program: Path
+    run: Path
+    grid: Grid
+    steps: int
+
+    def chain(self, device: torch.device | str = "cpu") -> Chain:
+        source = self.program / "model.py"
+        if not source.is_file():
+            raise UserError(
+                f"there is no compiled program in {self.program}. Compile the bridge's spec first."
+            )
+        program: Any = runpy.run_path(str(source)).get("PROGRAM")
+        if getattr(program, "kind", None) != "bridge":
+            raise UserError(f"{self.program} is not a compiled bridge")
+        bridge = program.load(self.run, device=device)
+        if bridge.source is not None:
+            raise UserError(f"the bridge in {self.program} must start from `x0 = gaussian` to be conditioned")
+        if bridge.grid.shape != self.grid.shape:
+            raise UserError(f"the bridge was trained on a grid of {bridge.grid.shape}, not {self.grid.shape}")
+        bridge.model.requires_grad_(False)
+        side = bridge.target
+        fields = (*self.grid.shape, side.channels)
+
+        def denoise(noisy: Tensor, sigma: Tensor) -> Tensor:
+            mean = bridge.denoise(noisy.reshape(-1, *fields).float(), sigma.float())
+            return mean.reshape(noisy.shape).double()
+
+        weights = hashlib.blake2b(digest_size=16)
+        for tensor in bridge.model.state_dict().values():
+            weights.update(tensor.cpu().numpy().tobytes())
+        shape = fields if side.channels > 1 else self.grid.shape
+        process = denoising_process(denoise, shape, noise_factor(bridge.noise), self.steps)
+        process = replace(process, grid=self.grid, units=(side.mean, side.std), digest=weights.hexdigest())
+        return process.chain(device)

@@ -1,0 +1,152 @@
+"""A process with its conditions: what a generated model.py builds, and what the commands run."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import torch
+
+from hsidsl.runtime import ranks
+from hsidsl.runtime.console import say, warn
+from hsidsl.runtime.devices import choose_device
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.inference.paths import TrainedCondition, caution, spelled
+from hsidsl.runtime.inference.scores import TrainedScore
+from hsidsl.runtime.io import check_output, write_arrays
+from hsidsl.runtime.processes import Condition, Perceptron, Score
+from hsidsl.runtime.processes.chain import Chain
+from hsidsl.runtime.processes.score import ScoreTask
+from hsidsl.runtime.processes.survey import Survey
+from hsidsl.runtime.processes.task import ConditionTask
+from hsidsl.runtime.programs.given import named_file, read_given
+from hsidsl.runtime.runs import Run
+from hsidsl.runtime.training import Training
+
+if TYPE_CHECKING:
+    from hsidsl.runtime.report import Report
+
+DRAWS = 1000
+Chunks = Iterator[dict[str, np.ndarray]]
+
+
+class AnyProcess(Protocol):
+    def chain(self, device: torch.device | str = "cpu") -> Chain: ...
+
+
+@dataclass(frozen=True)
+class ProcessProgram:
+    name: str
+    folder: Path
+    process: AnyProcess
+    conditions: Mapping[str, Condition | Score]  # the default first
+    network: Perceptron = Perceptron()
+    training: Training = Training()
+    kind = "condition"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.conditions)
+
+    def task_of(self, name: str) -> str:
+        return name
+
+    def tasks(self, names: Sequence[str], device: torch.device) -> Iterator[ConditionTask | ScoreTask]:
+        survey = Survey(self.process.chain(device))
+        for name in names:
+            settings = self.conditions[name]
+            if isinstance(settings, Score):
+                yield ScoreTask(name, survey, settings, self.network)
+            else:
+                yield ConditionTask(name, survey, settings, self.network)
+
+    def load(self, run: Path | str, condition: str | None = None, device: Any = None) -> Any:
+        """A `TrainedCondition`, or a `TrainedScore` for a `score` block."""
+        if condition is not None and condition not in self.conditions:
+            raise UserError(f"there is no condition `{condition}`; there are {', '.join(self.names)}")
+        (task,) = self.tasks([condition or self.names[0]], choose_device(device))
+        with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
+            model: Any = task.build()
+        model.load_state_dict(Run(run).load(task.name, task.settings).weights)
+        model.to(task.chain.device).eval()
+        return TrainedScore(task, model) if isinstance(task, ScoreTask) else TrainedCondition(task, model)
+
+    def add_sample_options(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--output", type=Path, required=True, help="a .npz, .pt, .h5, .mat or .nc file")
+        _add_options(parser, DRAWS)
+
+    def add_evaluate_options(self, parser: ArgumentParser) -> None:
+        _add_options(parser, None)
+
+    def sample(self, run: Run, name: str, device: torch.device, options: Namespace) -> None:
+        ranks.on_first(lambda: _write_sample(self.load(run.path, name, device), options))
+
+    def evaluate(self, run: Run, names: Sequence[str], device: torch.device, options: Namespace) -> "Report":
+        from hsidsl.runtime.evaluation.processes import report
+
+        def given(shape: tuple[int, ...]) -> np.ndarray | None:
+            return read_given(" ".join(options.given), shape)[0] if options.given else None
+
+        def find() -> "Report":
+            models = [self.load(run.path, name, device) for name in names]
+            return report(self.name, run, models, given, options.draws, options.seed)
+
+        return ranks.on_first(find)
+
+
+def _add_options(parser: ArgumentParser, draws: int | None) -> None:
+    parser.add_argument("--given", nargs="+", metavar="VALUE", help="a value of Y, or a file with one a row")
+    parser.add_argument(
+        "--draws",
+        type=int,
+        default=draws,
+        help=f"paths for each value (default: {draws or 'as many as are quick'})",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    # Before Python 3.14, argparse takes -1e-3 and -1,2 for options.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+
+
+def _write_sample(model: TrainedCondition | TrainedScore, options: Namespace) -> None:
+    text, chain = " ".join(options.given or ()), model.chain
+    shape = chain.shape if isinstance(model, TrainedScore) else model.sampler.guide.shape
+    values, several = read_given(text, shape) if options.given else (None, False)
+    output, source = options.output.expanduser(), named_file(text) if options.given else None
+    check_output(output, [source] if source else [])
+    state = ["time", *(f"state_{i}" for i in range(len(chain.shape)))]
+    if isinstance(model, TrainedScore):
+        arrays, rows = _scores(model, values, options), ["draw"]
+    else:
+        arrays, rows = _paths(model, values, several, options), ["value"] * several + ["draw"]
+    axes = {"times": ["time"], "paths": rows + state, "score": rows + state, "log_weights": rows}
+    write_arrays(output, arrays, axes | {"ess": ["value"], "log_density": ["value"]})
+    say(f"wrote {output}")
+
+
+def _paths(model: TrainedCondition, values: np.ndarray | None, several: bool, options: Namespace) -> Chunks:
+    yield {"times": model.chain.times.cpu().numpy()}
+    for case, given in enumerate([None] if values is None else values):
+        sample = model.sample(given, options.draws, options.seed, case)
+        quality = sample.quality
+        say(
+            f"Y = {spelled(model.value(given))}: effective sample size {quality.ess:.2f} of the "
+            f"paths; density {quality.density:.4g} ± {quality.density_error:.1%}"
+        )
+        if warning := caution(model.name, quality):
+            warn(warning)
+        drawn = {"paths": sample.paths.numpy(), "log_weights": sample.log_weights.numpy()}
+        yield {key: array[None] if several else array for key, array in drawn.items()}
+        yield {"ess": np.array([quality.ess]), "log_density": np.array([quality.log_density])}
+
+
+def _scores(model: TrainedScore, points: np.ndarray | None, options: Namespace) -> Chunks:
+    yield {"times": model.chain.times.cpu().numpy()}
+    if points is None:
+        paths, scores = model.along_paths(options.draws, options.seed)
+        yield {"paths": paths.numpy(), "score": scores.numpy()}
+    else:
+        for first in range(0, len(points), DRAWS):
+            yield {"score": model.at(points[first : first + DRAWS]).numpy()}

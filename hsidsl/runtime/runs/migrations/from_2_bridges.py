@@ -1,0 +1,7 @@
+"""Format 2 to 3, for bridges."""
+
+from hsidsl.runtime.runs.migrations.contents import Contents
+
+
+def migrate(contents: Contents) -> None:
+    pass
