@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 LONGEST_VALUE = 40
+ROUNDING = 1e-5  # between processors, of a list that was computed in float32
 
 
 def probe(function: Callable[[Tensor], Tensor], low: float = 0.0, high: float = 1.0) -> list[float]:
@@ -39,9 +40,12 @@ def _are_records(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def _same(old: Any, new: Any) -> bool:
+def _same(old: Any, new: Any, rounding: float = 0.0) -> bool:
     if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and all(map(_same, old, new))
+        # A function's values may be sums that cancel, so their rounding follows their usual size.
+        sizes = sorted(abs(x) for x in old if isinstance(x, float) and math.isfinite(x))
+        rounding = ROUNDING * sizes[len(sizes) // 2] if sizes else 0.0
+        return len(old) == len(new) and all(_same(a, b, rounding) for a, b in zip(old, new, strict=True))
     if isinstance(old, float) and isinstance(new, float):
-        return math.isclose(old, new, rel_tol=1e-6) or (math.isnan(old) and math.isnan(new))
+        return math.isclose(old, new, rel_tol=1e-6, abs_tol=rounding) or (math.isnan(old) and math.isnan(new))
     return old == new
