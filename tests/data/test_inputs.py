@@ -147,7 +147,7 @@ def test_any_layout_of_about_the_trained_density_is_served(tmp_path, capsys):
         assert (
             readings(read_inputs(np.where(chance < count, NEW, np.nan), side).take(slice(None))) == count
         ).all()
-    with pytest.raises(UserError, match="5 points observed, far fewer than the 60 sensors"):
+    with pytest.raises(UserError, match="5 readings that the model can use, far fewer than the 60 sensors"):
         read_inputs(np.where(chance < 5, NEW, np.nan), side)
     assert not capsys.readouterr().err
     assert (
@@ -163,7 +163,7 @@ def test_fixed_sensors_keep_their_places_at_every_resolution(tmp_path):
         [0, 22],
         [28, 0],
     ]
-    with pytest.raises(UserError, match="at the sensors' positions"):
+    with pytest.raises(UserError, match="0 readings that the model can use"):
         read_inputs(np.where(np.arange(33) == 5, NEW, np.nan), side)
     with pytest.raises(UserError, match=r"sensor at \[3, 7\] is outside"):
         observed(tmp_path, sensors=((3, 7),))

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from hsidsl.runtime.domains import Axis, Basis, Covariance, Grid, basis, radial_spectrum, resample
+from hsidsl.runtime.domains import Axis, Basis, Covariance, Domain, Grid, radial_spectrum, waves
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
 
@@ -28,7 +28,7 @@ def covariance_matrix(covariance, grid):
 @pytest.fixture(params=["matrix", "fft"])
 def transform(request, monkeypatch):
     if request.param == "fft":
-        monkeypatch.setattr(basis, "LARGEST_MATRIX", 0)
+        monkeypatch.setattr(waves, "LARGEST_MATRIX", 0)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -92,7 +92,7 @@ def smooth_field(grid):
 @pytest.mark.parametrize("shape", [(45, 64), (10, 8), (21, 5)])
 def test_resampling_finds_the_function_at_the_new_points(shape):
     grid = Grid((Axis(21), Axis(33, **CIRCLE)))
-    found = resample(smooth_field(grid), grid, grid.resized(shape))
+    found = grid.move(smooth_field(grid), grid.resized(shape))
     torch.testing.assert_close(found, smooth_field(grid.resized(shape)), atol=1e-4, rtol=0)
 
 
@@ -102,3 +102,21 @@ def test_a_wave_has_the_same_spectrum_at_two_resolutions():
         k, power = radial_spectrum(torch.sin(6 * math.pi * grid.axes[0].coordinates()).view(1, -1, 1), grid)
         assert k[power.argmax()] == pytest.approx(6 * math.pi)
         assert power.max() == pytest.approx(0.25, rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weights_integrate_to_second_order_and_points_find_themselves(kind):
+    domain: Domain = Grid((Axis(40, length=2.0, **kind), Axis(31, length=3.0)))
+    x, y = domain.points().unbind(-1)
+    assert domain.weights().shape == domain.shape and domain.weights().sum() == pytest.approx(6)
+    integral = (domain.weights() * (math.pi * x).cos().square() * y**2).sum()
+    assert integral == pytest.approx(9, rel=2e-3)
+    assert torch.equal(domain.nearest(domain.points() + 0.01).flatten(), torch.arange(domain.size))
+
+
+def test_differences_are_exact_for_a_parabola():
+    domain: Domain = Grid((Axis(5), Axis(9)))
+    x, y = domain.points().unbind(-1)
+    (slope, _), (_, curvature) = domain.differences((3 * x + y**2)[None, ..., None])
+    assert torch.allclose(slope, torch.tensor(3 / 4).double())
+    assert torch.allclose(curvature, torch.tensor(2 / 64).double())

@@ -16,7 +16,7 @@ from hsidsl.runtime.data.splits import pair_starts, split_pairs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, Observe, Side
-from hsidsl.runtime.fields.channels import fit_channels
+from hsidsl.runtime.fields.channel_fitting import fit_channels
 from hsidsl.runtime.fields.column import Column, read_first, read_new
 from hsidsl.runtime.fields.frames import Frames, line_up
 

@@ -10,7 +10,8 @@ import torch
 from hsidsl.runtime.data.pairs import Cases
 from hsidsl.runtime.fields import Field, Observe, Side
 from hsidsl.runtime.fields.channels import Channel
-from hsidsl.runtime.fields.guard import extremes, fit_envelope
+from hsidsl.runtime.fields.envelope import extremes, fit_envelope
+from hsidsl.runtime.fields.observations import ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensors import place_sensors
 from hsidsl.runtime.fields.side import pack_mask
 from hsidsl.runtime.io import formats
@@ -24,20 +25,20 @@ def fit_side(
     grid = cases.grid
     mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
     scales = _named_apart([channel for store in cases.stores for channel in store.channels])
-    noise = tuple(
+    deviations = tuple(
         (observe.noise if observe and observe.noise and not channel.scalar else field.noise) / channel.unit
         for field, store in zip(fields, cases.stores, strict=True)
         for channel in store.channels
     )
-    present = torch.from_numpy((~mask & ~np.array([channel.scalar for channel in scales])).any(-1))
+    noise = ReadingNoise(deviations, tuple(channel.scalar for channel in scales))
+    present = torch.from_numpy((~mask & ~np.array(noise.scalar)).any(-1))
     side = Side(
         grid,
         layouts=tuple(store.column.layout for store in cases.stores),
         scales=scales,
-        noise=noise,
+        observation=place_sensors(observe, noise, grid, present) if observe else WholeField(noise),
         gappy=observe is not None or any(store.column.gappy for store in cases.stores),
         packed_mask=pack_mask(mask),
-        sensors=place_sensors(observe, grid, present) if observe else None,
     )
     return _with_envelopes(side, cases)
 
@@ -64,7 +65,7 @@ def _with_envelopes(side: Side, cases: Cases) -> Side:
     envelopes = []
     for i, (channel, noise) in enumerate(zip(side.scales, side.noise, strict=True)):
         known = lows[:, i].isfinite()
-        smooth = not (side.sparse or channel.scalar or (channel.values and not noise))
+        smooth = not (side.sparse or channel.scalar or (channel.transform.values and not noise))
         envelopes.append(
             fit_envelope(measured[..., i], lows[known, i] - 4 * noise, highs[known, i] + 4 * noise, smooth)
         )

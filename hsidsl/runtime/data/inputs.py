@@ -1,7 +1,6 @@
 """New inputs for a trained model, read as its training data was and checked before any is used."""
 
 import itertools
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +19,11 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Side
 from hsidsl.runtime.fields.column import Column, read_new
 from hsidsl.runtime.fields.frames import line_up
+from hsidsl.runtime.fields.guard import refuse_unfamiliar
 from hsidsl.runtime.fields.layout import SPACE, Selection
 from hsidsl.runtime.fields.records import Source, files_of, find_files, records
-from hsidsl.runtime.fields.sensors import DENSITY_RANGE
+from hsidsl.runtime.fields.sensors import FixedSensors
 from hsidsl.runtime.io import formats
-from hsidsl.runtime.randomness import generator
 
 
 @dataclass(frozen=True)
@@ -39,17 +38,12 @@ class Inputs:
     def take(self, indices: Indices) -> Tensor:
         """Standardised cases on the CPU, with only the readings that the model was trained to use."""
         x, side = self.cases.take(indices), self.side
-        if side.sensors and side.sensors.positions:
-            listed = self.grid != self.cases.grid  # a table, or the coarse array of a stride
-            table = x.flatten(1, -2) if listed else side.sensors.table(x, self.grid)
-            return side.at_sensors(table, self.grid)
-        if side.mask is not None and self.grid == side.grid:
-            x = x.masked_fill(side.mask, math.nan)
-        if side.sensors:
-            varying = ~torch.tensor(side.scalar)
-            unused = _surplus((~x.isnan() & varying).any(-1), round(DENSITY_RANGE * side.sensors.count))
-            x = x.masked_fill(unused[..., None] & varying, math.nan)
-        return x
+        if self.grid != self.cases.grid:  # a table, or the coarse array of a stride
+            assert isinstance(side.observation, FixedSensors)
+            return side.masked(side.observation.from_table(x.flatten(1, -2), self.grid), self.grid)
+        if side.sparse or self.grid == side.grid:
+            x = side.masked(x, self.grid)
+        return side.observation.usable(x, self.grid)
 
 
 def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: Side) -> Inputs:
@@ -66,15 +60,15 @@ def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Te
     frames = line_up(columns, lagged=False)
     grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
     cases = Cases(grid, stores, [frames.rows[column] for column in columns], frames.sample)
-    stride = side.sensors.stride if side.sensors else None
+    stride = side.observation.stride if isinstance(side.observation, FixedSensors) else None
     coarse = stride and grid.shape == tuple(-(-n // s) for n, s in zip(side.grid.shape, stride, strict=True))
     inputs = Inputs(side, cases, side.grid if coarse or tables else grid)
 
     step, unused = max(1, formats.LARGE // 4 // (inputs.grid.size * side.channels)), 0
     for first in range(0, len(inputs), step):
         x = inputs.take(slice(first, first + step))
-        side.refuse_unfamiliar(x, inputs.grid, first)
-        if side.sensors and not tables:
+        refuse_unfamiliar(x, side, inputs.grid, first)
+        if side.sparse and not tables:
             offered, varying = cases.take(slice(first, first + step)), ~torch.tensor(side.scalar)
             unused += int((~offered.isnan() & varying).sum() - (~x.isnan() & varying).sum())
     if unused > 0:
@@ -113,9 +107,10 @@ def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
 
 def _read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
     """The fields, if they are given with a column for each sensor. The sensors then lie along x."""
-    if not side.sensors or side.sensors.stride:
+    fixed = side.observation if isinstance(side.observation, FixedSensors) else None
+    if side.readings is None or (fixed and fixed.stride):
         return None
-    count = len(side.sensors.positions or ()) or side.sensors.count
+    count = len(fixed.positions) if fixed else side.readings
     grid, layouts = (count, *[1] * (side.grid.ndim - 1)), list(side.layouts)
     for i, layout in enumerate(side.layouts):
         if any(layout.stored):
@@ -130,7 +125,7 @@ def _read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
         read_new(source, layout, grid, need_time=False, narrow=_first_time)
         for source, layout in zip(sources, layouts, strict=True)
     ]
-    if side.sensors.positions:
+    if fixed:
         return columns
     if any(column.gappy or any(column.blank) for column in columns):
         return None
@@ -166,10 +161,3 @@ def _first_time(selection: Selection, grouped: bool) -> Selection:
         return selection
     kept = zip(selection.axes, selection.ranges, strict=True)
     return replace(selection, ranges=tuple(times[:1] if axis == "time" else times for axis, times in kept))
-
-
-def _surplus(present: Tensor, most: int) -> Tensor:
-    """The readings beyond the densest layout of training, dropped in one fixed random order."""
-    order = torch.randperm(present[0].numel(), generator=generator("surplus"))
-    surplus = present.flatten(1)[:, order].cumsum(1) > most
-    return surplus[:, order.argsort()].view_as(present)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.fields.channels import Channel, standardise
+from hsidsl.runtime.fields.channels import Channel, to_model
 from hsidsl.runtime.fields.column import Column
 
 Indices = Tensor | np.ndarray | slice | Sequence[int]
@@ -27,13 +27,13 @@ class Store:
         if 4 * len(column) * math.prod(column.shape) <= room:
             self.resident, start = torch.empty(len(column), *column.shape, device=device), 0
             for block in column.blocks(np.arange(len(column))):
-                self.resident[start : start + len(block)] = torch.from_numpy(standardise(block, channels))
+                self.resident[start : start + len(block)] = to_model(torch.from_numpy(block), channels)
                 start += len(block)
 
     def take(self, rows: Tensor) -> Tensor:
         if self.resident is not None:
             return self.resident.index_select(0, self._send(rows))
-        return self._send(torch.from_numpy(standardise(self.column.read(rows.numpy()), self.channels)))
+        return self._send(to_model(torch.from_numpy(self.column.read(rows.numpy())), self.channels))
 
     def _send(self, values: Tensor) -> Tensor:
         if self.device.type == "cuda":

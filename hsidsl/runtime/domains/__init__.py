@@ -1,14 +1,16 @@
-"""Grids, their bases, and Gaussian noise on them."""
+"""Domains: their points and weights, their bases, and Gaussian noise on them."""
 
+from hsidsl.runtime.domains.axis import Axis, nearest
 from hsidsl.runtime.domains.basis import Basis, power_spectrum, radial_spectrum, wave_numbers
-from hsidsl.runtime.domains.covariance import Covariance, Noise
-from hsidsl.runtime.domains.grid import Axis, Grid, nearest
-from hsidsl.runtime.domains.resampling import differences, resample
+from hsidsl.runtime.domains.domain import Covariance, Domain, Noise
+from hsidsl.runtime.domains.grid import Grid, resample
+from hsidsl.runtime.domains.resampling import differences
 
 __all__ = [
     "Axis",
     "Basis",
     "Covariance",
+    "Domain",
     "Grid",
     "Noise",
     "differences",

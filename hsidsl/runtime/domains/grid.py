@@ -1,42 +1,23 @@
-"""The domain and its grid. Fields on it are tensors of shape (batch, *grid, channel)."""
+"""A product of evenly spaced axes. Fields on it are tensors of shape (batch, *grid, channel)."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-
-@dataclass(frozen=True)
-class Axis:
-    """One side of the domain. `points` places the values: at both ends, at cell centres, or at i/n."""
-
-    size: int
-    basis: Literal["neumann", "dirichlet", "fourier"] = "neumann"
-    points: Literal["nodes", "centres", "left"] = "nodes"
-    length: float = 1.0
-
-    @property
-    def periodic(self) -> bool:
-        return self.basis == "fourier"
-
-    @property
-    def cells(self) -> int:
-        return max(self.size - 1, 1) if self.points == "nodes" and not self.periodic else self.size
-
-    @property
-    def spacing(self) -> float:
-        return self.length / self.cells
-
-    def coordinates(self) -> Tensor:
-        offset = 0.5 if self.points == "centres" else 0.0
-        return (torch.arange(self.size, dtype=torch.float64) + offset) * self.spacing
+from hsidsl.runtime.domains.axis import Axis, nearest
+from hsidsl.runtime.domains.domain import Covariance
+from hsidsl.runtime.domains.grid_noise import SeriesNoise, series_noise
+from hsidsl.runtime.domains.resampling import differences, resample_axes
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A `Domain`."""
+
     axes: tuple[Axis, ...]
 
     @property
@@ -63,7 +44,27 @@ class Grid:
         """How many fields to pass through a network at once: on a CPU, few enough to stay in its cache."""
         return max((2**21 if device.type == "cuda" else 2**16) // self.size, 1)
 
+    def points(self) -> Tensor:
+        return torch.stack(torch.meshgrid(*(axis.coordinates() for axis in self.axes), indexing="ij"), -1)
 
-def nearest(axis: Axis, coordinates: Tensor) -> Tensor:
-    index = ((coordinates - axis.coordinates()[0]) / axis.spacing).round().long()
-    return index % axis.size if axis.periodic else index.clamp(0, axis.size - 1)
+    def weights(self) -> Tensor:
+        return functools.reduce(lambda outer, own: outer[..., None] * own, map(Axis.weights, self.axes))
+
+    def nearest(self, positions: Tensor) -> Tensor:
+        flat = torch.zeros(positions.shape[:-1], dtype=torch.long, device=positions.device)
+        for axis, coordinates in zip(self.axes, positions.unbind(-1), strict=True):
+            flat = flat * axis.size + nearest(axis, coordinates)
+        return flat
+
+    def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> SeriesNoise:
+        return series_noise(covariance, self.axes, device)
+
+    def differences(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [differences(x, dim, axis) for dim, axis in enumerate(self.axes, 1)]
+
+    def move(self, x: Tensor, other: "Grid") -> Tensor:
+        return resample_axes(x, self.axes, other.axes)
+
+
+def resample(x: Tensor, grid: Grid, new_grid: Grid) -> Tensor:
+    return grid.move(x, new_grid)

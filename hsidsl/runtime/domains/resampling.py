@@ -1,18 +1,20 @@
 """Moving fields between resolutions of one domain, and their finite differences."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains.grid import Axis, Grid
+from hsidsl.runtime.domains.axis import Axis
 
 
-def resample(x: Tensor, grid: Grid, new_grid: Grid) -> Tensor:
+def resample_axes(x: Tensor, axes: Sequence[Axis], new_axes: Sequence[Axis]) -> Tensor:
     """The values at the new points of x's interpolant: trigonometric on a circle, cubic on a box.
 
     Nothing is smoothed, so points that both grids share keep their values.
     """
-    for dim, (old, new) in enumerate(zip(grid.axes, new_grid.axes, strict=True), 1):
+    for dim, (old, new) in enumerate(zip(axes, new_axes, strict=True), 1):
         if old.size != new.size:
             along_last = (_trigonometric if old.periodic else _spline)(x.movedim(dim, -1), old, new)
             x = along_last.movedim(-1, dim)

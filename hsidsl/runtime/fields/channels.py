@@ -1,96 +1,33 @@
-"""The scale of each channel, measured on training data in float64."""
+"""The channels of a set of fields, and their values in physical units and in the model's."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.transforms import StoredTransform, unit_of
 
 
 @dataclass(frozen=True)
 class Channel:
     name: str
     key: str  # of its field
-    mean: float
-    std: float  # 0 for a constant
     scalar: bool  # one number a case, spread over the grid
-    values: tuple[float, float] | None  # of a two-valued field, ascending
+    transform: StoredTransform
 
     @property
     def unit(self) -> float:
-        """What standardising divides by."""
-        return self.std or abs(self.mean) or 1.0
+        return unit_of(self.transform)
 
 
-def standardise(physical: np.ndarray, channels: tuple[Channel, ...]) -> np.ndarray:
-    """The offset comes off in float64, or 10^8 ± 1 would be lost to rounding."""
-    centred = physical - np.array([channel.mean for channel in channels])
-    centred /= np.array([channel.unit for channel in channels])
-    return centred.astype(np.float32)
+def to_model(physical: Tensor, channels: Sequence[Channel]) -> Tensor:
+    """Rounded to float32 only afterwards, or 10^8 ± 1 would be lost."""
+    parts = zip(channels, physical.unbind(-1), strict=True)
+    return torch.stack([channel.transform.to_model(part.double()).float() for channel, part in parts], -1)
 
 
-def fit_channels(column: Column, rows: np.ndarray) -> tuple[tuple[Channel, ...], np.ndarray]:
-    """The column's channels, and the points that are missing in all these rows."""
-    tallies = [_Tally() for _ in range(column.shape[-1])]
-    missing = np.full(column.shape, column.gappy)
-    for block in column.blocks(rows):
-        if column.gappy:
-            missing &= np.isnan(block).all(0)
-        for index, tally in enumerate(tallies):
-            values = block[..., index].ravel()
-            tally.add(values[~np.isnan(values)] if column.gappy else values)
-    return tuple(_channel(column, name, t) for name, t in zip(_names(column), tallies, strict=True)), missing
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.count, self.mean, self.squares = 0, 0.0, 0.0
-        self.low, self.high = math.inf, -math.inf
-        self.levels: set[float] | None = set()  # None once there are more than two
-
-    def add(self, values: np.ndarray) -> None:
-        if not len(values):
-            return
-        low, high = float(values.min()), float(values.max())
-        self.low, self.high = min(self.low, low), max(self.high, high)
-        if self.levels is not None:
-            self.levels |= {low, high}
-            if len(self.levels) > 2 or ((values != low) & (values != high)).any():
-                self.levels = None
-        centred = values.astype(np.float64)
-        mean, total = float(centred.mean()), self.count + len(values)
-        centred -= mean
-        shift = mean - self.mean
-        self.squares += float(np.square(centred, out=centred).sum())
-        self.squares += shift * shift * self.count * len(values) / total
-        self.mean, self.count = self.mean + shift * len(values) / total, total
-
-
-def _channel(column: Column, name: str, tally: _Tally) -> Channel:
-    field, scalar = column.layout.field, column.selection.scalar
-    if not tally.count:
-        raise UserError(f"`{name}` is missing at every point of every training case")
-    if not math.isfinite(tally.squares):
-        largest = max(tally.high, -tally.low)
-        raise UserError(f"`{name}` reaches {largest:.3g}. If that marks a gap, set `fill`")
-    values = (tally.low, tally.high) if tally.levels and len(tally.levels) == 2 and not scalar else None
-    if field.values is not None:
-        declared, found = sorted(field.values), tally.levels or [math.nan]
-        if len(declared) != 2 or not all(np.isclose(v, declared, rtol=1e-5, atol=0).any() for v in found):
-            seen = "the values {:g} and {:g}" if tally.levels else "many values, from {:g} to {:g}"
-            raise UserError(
-                f"`{name}` is declared with values = {list(field.values)}, "
-                f"but it takes {seen.format(tally.low, tally.high)}"
-            )
-    if tally.high - tally.low <= 1e-14 * abs(tally.mean):
-        return Channel(name, field.key, tally.low, 0.0, scalar, None)
-    return Channel(name, field.key, tally.mean, math.sqrt(tally.squares / tally.count), scalar, values)
-
-
-def _names(column: Column) -> list[str]:
-    key, count = column.layout.field.key, column.layout.channels
-    names = [key] if count == 1 else [f"{key}[{index}]" for index in range(count)]
-    parts = (".real", ".imag") if column.layout.complex else ("",)
-    return [name + part for name in names for part in parts]
+def to_physical(x: Tensor, channels: Sequence[Channel]) -> Tensor:
+    """In float64, which keeps small variations about a large offset."""
+    parts = zip(channels, x.unbind(-1), strict=True)
+    return torch.stack([channel.transform.to_physical(part.double()) for channel, part in parts], -1)

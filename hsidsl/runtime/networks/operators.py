@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.domains.basis import along
+from hsidsl.runtime.domains.waves import along
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.unet import Modulation, TimeFeatures, UShape, pointwise, zeroed
 

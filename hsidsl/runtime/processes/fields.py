@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Axis, Covariance, Grid, Noise
-from hsidsl.runtime.domains.basis import Waves, along
+from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.domains.grid_noise import SeriesNoise
+from hsidsl.runtime.domains.waves import Waves, along
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.chain import Chain, Coefficient, Process
 
@@ -29,14 +30,14 @@ class FieldProcess:
     scale: Coefficient | None = None
 
     def chain(self, device: torch.device | str = "cpu") -> Chain:
-        matrix = noise_factor(self.covariance.on(self.grid))
+        matrix = noise_factor(self.grid.noise(self.covariance))
         process = Process(
             self.drift, self.start, self.horizon, self.steps, self.scale, matrix, grid=self.grid
         )
         return process.chain(device)
 
 
-def noise_factor(noise: Noise) -> Tensor:
+def noise_factor(noise: SeriesNoise) -> Tensor:
     """A square F with F Fᵀ = C at the grid's points, whose columns are C's eigenfunctions."""
     deviations = noise.eigenvalues.sqrt()
     modes = deviations.flatten().diag().reshape(-1, *deviations.shape).float().to(noise.deviations.device)

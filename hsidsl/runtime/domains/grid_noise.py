@@ -1,25 +1,23 @@
-"""Gaussian noise N(0, C), drawn in C's eigenbasis."""
+"""Gaussian noise N(0, C) on a grid, drawn in C's eigenbasis."""
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains.basis import Waves, lengths
-from hsidsl.runtime.domains.grid import Axis, Grid
+from hsidsl.runtime.domains.axis import Axis
+from hsidsl.runtime.domains.domain import Covariance, Formula
+from hsidsl.runtime.domains.waves import Waves, lengths
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
-
-Formula = Callable[[Tensor], Tensor]
 
 KERNEL_TAIL = 1e-4  # a kernel counts as zero below this share of k(0)
 LARGEST_EMBEDDING = 2**28  # kernel values, over all periodic images
 
 
-class Noise:
+class SeriesNoise:
     """The series Σ √λ ξ e over the eigenfunctions e that the grid resolves."""
 
     def __init__(self, waves: list[Waves], eigenvalues: Tensor, device: torch.device | str) -> None:
@@ -35,47 +33,37 @@ class Noise:
         return field
 
 
-@dataclass(frozen=True)
-class Covariance:
-    """C, by its eigenvalue at each angular wave number or by its kernel at each distance."""
-
-    spectrum: Formula | None = None
-    kernel: Formula | None = None
-    unit_variance: bool = False
-
-    def on(self, grid: Grid, device: torch.device | str = "cpu") -> Noise:
-        if self.kernel is not None:
-            waves, eigenvalues = _embed(self.kernel, grid)
-        elif self.spectrum is not None:
-            if any(a.basis == "dirichlet" and a.cells + (a.points == "centres") < 2 for a in grid.axes):
-                raise UserError(
-                    "a Dirichlet side needs a point between its walls, where the noise is not zero"
-                )
-            waves = [Waves(axis) for axis in grid.axes]
-            eigenvalues = self.spectrum(lengths([axis.wave_numbers for axis in waves]))
-        else:
-            raise UserError("a covariance needs a spectrum or a kernel")
-        if not (eigenvalues.isfinite().all() and eigenvalues.min() >= 0 and eigenvalues.sum() > 0):
-            raise UserError(
-                "the covariance is infinite, negative or all zero on this grid. "
-                "If it is infinite at k = 0, write (1 + k^2) for k^2, or (1 - Δ) for -Δ."
-            )
-        if self.unit_variance:
-            variance = eigenvalues
-            for axis in reversed(waves):
-                variance = variance @ axis.mean_squares
-            eigenvalues = eigenvalues / variance
-        return Noise(waves, eigenvalues, device)
+def series_noise(covariance: Covariance, axes: Sequence[Axis], device: torch.device | str) -> SeriesNoise:
+    if covariance.kernel is not None:
+        waves, eigenvalues = _embed(covariance.kernel, axes)
+    elif covariance.spectrum is not None:
+        if any(a.basis == "dirichlet" and a.cells + (a.points == "centres") < 2 for a in axes):
+            raise UserError("a Dirichlet side needs a point between its walls, where the noise is not zero")
+        waves = [Waves(axis) for axis in axes]
+        eigenvalues = covariance.spectrum(lengths([axis.wave_numbers for axis in waves]))
+    else:
+        raise UserError("a covariance needs a spectrum or a kernel")
+    if not (eigenvalues.isfinite().all() and eigenvalues.min() >= 0 and eigenvalues.sum() > 0):
+        raise UserError(
+            "the covariance is infinite, negative or all zero on this grid. "
+            "If it is infinite at k = 0, write (1 + k^2) for k^2, or (1 - Δ) for -Δ."
+        )
+    if covariance.unit_variance:
+        variance = eigenvalues
+        for axis in reversed(waves):
+            variance = variance @ axis.mean_squares
+        eigenvalues = eigenvalues / variance
+    return SeriesNoise(waves, eigenvalues, device)
 
 
-def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor]:
+def _embed(kernel: Formula, axes: Sequence[Axis]) -> tuple[list[Waves], Tensor]:
     """Diagonalise a kernel on a torus so wide that a box inside it does not feel the periodic images.
 
     Summing over images keeps every eigenvalue nonnegative, with no jitter.
     """
-    reach = _reach(kernel, grid)
-    sizes = [a.size if a.periodic else a.size + math.ceil(reach / a.spacing) for a in grid.axes]
-    circles = [Axis(n, "fourier", "left", n * a.spacing) for n, a in zip(sizes, grid.axes, strict=True)]
+    reach = _reach(kernel, axes)
+    sizes = [a.size if a.periodic else a.size + math.ceil(reach / a.spacing) for a in axes]
+    circles = [Axis(n, "fourier", "left", n * a.spacing) for n, a in zip(sizes, axes, strict=True)]
     laps = [range(-math.ceil(reach / c.length), math.ceil(reach / c.length)) for c in circles]
     if math.prod(sizes) * math.prod(map(len, laps)) > LARGEST_EMBEDDING:
         raise UserError(
@@ -89,7 +77,7 @@ def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor]:
     eigenvalues = torch.fft.fftn(values).real.clamp_min(0) * math.prod(c.spacing for c in circles)
 
     waves = []
-    for dim, (circle, axis) in enumerate(zip(circles, grid.axes, strict=True)):
+    for dim, (circle, axis) in enumerate(zip(circles, axes, strict=True)):
         # A long kernel pads the most and has the fewest modes above rounding error.
         keep = eigenvalues.movedim(dim, 0).reshape(circle.size, -1).amax(1) > 1e-14 * eigenvalues.max()
         eigenvalues = eigenvalues.index_select(dim, keep.nonzero()[:, 0])
@@ -97,8 +85,8 @@ def _embed(kernel: Formula, grid: Grid) -> tuple[list[Waves], Tensor]:
     return waves, eigenvalues
 
 
-def _reach(kernel: Formula, grid: Grid) -> float:
+def _reach(kernel: Formula, axes: Sequence[Axis]) -> float:
     """A distance past which the kernel is negligible, with a margin that lets a fast tail vanish entirely."""
-    distances = min(a.spacing for a in grid.axes) * torch.logspace(0, 8, 4000, dtype=torch.float64)
+    distances = min(a.spacing for a in axes) * torch.logspace(0, 8, 4000, dtype=torch.float64)
     felt = distances[kernel(distances).abs() > KERNEL_TAIL * kernel(distances.new_zeros(1))]
     return 1.3 * float(felt[-1] if len(felt) else distances[0])

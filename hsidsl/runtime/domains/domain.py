@@ -1,0 +1,70 @@
+"""What the rest of the runtime asks of a domain. Fields on one are tensors of (batch, *shape, channel)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.randomness import Draws
+
+Formula = Callable[[Tensor], Tensor]
+
+
+class Noise(Protocol):
+    """The Gaussian law N(0, C) at a domain's points."""
+
+    eigenvalues: Tensor
+
+    def draw(self, draws: Draws, channels: int) -> Tensor:
+        """Independent draws for each channel, (rows, *shape, channels)."""
+        ...
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """C, by its eigenvalue at each angular wave number or by its kernel at each distance."""
+
+    spectrum: Formula | None = None
+    kernel: Formula | None = None
+    unit_variance: bool = False
+
+    def on(self, domain: "Domain", device: torch.device | str = "cpu") -> Noise:
+        return domain.noise(self, device)
+
+
+class Domain(Protocol):
+    """A region with a choice of points in it. It is hashable, and equal to another with the same points."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one channel of one field."""
+        ...
+
+    @property
+    def size(self) -> int:
+        """The number of points."""
+        ...
+
+    def points(self) -> Tensor:
+        """Their coordinates, (*shape, dimension) in float64."""
+        ...
+
+    def weights(self) -> Tensor:
+        """Their quadrature weights, (*shape,) in float64, which add up to the region's volume."""
+        ...
+
+    def nearest(self, positions: Tensor) -> Tensor:
+        """For positions (..., dimension), the number of the nearest point in a flattened field."""
+        ...
+
+    def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> Noise: ...
+
+    def differences(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The first and second differences of fields along each direction, per cell."""
+        ...
+
+    def move(self, x: Tensor, other: Self) -> Tensor:
+        """Fields without gaps, interpolated at other points of the same region."""
+        ...
