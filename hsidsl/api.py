@@ -1,10 +1,13 @@
 """Trained runs from Python: `hsidsl.load("runs/darcy").sample(arrays)`."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from hsidsl import compiler, formats
 from hsidsl.runtime.errors import UserError
 
 
@@ -13,41 +16,75 @@ def load(
     bridge: str | None = None,
     device: str | None = None,
     network_folder: Path | str | None = None,
+    *,
+    condition: str | None = None,
+    program: Path | str | None = None,
 ) -> Any:
-    """A run's trained bridge, by default the spec's default one. It needs neither the data nor `generated/`.
+    """A run's trained bridge or condition, by default the spec's default one. It needs no data.
 
-    The run's stored spec is compiled afresh, so no code in the run is ever executed. That is why a network
-    of your own is imported only if you name its folder, as `network_folder`.
+    The run's stored spec is compiled afresh, so no code in the run is ever executed. Code of your own runs
+    only if you name its folder: `network_folder` for a network, and `program` for an edited model.py.
     """
-    run = Path(run).expanduser()
+    run, name = Path(run).expanduser(), bridge or condition
+    with _off_the_path(run):
+        from hsidsl.runtime.programs.loading import program_in
+
+        found = program_in(Path(program).expanduser()) if program else _stored_program(run, name)
+        if found.kind == "bridge" and ":" in found.network.type:
+            if network_folder is not None:
+                found = replace(found, spec_folder=Path(network_folder).expanduser())
+            elif program is None:
+                raise UserError(
+                    f"{run} was trained with the network {found.network.type!r}, which is code. "
+                    "If you trust it, pass the folder that holds it as network_folder."
+                )
+        return found.load(run, name, device)
+
+
+def _stored_program(run: Path, name: str | None) -> Any:
+    from hsidsl.runtime.runs.origin import edits_behind
+
     specs = {path.parent.name: path for path in sorted(run.glob("*/spec.hsi"))}
     if not specs:
         raise UserError(
             f"{run} is not a run of a spec. Name the folder that train.py wrote, such as runs/NAME."
         )
-    program = _program(specs.get(bridge or "") or next(iter(specs.values())))
-    if program.kind != "bridge":
-        raise UserError(f"{run} is a run of a process. Draw its paths with sample.py.")
-    bridge = bridge or program.names[0]
-    task = program.task_of(bridge) if bridge in program.names else bridge
+    spec = specs.get(name or "") or next(iter(specs.values()))
+    program = _compiled(spec)
+    name = name or program.names[0]
+    task = program.task_of(name) if name in program.names else name
     if task not in specs:
-        raise UserError(f"{run} holds no `{bridge}`. Choose with bridge=: it has {', '.join(specs)}.")
-    if program.folder != specs[task].parent.resolve():  # the spec may have changed between two trainings
-        program = _program(specs[task])
-    if ":" in program.network.type:
-        if network_folder is None:
-            raise UserError(
-                f"{run} was trained with the network {program.network.type!r}, which is code. "
-                "If you trust it, pass the folder that holds it as network_folder."
-            )
-        program = replace(program, spec_folder=Path(network_folder).expanduser())
-    return program.load(run, bridge, device)
+        raise UserError(f"{run} holds no `{name}`. Choose with {program.kind}=: it has {', '.join(specs)}.")
+    folder, edited = edits_behind(run / task)
+    if edited:
+        raise UserError(
+            f"the program of {run} has edits to {', '.join(f'`{each}`' for each in edited)}, which its spec "
+            f"does not hold. If you trust its model.py, pass its folder: program={str(folder)!r}"
+        )
+    return program if specs[task] == spec else _compiled(specs[task])  # it may change between two trainings
 
 
-def _program(spec: Path) -> Any:
+def _compiled(spec: Path) -> Any:
+    from hsidsl import compiler, formats
+    from hsidsl.runtime.programs.loading import program_in
+
     files, findings = compiler.generate(spec, spec.parent)
     if findings.failed:
         raise UserError(f"the run's spec does not compile:\n{formats.text([findings])}")
-    namespace = {"__name__": "model", "__file__": str(spec.parent.resolve() / "model.py")}
-    exec(compile(files["model.py"], f"<model of {spec}>", "exec"), namespace)  # the compiler's own output
-    return namespace["PROGRAM"]
+    with TemporaryDirectory() as folder:
+        compiler.write(files, Path(folder), spec)
+        return program_in(Path(folder))  # the compiler's own output
+
+
+@contextmanager
+def _off_the_path(run: Path) -> Iterator[None]:
+    """Python imports from the working directory, which may be the run, and then a file there could pass for
+    the user's network or for a library that is imported late."""
+    folders = {run.resolve(), *(task.parent.resolve() for task in run.glob("*/spec.hsi"))}
+    inside = {n: entry for n, entry in enumerate(sys.path) if Path(entry).resolve() in folders}
+    sys.path[:] = [entry for n, entry in enumerate(sys.path) if n not in inside]
+    try:
+        yield
+    finally:
+        for place, entry in inside.items():
+            sys.path.insert(place, entry)

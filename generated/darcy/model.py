@@ -8,19 +8,35 @@ The interpolant, and the SDE that carries its law, are
 where W has covariance C. φ and η are the means of α' x0 + β' x1 and of z, given x_t and, on a conditional
 bridge, x0. The network learns the mean of each unknown end by least squares, and φ and η follow.
 
+Training and sampling call the functions below, so editing one changes the method. A run remembers the loss
+that it was trained with. The checker's proofs hold only for what the compiler wrote.
+
 A bridge given x1 follows the same path backwards, so x0 and x1 change places.
 
 Every solver but `exponential` runs the SDE on a clock θ(t), which keeps c(θ)θ' bounded. Where a sampler has
 `limits`, they are those of c(θ)θ' at t = 0 and t = 1.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.bridges import Bridge, Interpolant, Sampler, TimeChange
+from hsidsl.runtime.bridges import (
+    Bridge,
+    ConditionalModel,
+    Estimate,
+    Guess,
+    Instant,
+    Integrals,
+    Interpolant,
+    Sampler,
+    Tick,
+    TimeChange,
+    Velocity,
+)
 from hsidsl.runtime.data import Coupling
 from hsidsl.runtime.domains import Axis, Covariance, Grid
 from hsidsl.runtime.fields import Field, Problem
@@ -102,6 +118,76 @@ INTERPOLANT = Interpolant(
 )
 
 
+# What is minimised
+
+
+def loss(
+    model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, sigma: Tensor | None
+) -> Tensor:
+    """E‖μ - x1‖² + E[-log N(x1; μ, ℓ²)] + E‖D(r + σz, σ) - r‖², for the residual r = (x1 - μ)/ℓ.
+
+    μ(x0) and ℓ(x0) are in `guess`, and each term trains one part. Then E[x1 | x0, x_t] = μ + ℓ D, at σ = γ/β.
+    Fields are standardised, (batch, *grid, channel), with NaN where missing. z is None if only μ is to learn.
+    """
+    known = ~x1.isnan()
+    error = torch.where(known, x1 - guess.mean, 0)
+
+    # A weight that depends on x0 alone leaves the optimum at the mean, and this one keeps a few violent cases
+    # from taking over. Divided by its running value, a loss has the gradient of its logarithm.
+    size = guess.scale.detach().square().flatten(1, -2).mean(1).sqrt()
+    regression = (error.square().flatten(1, -2).mean(1) / size / model.usual_error).mean()
+    if z is None:
+        return regression
+
+    r = error.detach() / guess.scale
+    surprise = r.square() / (2 * model.mean_square_error + 1e-20) + guess.scale.log()
+    likelihood = (surprise * known * model.varies).mean()
+
+    r = r.detach()
+    estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess.context)
+    denoising = ((estimate - r).square() / gaussian_error * known).mean()
+    return regression + likelihood + denoising
+
+
+# How a draw is made
+
+
+def exponential_step(
+    estimate: Estimate, x: Tensor, now: Instant, then: Instant, integrals: Integrals, noise: Tensor | float
+) -> Tensor:
+    """One exponential step: exact in the noise, and of second order in the rest, for every ε.
+
+    With a = E[x0 | X] and m = E[x1 | X] held fixed, z = (X - αa - βm)/γ is an Ornstein-Uhlenbeck process,
+    which is moved exactly. Then a and m are taken as linear over the step. `noise` is a draw of N(0, C), or 0
+    if ε = 0. The last estimate of x1 is the draw.
+    """
+    (a, m), rho, (per_a, per_m) = estimate.latest, integrals.memory, integrals.slopes
+    z = rho * (x - now.alpha * a - now.beta * m) / now.gamma + math.sqrt(1 - rho**2) * noise
+    held = then.alpha * a + then.beta * m + then.gamma * z
+
+    # Predict with the last step's change, less the part that was noise: undamped, 12 steps are 13% too wide.
+    last_a, last_m = estimate.change
+    new_a, new_m = estimate(then, held + math.sqrt(rho) * (per_a * last_a + per_m * last_m))
+    return held + per_a * (new_a - a) + per_m * (new_m - m)
+
+
+def increment(estimate: Velocity, x: Tensor, end: Tick, elapsed: float) -> Tensor:
+    """φ dθ + c(θ)θ' η dt over a step in which θ gains `elapsed`, as judged at one end of it."""
+    phi, eta = estimate(end.at, x)
+    return elapsed * phi + end.c_dt * eta
+
+
+def em2_step(
+    estimate: Velocity, x: Tensor, now: Tick, then: Tick, epsilon: float, noise: Tensor | float
+) -> Tensor:
+    """One stochastic Heun step, whose stages share a draw. `noise` is a draw of N(0, C), or 0 if ε = 0."""
+    elapsed = then.at.t - now.at.t
+    kick = math.sqrt(2 * epsilon * elapsed) * noise
+    first = increment(estimate, x, now, elapsed)
+    second = increment(estimate, x + first + kick, then, elapsed)
+    return x + (first + second) / 2 + kick
+
+
 # The samplers, the default first
 
 
@@ -132,8 +218,9 @@ def sde_theta(t: Tensor) -> Tensor:
 
 
 SAMPLERS = {
-    "ensemble": Sampler(solver="exponential", epsilon=0.0, steps=12, start="noise"),
+    "ensemble": Sampler(step=exponential_step, solver="exponential", epsilon=0.0, steps=12, start="noise"),
     "ode": Sampler(
+        step=em2_step,
         solver="em2",
         epsilon=0.0,
         steps=50,
@@ -143,6 +230,7 @@ SAMPLERS = {
         limits=(0.173205080757, -0.173205080757),
     ),
     "sde": Sampler(
+        step=em2_step,
         solver="em2",
         epsilon=b / 2,
         steps=50,
@@ -165,8 +253,22 @@ PROGRAM = BridgeProgram(
     coupling=COUPLING,
     covariance=COVARIANCE,
     bridges={
-        "forward": Bridge(given="x0", type="conditional", interpolant=INTERPOLANT, samplers=SAMPLERS),
-        "inverse": Bridge(given="x1", type="conditional", interpolant=INTERPOLANT, samplers=SAMPLERS),
+        "forward": Bridge(
+            given="x0",
+            type="conditional",
+            interpolant=INTERPOLANT,
+            loss=loss,
+            samplers=SAMPLERS,
+            calibration_step=exponential_step,
+        ),
+        "inverse": Bridge(
+            given="x1",
+            type="conditional",
+            interpolant=INTERPOLANT,
+            loss=loss,
+            samplers=SAMPLERS,
+            calibration_step=exponential_step,
+        ),
     },
     network=Network(),
     training=Training(minutes=5.0),

@@ -7,15 +7,28 @@ The interpolant, and the SDE that carries its law, are
 
 where W has covariance C. φ and η are the means of α' x0 + β' x1 and of z, given x_t and, on a conditional
 bridge, x0. The network learns the mean of each unknown end by least squares, and φ and η follow.
+
+Training and sampling call the functions below, so editing one changes the method. A run remembers the loss
+that it was trained with. The checker's proofs hold only for what the compiler wrote.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.bridges import Bridge, Interpolant, Sampler
+from hsidsl.runtime.bridges import (
+    Bridge,
+    ConditionalModel,
+    Estimate,
+    Guess,
+    Instant,
+    Integrals,
+    Interpolant,
+    Sampler,
+)
 from hsidsl.runtime.data import Coupling, Gaussian
 from hsidsl.runtime.domains import Axis, Covariance, Grid
 from hsidsl.runtime.fields import Field, File
@@ -64,35 +77,52 @@ def gamma(t: Tensor) -> Tensor:
     return 0.1 * torch.sqrt(t * (1 - t))
 
 
-def alpha_dot(t: Tensor) -> Tensor:
-    """α'(t)"""
-    return torch.full_like(t, -1)
+INTERPOLANT = Interpolant(alpha=alpha, beta=beta, gamma=gamma)
 
 
-def beta_dot(t: Tensor) -> Tensor:
-    """β'(t)"""
-    return torch.ones_like(t)
+# What is minimised
 
 
-def gamma_dot(t: Tensor) -> Tensor:
-    """γ'(t)"""
-    return 10 * (0.005 - 0.01 * t) / torch.sqrt(t * (1 - t))
+def loss(
+    model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor, sigma: Tensor
+) -> Tensor:
+    """E‖D(r + σz, σ) - r‖², for r = x1 - μ. Here x0 says nothing of x1, so μ is the mean field.
+
+    Then E[x1 | x_t] = μ + D, at σ = γ/β. Fields are standardised, (batch, *grid, channel), NaN where missing.
+    """
+    known = ~x1.isnan()
+    r = torch.where(known, x1 - guess.mean, 0)
+    estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess.context)
+    # Over the error that a Gaussian r would leave, every noise level counts alike.
+    return ((estimate - r).square() / gaussian_error * known).mean()
 
 
-INTERPOLANT = Interpolant(
-    alpha=alpha,
-    beta=beta,
-    gamma=gamma,
-    alpha_dot=alpha_dot,
-    beta_dot=beta_dot,
-    gamma_dot=gamma_dot,
-)
+# How a draw is made
+
+
+def step(
+    estimate: Estimate, x: Tensor, now: Instant, then: Instant, integrals: Integrals, noise: Tensor | float
+) -> Tensor:
+    """One exponential step: exact in the noise, and of second order in the rest, for every ε.
+
+    With a = E[x0 | X] and m = E[x1 | X] held fixed, z = (X - αa - βm)/γ is an Ornstein-Uhlenbeck process,
+    which is moved exactly. Then a and m are taken as linear over the step. `noise` is a draw of N(0, C), or 0
+    if ε = 0. The last estimate of x1 is the draw.
+    """
+    (a, m), rho, (per_a, per_m) = estimate.latest, integrals.memory, integrals.slopes
+    z = rho * (x - now.alpha * a - now.beta * m) / now.gamma + math.sqrt(1 - rho**2) * noise
+    held = then.alpha * a + then.beta * m + then.gamma * z
+
+    # Predict with the last step's change, less the part that was noise: undamped, 12 steps are 13% too wide.
+    last_a, last_m = estimate.change
+    new_a, new_m = estimate(then, held + math.sqrt(rho) * (per_a * last_a + per_m * last_m))
+    return held + per_a * (new_a - a) + per_m * (new_m - m)
 
 
 # The samplers, the default first
 
 
-SAMPLERS = {"ensemble": Sampler(solver="exponential", epsilon=0.0, start="noise")}
+SAMPLERS = {"ensemble": Sampler(step=step, solver="exponential", epsilon=0.0, start="noise")}
 
 
 # The program. A setting that is left out takes its default, or is chosen to suit the run.
@@ -105,7 +135,15 @@ PROGRAM = BridgeProgram(
     space="product",
     coupling=COUPLING,
     covariance=COVARIANCE,
-    bridges={"forward": Bridge(given="x0", type="conditional", interpolant=INTERPOLANT, samplers=SAMPLERS)},
+    bridges={
+        "forward": Bridge(
+            given="x0",
+            type="conditional",
+            interpolant=INTERPOLANT,
+            loss=loss,
+            samplers=SAMPLERS,
+        ),
+    },
     network=Network(type="mlp"),
     training=Training(minutes=2.0),
 )

@@ -8,19 +8,35 @@ The interpolant, and the SDE that carries its law, are
 where W has covariance C. φ and η are the means of α' x0 + β' x1 and of z, given x_t and, on a conditional
 bridge, x0. The network learns φ and η by least squares.
 
+Training and sampling call the functions below, so editing one changes the method. A run remembers the loss
+that it was trained with. The checker's proofs hold only for what the compiler wrote.
+
 A bridge given x1 follows the same path backwards, so x0 and x1 change places.
 
 Every solver but `exponential` runs the SDE on a clock θ(t), which keeps c(θ)θ' bounded. Where a sampler has
 `limits`, they are those of c(θ)θ' at t = 0 and t = 1.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.bridges import Bridge, Interpolant, Sampler, TimeChange
+from hsidsl.runtime.bridges import (
+    Bridge,
+    Estimate,
+    Instant,
+    Integrals,
+    Interpolant,
+    PublishedModel,
+    Sampler,
+    Schedule,
+    Tick,
+    TimeChange,
+    Velocity,
+)
 from hsidsl.runtime.data import Coupling
 from hsidsl.runtime.domains import Axis, Covariance, Grid
 from hsidsl.runtime.fields import Field, Problem
@@ -102,6 +118,63 @@ INTERPOLANT = Interpolant(
 )
 
 
+# What is minimised
+
+
+def loss(
+    model: PublishedModel, given: Tensor, x0: Tensor, x1: Tensor, z: Tensor, at: Schedule
+) -> Tensor:
+    """E‖φ(x_t) - (α' x0 + β' x1)‖² and E‖η(x_t) - z‖², at uniform times. Training minimises their sum.
+
+    Fields are standardised, (batch, *grid, channel), with NaN where missing. `at` holds the schedule for
+    each row. A conditional bridge's networks also see `given`, which is x0 before it is embedded in H.
+    """
+    known, x1 = ~x1.isnan(), x1.nan_to_num()
+    phi, eta = model.estimate(at.alpha * x0 + at.beta * x1 + at.gamma * z, given, at.t)
+    velocity = (phi - (at.alpha_dot * x0 + at.beta_dot * x1)).square() * known
+    denoising = (eta - z).square()
+    return torch.stack([velocity.mean(), denoising.mean()])
+
+
+# How a draw is made
+
+
+def increment(estimate: Velocity, x: Tensor, end: Tick, elapsed: float) -> Tensor:
+    """φ dθ + c(θ)θ' η dt over a step in which θ gains `elapsed`, as judged at one end of it."""
+    phi, eta = estimate(end.at, x)
+    return elapsed * phi + end.c_dt * eta
+
+
+def em2_step(
+    estimate: Velocity, x: Tensor, now: Tick, then: Tick, epsilon: float, noise: Tensor | float
+) -> Tensor:
+    """One stochastic Heun step, whose stages share a draw. `noise` is a draw of N(0, C), or 0 if ε = 0."""
+    elapsed = then.at.t - now.at.t
+    kick = math.sqrt(2 * epsilon * elapsed) * noise
+    first = increment(estimate, x, now, elapsed)
+    second = increment(estimate, x + first + kick, then, elapsed)
+    return x + (first + second) / 2 + kick
+
+
+def exponential_step(
+    estimate: Estimate, x: Tensor, now: Instant, then: Instant, integrals: Integrals, noise: Tensor | float
+) -> Tensor:
+    """One exponential step: exact in the noise, and of second order in the rest, for every ε.
+
+    With a = E[x0 | X] and m = E[x1 | X] held fixed, z = (X - αa - βm)/γ is an Ornstein-Uhlenbeck process,
+    which is moved exactly. Then a and m are taken as linear over the step. `noise` is a draw of N(0, C), or 0
+    if ε = 0. The last estimate of x1 is the draw.
+    """
+    (a, m), rho, (per_a, per_m) = estimate.latest, integrals.memory, integrals.slopes
+    z = rho * (x - now.alpha * a - now.beta * m) / now.gamma + math.sqrt(1 - rho**2) * noise
+    held = then.alpha * a + then.beta * m + then.gamma * z
+
+    # Predict with the last step's change, less the part that was noise: undamped, 12 steps are 13% too wide.
+    last_a, last_m = estimate.change
+    new_a, new_m = estimate(then, held + math.sqrt(rho) * (per_a * last_a + per_m * last_m))
+    return held + per_a * (new_a - a) + per_m * (new_m - m)
+
+
 # The samplers, the default first
 
 
@@ -133,6 +206,7 @@ def sde_theta(t: Tensor) -> Tensor:
 
 SAMPLERS = {
     "ode": Sampler(
+        step=em2_step,
         solver="em2",
         epsilon=0.0,
         steps=50,
@@ -141,8 +215,9 @@ SAMPLERS = {
         c=gamma_dot,
         limits=(0.173205080757, -0.173205080757),
     ),
-    "ensemble": Sampler(solver="exponential", epsilon=0.0, steps=12, start="noise"),
+    "ensemble": Sampler(step=exponential_step, solver="exponential", epsilon=0.0, steps=12, start="noise"),
     "sde": Sampler(
+        step=em2_step,
         solver="em2",
         epsilon=b / 2,
         steps=50,
@@ -165,8 +240,20 @@ PROGRAM = BridgeProgram(
     coupling=COUPLING,
     covariance=COVARIANCE,
     bridges={
-        "forward": Bridge(given="x0", type="conditional", interpolant=INTERPOLANT, samplers=SAMPLERS),
-        "inverse": Bridge(given="x1", type="conditional", interpolant=INTERPOLANT, samplers=SAMPLERS),
+        "forward": Bridge(
+            given="x0",
+            type="conditional",
+            interpolant=INTERPOLANT,
+            loss=loss,
+            samplers=SAMPLERS,
+        ),
+        "inverse": Bridge(
+            given="x1",
+            type="conditional",
+            interpolant=INTERPOLANT,
+            loss=loss,
+            samplers=SAMPLERS,
+        ),
     },
     network=Network(type="uno", modes=32, multipliers=(1, 2, 4, 4), attention=(8,), rank=0.01, dropout=0.13),
     training=Training(

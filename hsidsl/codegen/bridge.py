@@ -10,7 +10,7 @@ import sympy
 
 from hsidsl.checks.analysis import Undecided, budget, is_zero
 from hsidsl.checks.calculus import derivative, drift_coefficient, drift_limits
-from hsidsl.codegen import data, learning
+from hsidsl.codegen import data, method
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
@@ -44,6 +44,8 @@ _OBJECTIVES = {
     "target": "The network learns the mean of each unknown end by least squares, and φ and η follow.",
     "velocity_denoiser": "The network learns φ and η by least squares.",
 }
+_EDITING = """Training and sampling call the functions below, so editing one changes the method. A run
+remembers the loss that it was trained with. The checker's proofs hold only for what the compiler wrote."""
 _CLOCKS = """Every solver but `exponential` runs the SDE on a clock θ(t), which keeps c(θ)θ' bounded. Where a
 sampler has `limits`, they are those of c(θ)θ' at t = 0 and t = 1."""
 
@@ -59,7 +61,10 @@ def write(program: Program, module: Module) -> None:
     module.section("The noise")
     noise = module.assign("COVARIANCE", data.covariance(module, covariance))
 
-    bridges = _bridges(module, program, schedule)
+    (training,) = program.require(Training)
+    interpolants = _interpolants(module, program, schedule)
+    weights = method.weights(module, program)
+    bridges = _bridges(module, program, schedule, interpolants, method.losses(module, program, weights))
     module.program(
         "programs.BridgeProgram",
         program.name,
@@ -69,14 +74,17 @@ def write(program: Program, module: Module) -> None:
         coupling=pairs,
         covariance=noise,
         bridges=bridges,
-        network=learning.network(module, program),
-        training=learning.training(module, program),
+        network=module.settings("networks.Network", network),
+        training=module.settings(
+            "training.Training", training, **{"weight": None, "denoiser_weight": None} | weights
+        ),
     )
 
 
 def _summary(program: Program) -> str:
     (training,) = program.require(Training)
     paragraphs = [f"{_SUMMARY} {_OBJECTIVES[training.objective]}"]
+    paragraphs.append(_EDITING)
     if any(bridge.given == "x1" for bridge in program.all(Bridge)):
         paragraphs.append("A bridge given x1 follows the same path backwards, so x0 and x1 change places.")
     if any(sampler.solver != "exponential" for sampler in program.all(Sampler)):
@@ -84,23 +92,34 @@ def _summary(program: Program) -> str:
     return "\n\n".join(paragraphs)
 
 
-def _bridges(module: Module, program: Program, schedule: Schedule) -> dict[str, Call]:
+def _interpolants(module: Module, program: Program, schedule: Schedule) -> dict[str, Code]:
     """A bridge given x1 runs the reversed schedule, which needs code of its own only where it differs."""
     reverse = schedule.reversed()
     same = {key: _same(getattr(schedule, key), getattr(reverse, key)) for key in _LETTERS}
     schedules = {"x0": (schedule, ""), "x1": (schedule, "") if all(same.values()) else (reverse, "reverse_")}
-    gammas = {
-        "x0": (schedule.gamma, ""),
-        "x1": (schedule.gamma, "") if same["gamma"] else (reverse.gamma, "reverse_"),
-    }
+    (training,) = program.require(Training)
+    sloped = training.objective != "target" or any(
+        each.solver != "exponential" for each in program.all(Sampler)
+    )
     ends = sorted({bridge.given for bridge in program.all(Bridge)})
-    interpolants = {end: _interpolant(module, *schedules[end]) for end in ends}
+    return {end: _interpolant(module, *schedules[end], sloped) for end in ends}
 
+
+def _bridges(
+    module: Module,
+    program: Program,
+    schedule: Schedule,
+    interpolants: dict[str, Code],
+    losses: dict[str, Code],
+) -> dict[str, Call]:
+    steps, reverse = method.steps(module, program), schedule.reversed().gamma
     module.section("The samplers, the default first")
     samplers = {}
-    for end in ends:
-        gamma, prefix = gammas[end]
-        each = {sampler.name: _sampler(module, sampler, gamma, prefix) for sampler in program.all(Sampler)}
+    for end in interpolants:
+        gamma, prefix = (
+            (schedule.gamma, "") if end == "x0" or _same(schedule.gamma, reverse) else (reverse, "reverse_")
+        )
+        each = {s.name: _sampler(module, s, steps[s.solver], gamma, prefix) for s in program.all(Sampler)}
         samplers[end] = module.assign(f"{prefix}samplers".upper(), each)
     return {
         bridge.name: module.call(
@@ -108,7 +127,9 @@ def _bridges(module: Module, program: Program, schedule: Schedule) -> dict[str, 
             given=bridge.given,
             type=bridge.type,
             interpolant=interpolants[bridge.given],
+            loss=losses[bridge.name],
             samplers=samplers[bridge.given],
+            calibration_step=steps["exponential"] if method.is_calibrated(program, bridge) else None,
         )
         for bridge in program.all(Bridge)
     }
@@ -126,14 +147,14 @@ def _folder_of(network: Network, program: Program) -> Path:
     return path.parent.resolve() if path else program.folder
 
 
-def _interpolant(module: Module, schedule: Schedule, prefix: str) -> Code:
+def _interpolant(module: Module, schedule: Schedule, prefix: str, sloped: bool) -> Code:
     module.section("The schedule, from x1 back to x0" if prefix else "The schedule")
     functions, derivatives = {}, {}
     for key in _LETTERS:
         formula = getattr(schedule, key)
         doc = quote(formula, _OPPOSITE[key] + "(1 - t), for {}") if prefix else None
         functions[key] = define(module, prefix + key, formula, doc, role=key)
-    for key, letter in _LETTERS.items():
+    for key, letter in _LETTERS.items() if sloped else ():
         name, doc = f"{key}_dot", f"{letter}'(t)" + (" of the reversed schedule" if prefix else "")
         # γ' is also c(t) for ε = 0.
         slope, role = (partial(drift_coefficient, epsilon=0), "c") if key == "gamma" else (_slope, name)
@@ -146,10 +167,11 @@ def _slope(expr: sympy.Expr) -> sympy.Expr:
     return derivative(expr, t)
 
 
-def _sampler(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> Call:
+def _sampler(module: Module, sampler: Sampler, step: Code, gamma: Formula, prefix: str) -> Call:
     exponential = sampler.solver == "exponential"
     return module.call(
         "bridges.Sampler",
+        step=step,
         solver=sampler.solver,
         epsilon=module.scalar(sampler.epsilon.named, sampler.epsilon.constants),
         steps=sampler.steps,

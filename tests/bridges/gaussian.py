@@ -4,21 +4,19 @@ import math
 from dataclasses import dataclass
 
 import torch
+from language.reading import DATA, model
 
-from hsidsl.runtime.bridges import Interpolant, Sampler, TimeChange, classical, exponential
-from hsidsl.runtime.bridges.drift import TargetDrift, VelocityDrift
+from hsidsl.runtime.bridges import Interpolant, Sampler, TimeChange
+from hsidsl.runtime.bridges.solvers import solve
+from hsidsl.runtime.bridges.solvers.drift import TargetDrift, VelocityDrift
+
+SOLVERS = ["exponential", "euler", "em2", "heun"]
+GENERATED = model(DATA + "\n".join(f"sampler {solver} {{ solver = {solver} }}" for solver in SOLVERS))
+STEPS = {solver: GENERATED[f"{solver}_step"] for solver in SOLVERS}
 
 
 def interpolant(alpha, beta, gamma):
-    def derivative(function):
-        def slope(t):
-            t = t.clone().requires_grad_()
-            with torch.enable_grad():
-                return torch.autograd.grad(function(t).sum(), t)[0]
-
-        return slope
-
-    return Interpolant(alpha, beta, gamma, *map(derivative, (alpha, beta, gamma)))
+    return Interpolant(alpha, beta, gamma).differentiated()
 
 
 def reverse(forward):
@@ -38,7 +36,9 @@ def sampler(schedule, solver, epsilon, steps, start):
     ends = torch.tensor([1e-12, 1 - 1e-9], dtype=torch.float64)
     product = schedule.gamma(ends) * schedule.gamma_dot(ends)
     limits = tuple((2 * math.sqrt(3) * (product - epsilon) / (2 * product).abs().sqrt()).tolist())
-    return Sampler(solver, epsilon, steps, start, TimeChange(rate=lambda t: t * (1 - t)), None, limits)
+    return Sampler(
+        STEPS[solver], solver, epsilon, steps, start, TimeChange(rate=lambda t: t * (1 - t)), None, limits
+    )
 
 
 @dataclass
@@ -88,8 +88,7 @@ def final_law(make_drift, schedule, settings, start_mean, start_deviation):
     """
     units = torch.eye(settings.steps + 3, dtype=torch.float64)
     noises = iter(units[2:])
-    family = exponential if settings.solver == "exponential" else classical
     drift = make_drift(start_mean + start_deviation * units[1])
-    *_, (t, state) = family.solve(drift, schedule, settings, lambda: next(noises))
+    *_, (t, state) = solve(drift, schedule, settings, lambda: next(noises))
     assert t == 1
     return float(state[0]), float((state - state[0]).norm())

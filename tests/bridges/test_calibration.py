@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hsidsl.runtime.bridges.calibration import DRAWS, _inflation
-from hsidsl.runtime.bridges.likeness import Likeness
+from hsidsl.runtime.bridges.case_factors import CaseFactors
 
 CASES, POINTS = 400, 20
 
@@ -38,7 +38,7 @@ def test_a_rare_kind_of_case_gets_its_own_factor_and_a_strange_case_none():
     signatures, rare = torch.randn(CASES, 3), torch.arange(CASES) % 10 == 0
     signatures[rare, 0] += 6
     log_ratios = torch.where(rare, 4.0, 1.0).log()[:, None] + 0.2 * torch.randn(CASES, 1)
-    likeness, _ = Likeness.fit(signatures, log_ratios)
+    likeness, _ = CaseFactors.fit(signatures, log_ratios)
     usual = torch.randn(200, 3)
     usual, rarer = (likeness.factors(usual + torch.tensor([shift, 0, 0])).median() for shift in (0, 6))
     assert rarer / usual == pytest.approx(4, rel=0.15)
@@ -47,4 +47,4 @@ def test_a_rare_kind_of_case_gets_its_own_factor_and_a_strange_case_none():
 
 def test_chance_differences_between_cases_give_no_factors():
     torch.manual_seed(0)
-    assert Likeness.fit(torch.randn(CASES, 3), torch.randn(CASES, 1)) is None
+    assert CaseFactors.fit(torch.randn(CASES, 3), torch.randn(CASES, 1)) is None

@@ -117,4 +117,4 @@ def test_only_a_rough_target_gets_a_level_at_full_resolution(tmp_path, rough, pa
     spec = FIELDS + "space { D = torus(40, 40) }\ntraining { steps = 1 }"
     model = trained(tmp_path, spec, a=a, u=np.sign(a) if rough else a**2)().model
     assert model.features.design.patch == patch
-    assert model.regression.patches.volume == (1 if rough else 4)
+    assert model.regression.network.patches.volume == (1 if rough else 4)

@@ -14,12 +14,12 @@ from training.toy import LOOPBACK, free_port
 
 from hsidsl import compiler
 from hsidsl.runtime import data, evaluation
+from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation import cases, options
 from hsidsl.runtime.evaluation.regression import Regression
 from hsidsl.runtime.fields import Field, File
-from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.programs import commands
 from hsidsl.runtime.report import Section, sections
 
@@ -152,14 +152,14 @@ def test_a_new_split_is_refused_since_test_cases_may_have_been_trained_on(line, 
 
 @pytest.mark.usefixtures("unpictured")
 def test_one_failing_sampler_is_named_and_hides_no_other(line, monkeypatch):
-    simulate = TrainedBridge.simulate
+    simulate = Simulator.simulate
 
     def diverging(self, given, draws, sampler, *rest):
         if sampler.solver == "euler":
             raise UserError("it diverged")
         return simulate(self, given, draws, sampler, *rest)
 
-    monkeypatch.setattr(TrainedBridge, "simulate", diverging)
+    monkeypatch.setattr(Simulator, "simulate", diverging)
     metrics = line.evaluate()
     assert list(metrics["bridges"]["forward"]["samplers"]) == ["ensemble"]
     assert "forward: sampler `ode` failed: it diverged" in metrics["warnings"]

@@ -94,6 +94,11 @@ def test_nothing_is_defined_twice():
         "alpha_dot",
         "beta_dot",
         "gamma_dot",
+        "loss",
+        "increment",
+        "em2_step",
+        "heun_step",
+        "calibration_step",
         "a_rate",
         "a_theta",
     ]

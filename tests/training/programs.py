@@ -1,7 +1,6 @@
 """Small generated programs, one of each kind of training step."""
 
 import os
-import runpy
 import signal
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from hsidsl import compiler
 from hsidsl.runtime import precision
 from hsidsl.runtime.bridges import curriculum
-from hsidsl.runtime.programs import commands
+from hsidsl.runtime.programs import commands, loading
 from hsidsl.runtime.training import loop
 from hsidsl.runtime.training.learner import Learner
 
@@ -53,7 +52,7 @@ def compiled(folder, text, steps=12):
 
 
 def program_in(generated):
-    return runpy.run_path(str(generated / "model.py"))["PROGRAM"]
+    return loading.program_in(generated)
 
 
 def use_float32(set_attribute=setattr):

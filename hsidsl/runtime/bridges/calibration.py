@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.bridges.case_factors import CaseFactors
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.interpolant import Sampler
-from hsidsl.runtime.bridges.likeness import Likeness
-from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.bridges.simulation import Ensemble, Simulator
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.runs import Json
 
 DRAWS = 6
@@ -19,36 +21,62 @@ LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet
 LOG_INFLATIONS = (math.log(0.2), math.log(100))
 
 
-def calibrate(trained: TrainedBridge, model: ConditionalModel, given: Tensor, truth: Tensor) -> Json:
-    """Sets the temperature of two-valued channels, and returns the factors on draw - μ as a run's facts."""
-    randomness = trained.randomness("calibration")
-    if model.two_valued:
+@dataclass(frozen=True)
+class Calibration:
+    inflation: Tensor | None = None  # each channel's factor on draw - μ
+    case_factors: CaseFactors | None = None
+    persistence: float = 0.0  # the correlation of a rollout's steps' errors
+
+    @classmethod
+    def of(cls, facts: Json, device: torch.device) -> "Calibration":
+        inflation = torch.tensor(facts["inflation"], device=device) if "inflation" in facts else None
+        parts = [torch.tensor(part, device=device) for part in facts.get("case_factors", ())]
+        return cls(inflation, CaseFactors(*parts) if parts else None, facts.get("persistence", 0.0))
+
+    def inflated(self, found: Ensemble) -> Ensemble:
+        if found.mean is None or self.inflation is None:
+            return found
+        return replace(found, samples=found.mean[:, None].lerp(found.samples, self.inflation))
+
+
+def calibrate(
+    simulator: Simulator,
+    model: ConditionalModel,
+    given: Tensor,
+    truth: Tensor,
+    steps: Sequence[tuple[Tensor, Tensor]],
+) -> Json:
+    """Sets the temperature of two-valued channels, and returns a Calibration as a run's facts."""
+    if (step := simulator.bridge.calibration_step) is None:
+        raise UserError(f"the bridge `{simulator.name}` is paired, so it needs a calibration_step")
+    randomness, sampler, regression = simulator.randomness("calibration"), Sampler(step), model.regression
+    if regression.two_valued:
         candidates, errors = torch.tensor([0.8, 1, 1.2, 1.5, 2, 3, 5], device=given.device), []
         for temperature in candidates:
-            model.temperature.fill_(temperature)
-            mean = trained.simulate(given, 0, Sampler(), randomness).mean
+            regression.temperature.fill_(temperature)
+            mean = simulator.simulate(given, 0, sampler, randomness).mean
             assert mean is not None
             errors.append(mean_square((mean - truth).nan_to_num()))
-        model.temperature.copy_(candidates[torch.stack(errors).argmin(0)])
+        regression.temperature.copy_(candidates[torch.stack(errors).argmin(0)])
 
-    ensemble = trained.simulate(given, DRAWS, Sampler(), randomness)
+    ensemble = simulator.simulate(given, DRAWS, sampler, randomness)
     assert ensemble.mean is not None
     mean, deviations = ensemble.mean[:, None], ensemble.samples - ensemble.mean[:, None]
-    chunks = [model.condition(chunk) for chunk in given.split(trained.grid.rows_per_chunk(given.device))]
+    chunks = [model.condition(chunk) for chunk in given.split(simulator.grid.rows_per_chunk(given.device))]
     scales = torch.cat([chunk.scale for chunk in chunks if chunk.scale is not None])
     signatures = torch.cat([chunk.signature for chunk in chunks if chunk.signature is not None])
     # Relative to their predicted size, so that a few violent cases do not decide for all.
-    weights, two_valued = ~truth.isnan() / scales**2, model.levels[0] < model.levels[1]
+    weights, two_valued = ~truth.isnan() / scales**2, ~regression.continuous
 
     squares = torch.stack([(truth - ensemble.mean).nan_to_num().square(), deviations.square().mean(1)])
     error, spread = (squares * weights).flatten(2, -2).mean(2) + 1e-20
-    facts: Json = {}
-    if found := Likeness.fit(signatures, (error / spread).log() / 2 * ~two_valued):
-        likeness, factors = found[0], found[1].view(len(truth), *[1] * trained.grid.ndim, -1)
-        facts["likeness"] = [likeness.signatures.tolist(), likeness.weights.tolist()]
+    facts: Json = {"persistence": _persistence(model, steps)} if len(steps) > 1 else {}
+    if found := CaseFactors.fit(signatures, (error / spread).log() / 2 * ~two_valued):
+        by_case, factors = found[0], found[1].view(len(truth), *[1] * simulator.grid.ndim, -1)
+        facts["case_factors"] = [by_case.signatures.tolist(), by_case.weights.tolist()]
         deviations, weights = deviations * factors[:, None], weights / factors**2
-    inflation = _inflation(trained.admissible, mean, deviations, truth, weights, two_valued)
-    least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
+    inflation = _inflation(simulator.admissible, mean, deviations, truth, weights, two_valued)
+    least = LEAST_KRIGED if regression.features and regression.features.kriging else 0.0
     return facts | {"inflation": [max(factor, least) for factor in inflation]}
 
 
@@ -102,15 +130,15 @@ def _inflation(
     return shrunk.masked_fill(harmful & ~two_valued, 0).exp().tolist()
 
 
-def persistence(model: ConditionalModel, steps: Sequence[tuple[Tensor, Tensor]]) -> float:
+def _persistence(model: ConditionalModel, steps: Sequence[tuple[Tensor, Tensor]]) -> float:
     """The mean correlation between μ's errors at different steps of the same trajectories.
 
     A model's own error changes as slowly as the state does, so it adds up where true noise would cancel.
     """
     errors = []
     for given, truth in steps:
-        mean, context = model.predict(given)
-        errors.append(((truth - mean) / model.scale(context)).nan_to_num())
+        mean, scale, _ = model.guess(given)
+        errors.append(((truth - mean) / scale).nan_to_num())
     relative = torch.stack(errors) / (mean_square(torch.stack(errors)).sqrt() + 1e-30)
     products = relative.flatten(1) @ relative.flatten(1).T
     return float(((products.sum() / products.trace() - 1) / (len(steps) - 1)).nan_to_num().clamp(0, 1))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
-from hsidsl.runtime.bridges.ends import Batch
+from hsidsl.runtime.bridges.objective import Batch
 from hsidsl.runtime.randomness import Draws
 
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
@@ -28,7 +28,7 @@ class Curriculum:
     ) -> None:
         """On a few held-out pairs, at `epoch` of about `epochs`."""
         # The less μ leaves unexplained, the fewer steps the denoiser needs. On a GPU it costs little.
-        unexplained = float((model.running_loss / (model.variance + 1e-12)).max())
+        unexplained = float((model.mean_square_error / (model.regression.variance + 1e-12)).max())
         if self.device.type == "cpu":
             self.period = 1 if unexplained > 0.15 else 3 if unexplained > 0.01 else 6
         if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS:
@@ -36,9 +36,9 @@ class Curriculum:
         # A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem to learn.
         errors = []
         model.eval()
-        for which in range(model.orientations.count):
-            x0, x1 = (model.orientations.move(x, which) for x in (given, wanted))
-            errors.append((model.predict(x0)[0] - x1).square().nanmean().sqrt())
+        for which in range(model.regression.orientations.count):
+            x0, x1 = (model.regression.orientations.move(x, which) for x in (given, wanted))
+            errors.append((model.regression(x0).mean - x1).square().nanmean().sqrt())
         model.train()
         self.turns = (~(torch.stack(errors) > TOLERATED_ASYMMETRY * errors[0])).nonzero()[:, 0]
 

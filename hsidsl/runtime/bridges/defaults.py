@@ -1,15 +1,12 @@
 """The training settings that suit a bridge's grid, budget and device. None of them reads a clock."""
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 
 from hsidsl.runtime import ranks
+from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.training import Training
-
-if TYPE_CHECKING:
-    from hsidsl.runtime.programs import BridgeProgram
 
 MOST_EPOCHS = 150
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network
@@ -18,32 +15,32 @@ LARGEST_BATCH, LARGEST_BATCH_POINTS = 32, 2**18
 SECONDS = {"cpu": (12e-3, 5e-7), "cuda": (5e-3, 2e-8)}
 
 
-def width(program: "BridgeProgram", device: torch.device) -> int | None:
-    return program.network.width or WIDTHS[device.type] if program.network.type == "spectral" else None
+def width(setup: Setup, device: torch.device) -> int | None:
+    return setup.network.width or WIDTHS[device.type] if setup.network.type == "spectral" else None
 
 
-def training(program: "BridgeProgram", cases: int, device: torch.device) -> Training:
-    batch, rate = _batch(program, cases, device), 2e-3
-    if (channels := width(program, device)) and program.training.objective == "target":
+def training(setup: Setup, cases: int, device: torch.device) -> Training:
+    batch, rate = _batch(setup, cases, device), 2e-3
+    if (channels := width(setup, device)) and setup.training.objective == "target":
         # At the rate that suits the usual size, a wider or deeper network is noisy or diverges.
-        rate = 1e-2 * min(32 / channels, 1) / math.sqrt(program.network.depth or 1)
+        rate = 1e-2 * min(32 / channels, 1) / math.sqrt(setup.network.depth or 1)
     return Training(
-        minutes=1 if program.grid.size <= 1024 else 3,
+        minutes=1 if setup.grid.size <= 1024 else 3,
         steps=max(MOST_EPOCHS * cases // batch, 2000),
         batch=max(batch, ranks.size()),
         rate=rate,
     )
 
 
-def expected_rows(program: "BridgeProgram", defaults: Training, batch: int, device: torch.device) -> float:
+def expected_rows(setup: Setup, defaults: Training, batch: int, device: torch.device) -> float:
     """About how many rows the whole run will train on."""
-    budget = program.training if program.training.steps or program.training.minutes else defaults
-    by_time = _steps(budget.minutes or math.inf, batch * program.grid.size, device)
+    budget = setup.training if setup.training.steps or setup.training.minutes else defaults
+    by_time = _steps(budget.minutes or math.inf, batch * setup.grid.size, device)
     return batch * min(budget.steps or math.inf, by_time)
 
 
-def _batch(program: "BridgeProgram", cases: int, device: torch.device) -> int:
-    points, given = program.grid.size, program.training
+def _batch(setup: Setup, cases: int, device: torch.device) -> int:
+    points, given = setup.grid.size, setup.training
     batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), LARGEST_BATCH)
     if device.type == "cuda":
         batch *= 4
@@ -53,7 +50,7 @@ def _batch(program: "BridgeProgram", cases: int, device: torch.device) -> int:
         while steps > 4000 and 2 * batch <= min(LARGEST_BATCH, LARGEST_BATCH_POINTS / points, cases / 16):
             batch, steps = 2 * batch, steps / 4
     # A smaller batch would leave the pairs all but independent.
-    return max(batch, 32) if program.coupling.pairing == "optimal_transport" else batch
+    return max(batch, 32) if setup.coupling.pairing == "optimal_transport" else batch
 
 
 def _steps(minutes: float, points: int, device: torch.device) -> float:

@@ -5,15 +5,13 @@ before the network has learned anything, and its correction is coloured as the r
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.bridges.objective import Build
 from hsidsl.runtime.domains import Basis, Grid, Noise
 from hsidsl.runtime.randomness import Draws
-
-Build = Callable[[int, int], nn.Module]  # from the numbers of input and output channels
 
 TINY = 1e-20
 LARGEST_INPUT = 10.0  # residuals have heavy tails, which would swamp the other inputs

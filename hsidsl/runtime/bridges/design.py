@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.ends import Ends
+from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.domains import Grid, power_spectrum, wave_numbers
 
 ROUGH_SHARE = 0.01  # of the target's variance, in the grid's finest octave
@@ -23,11 +23,11 @@ class Design:
     faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
 
 
-def choose(ends: Ends, given: Tensor | None, wanted: Tensor, width: int | None) -> Design:
+def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, width: int | None) -> Design:
     """From a few clean training pairs. A rough target gets a level at full resolution, and readings that lie
     far apart lose one."""
-    grid, source = ends.grid, ends.source
-    if source is None or given is None or not ends.informative:
+    grid, source = space.grid, space.source
+    if source is None or given is None or not space.informative:
         return Design(width)
     periodic = any(axis.periodic for axis in grid.axes)
     if source.readings:

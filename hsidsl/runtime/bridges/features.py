@@ -71,11 +71,11 @@ class Features(nn.Module):
         self.loudest[list(design.faint)] = LOUDEST_NOISE
         if self.kriging:
             self.loudest[side.continuous] = kriging.LOUDEST_NOISE
-        features, _, notes = self._unscaled(self.mean[None] + (math.nan if self.kriging else 0))
+        features, _, summary = self._unscaled(self.mean[None] + (math.nan if self.kriging else 0))
         self.register_buffer("scales", torch.ones(features.shape[-1]))
         self.sloped = side.channels * (1 + design.flow)
-        self.first_note = len(self.scales) + self.places.shape[-1]
-        self.channels = self.first_note + notes.shape[-1]
+        self.first_summary = len(self.scales) + self.places.shape[-1]
+        self.channels = self.first_summary + summary.shape[-1]
 
     def fit(self, clean: Tensor, measured: Tensor) -> Tensor:
         """Returns the measured fields with their gaps filled."""
@@ -138,19 +138,19 @@ class Features(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and x with its gaps filled."""
-        features, filled, notes = self._unscaled(x)
-        others = (part.expand(*x.shape[:-1], -1) for part in (self.places, notes))
+        features, filled, summary = self._unscaled(x)
+        others = (part.expand(*x.shape[:-1], -1) for part in (self.places, summary))
         return torch.cat([features * self.scales, *others], -1), filled
 
-    def notes(self, features: Tensor) -> Tensor:
-        return features.flatten(1, -2)[:, 0, self.first_note :]
+    def noise_summary(self, features: Tensor) -> Tensor:
+        return features.flatten(1, -2)[:, 0, self.first_summary :]
 
     def _unscaled(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The features, the filled field, and notes on each case's noise, (batch, 1…, note)."""
+        """The features, the filled field, and a summary of each case's noise, (batch, 1…, number)."""
         others: list[Tensor] = []
-        anomaly, notes = x - self.mean, x.new_zeros(len(x), 0)
+        anomaly, summary = x - self.mean, x.new_zeros(len(x), 0)
         if self.spreading:
-            anomaly, others, notes = self._between_readings(anomaly, self.spreading)
+            anomaly, others, summary = self._between_readings(anomaly, self.spreading)
             x = self.mean + anomaly
         plain = self.basis.analyse(x)
         modes = plain[..., None, :] * self.gains
@@ -158,7 +158,7 @@ class Features(nn.Module):
             noise = 3 * self._noise_power(plain) * (self.loudest > 0)
             usual = self.deviations**2 + ROUNDING**2 / self.grid.size
             modes[..., 1, :] *= usual / (usual + noise)
-            notes = (noise * self.grid.size / ROUNDING**2).clamp_max(1e7).log1p() / 6
+            summary = (noise * self.grid.size / ROUNDING**2).clamp_max(1e7).log1p() / 6
         filtered = self.basis.synthesise(modes.flatten(-2))
         fields = torch.cat([x, filtered[..., : x.shape[-1]]], -1) if self.design.flow else x
         by_axis = [differences(fields, dim, axis) for dim, axis in enumerate(self.grid.axes, 1)]
@@ -167,22 +167,22 @@ class Features(nn.Module):
             others.append(self.sines.synthesise(self.sines.analyse(x) * self.solving))
         laplacian = sum(bends[1:], bends[0])[..., : x.shape[-1]]
         features = torch.cat([*slopes, laplacian, x, anomaly, filtered, *others], -1)
-        return features, x, notes.view(len(x), *[1] * self.grid.ndim, notes.shape[-1])
+        return features, x, summary.view(len(x), *[1] * self.grid.ndim, summary.shape[-1])
 
     def _between_readings(self, anomaly: Tensor, spreading: Spreading) -> tuple[Tensor, list[Tensor], Tensor]:
-        """The filled anomaly, further features, and notes."""
-        missing, notes = anomaly.isnan(), anomaly.new_zeros(len(anomaly), 0)
+        """The filled anomaly, further features, and the summary of the noise."""
+        missing, summary = anomaly.isnan(), anomaly.new_zeros(len(anomaly), 0)
         known = (~missing).to(anomaly.dtype)
         if not self.patterns:
-            return torch.where(missing, spreading(anomaly)[0][..., 0], anomaly), [known], notes
+            return torch.where(missing, spreading(anomaly)[0][..., 0], anomaly), [known], summary
         broad = self.patterns(anomaly)
         averages, densities = spreading(rest := anomaly - broad)
         detail = averages[..., 0]
         if self.kriging:
             detail, found = self.kriging(rest)
-            notes = self.kriging.notes(found)
+            summary = self.kriging.summary(found)
         others = [known, rest.nan_to_num(), averages.flatten(-2), densities[..., 0].sqrt()]
-        return broad + detail, others, notes
+        return broad + detail, others, summary
 
     def _noise_power(self, modes: Tensor) -> Tensor:
         """What the faintest modes have beyond their usual power, (batch, 1…, channel)."""

@@ -1,13 +1,15 @@
 """The schedule of x_t = α(t) x0 + β(t) x1 + γ(t) z, and the settings of bridges and samplers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.time_change import TimeChange
+from hsidsl.runtime.runs.origin import version_of
 
 Function = Callable[[Tensor], Tensor]
 
@@ -27,19 +29,50 @@ class Instant(NamedTuple):
         return Instant(1 - self.t, self.beta, self.alpha, self.gamma, -self.beta_dot, -self.alpha_dot)
 
 
+class Schedule(NamedTuple):
+    """The schedule at each row's own time, shaped to multiply the row's fields."""
+
+    t: Tensor  # in float64, since near 1 float32 could not tell the times apart
+    alpha: Tensor
+    beta: Tensor
+    gamma: Tensor
+    alpha_dot: Tensor
+    beta_dot: Tensor
+
+
+def _not_given(t: Tensor) -> Tensor:
+    return torch.full_like(t, torch.nan)
+
+
+def _slope(function: Function, t: Tensor) -> Tensor:
+    with torch.inference_mode(False), torch.enable_grad():
+        t = t.clone().requires_grad_()
+        return torch.autograd.grad(function(t).sum(), t)[0]
+
+
 @dataclass(frozen=True)
 class Interpolant:
     alpha: Function
     beta: Function
     gamma: Function
-    alpha_dot: Function
-    beta_dot: Function
-    gamma_dot: Function
+    # Only the paper's objective and its solvers need these.
+    alpha_dot: Function = _not_given
+    beta_dot: Function = _not_given
+    gamma_dot: Function = _not_given
+
+    def differentiated(self) -> "Interpolant":
+        """With autograd's derivatives wherever the program has none."""
+        names = [name for name in ("alpha", "beta", "gamma") if getattr(self, f"{name}_dot") is _not_given]
+        return replace(self, **{f"{name}_dot": partial(_slope, getattr(self, name)) for name in names})
 
     def table(self, times: Tensor) -> Tensor:
         """A row for each field of an Instant."""
         functions = (self.alpha, self.beta, self.gamma, self.alpha_dot, self.beta_dot)
         return torch.stack([times, *(function(times) for function in functions)])
+
+    def for_rows(self, times: Tensor, like: Tensor) -> Schedule:
+        t, *others = self.table(times).view(-1, len(times), *[1] * (like.ndim - 1))
+        return Schedule(t, *(values.to(like.dtype) for values in others))
 
     def at(self, times: Tensor) -> list[Instant]:
         """Exact at the ends, where cos(π/2) rounds to 6e-17 and would be divided by."""
@@ -51,6 +84,7 @@ class Interpolant:
 
 @dataclass(frozen=True)
 class Sampler:
+    step: Callable[..., Tensor]  # solvers/exponential.py and solvers/classical.py say what it is given
     solver: Literal["exponential", "euler", "em2", "heun"] = "exponential"
     epsilon: float = 0.0
     steps: int | None = None
@@ -66,9 +100,17 @@ class Bridge:
     """A bridge given x1 has its interpolant already reversed, so it too runs from t = 0 to 1."""
 
     interpolant: Interpolant
+    loss: Callable[..., Tensor]  # each kind of Objective says what it is given
+    samplers: Mapping[str, Sampler]  # the default first
+    calibration_step: Callable[..., Tensor] | None = (
+        None  # an exponential one, where the spread is calibrated
+    )
     given: Literal["x0", "x1"] = "x0"
     type: Literal["conditional", "marginal"] = "conditional"
-    samplers: Mapping[str, Sampler] = field(default_factory=lambda: {"ensemble": Sampler()})
+    loss_version: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "loss_version", version_of(self.loss))
 
     @property
     def wanted(self) -> Literal["x0", "x1"]:

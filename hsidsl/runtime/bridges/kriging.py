@@ -80,13 +80,13 @@ class Kriging(nn.Module):
                 guess[case, ..., channel] = torch.fft.irfftn(modes, self.torus)[*inside]
         return guess, found
 
-    def notes(self, found: Tensor) -> Tensor:
+    def summary(self, found: Tensor) -> Tensor:
         """The findings as inputs of order 1 to a network."""
         return (found / self.usual).log().div(2).asinh().flatten(1)
 
-    def variances(self, notes: Tensor) -> Tensor:
-        """Of the guess, (batch, channel), read back from the notes."""
-        return (2 * notes.unflatten(1, (3, -1))[:, VARIANCE].sinh()).exp() * self.usual[VARIANCE]
+    def variances(self, summary: Tensor) -> Tensor:
+        """Of the guess, (batch, channel), read back from the summary."""
+        return (2 * summary.unflatten(1, (3, -1))[:, VARIANCE].sinh()).exp() * self.usual[VARIANCE]
 
     def untrained_noise(self, found: Tensor) -> Tensor:
         """Its size where no nugget that training allows explains the misfit, and else 0."""

@@ -15,24 +15,32 @@ WIDTH = 24
 LARGEST_LOG = 3.0
 
 
-class Doubt(nn.Module):
+class LocalScale(nn.Module):
     """Judges from the local and overall energy of the features, on a halved grid so that it is smooth."""
 
-    def __init__(self, grid: Grid, features: int, channels: int) -> None:
+    def __init__(self, grid: Grid, features: int, channels: int, kriged: int = 0) -> None:
+        """`kriged` is the number of the source's channels, if they are kriged."""
         super().__init__()
+        self.kriging_power = nn.Parameter(torch.zeros(kriged, channels)) if kriged else None
         self.shape, self.halved = grid.shape, [(size + 1) // 2 for size in grid.shape]
         self.mode = ("linear", "bilinear", "trilinear")[grid.ndim - 1]
         self.local, self.overall = Pointwise(2 * features, WIDTH, 0.5), Pointwise(features, WIDTH, 0.5)
         self.project = Pointwise(WIDTH, channels, gain=0)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, kriging_variance: Tensor | None = None) -> Tensor:
         """The logarithm of the relative size, (batch, *grid, channel)."""
         both = torch.cat([features, features.square()], -1).movedim(-1, 1)
         signed, energy = functional.interpolate(both, self.halved, mode=self.mode).movedim(1, -1).chunk(2, -1)
         overall = energy.mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
         hidden = self.local(torch.cat([signed, _log(energy)], -1)) + self.overall(_log(overall))
         logs = LARGEST_LOG * torch.tanh(self.project(functional.silu(hidden)) / LARGEST_LOG)
-        return functional.interpolate(logs.movedim(-1, 1), self.shape, mode=self.mode).movedim(1, -1)
+        logs = functional.interpolate(logs.movedim(-1, 1), self.shape, mode=self.mode).movedim(1, -1)
+        if kriging_variance is None or self.kriging_power is None:
+            return logs
+        # Layouts can differ a thousandfold in accuracy. Kriging knows by how much, so only the power of its
+        # own error is learned.
+        by_layout = (kriging_variance.log() @ self.kriging_power).clamp(-8, 8)
+        return logs + by_layout.view(len(logs), *[1] * len(self.shape), -1)
 
 
 def _log(energy: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
-"""What evaluate.py does for a program of bridges."""
+"""Scoring a program's bridges on its test cases."""
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
-from hsidsl.runtime import data, ranks
+from hsidsl.runtime import data
+from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation import cautions
 from hsidsl.runtime.evaluation.baselines import baselines
@@ -16,25 +18,34 @@ from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.options import refuse_bad_sizes
 from hsidsl.runtime.evaluation.rollouts import rollout
 from hsidsl.runtime.evaluation.trial import Trial
-from hsidsl.runtime.programs import BridgeProgram
-from hsidsl.runtime.report import Report, Section, sections, tables
-from hsidsl.runtime.runs import Run
+from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.runs import Run, Trained
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    findings: list[Findings]
+    dataset: data.Dataset
+    records: dict[str, Trained]  # by task
+    metrics: dict[str, Any]
+    warnings: list[str]
 
 
 @torch.no_grad()
 def evaluate_bridges(
-    program: BridgeProgram, run: Run, names: Sequence[str], device: torch.device, options: Namespace
-) -> Report:
+    setup: Setup, run: Run, bridges: Sequence[TrainedBridge], options: Namespace
+) -> Evaluation:
     """Every rank calls it, scores its share of the cases, and gets the same figures."""
-    bridges = [program.load(run, name, device) for name in names]
     for trained in bridges:
-        refuse_bad_sizes(options, program.grid.size * trained.target.channels)
+        refuse_bad_sizes(options, setup.grid.size * trained.target.channels)
         for sampler in options.sampler or ():
-            trained.sampler(sampler)
-    dataset = data.load(program.coupling, program.grid, device)
+            trained.simulator.sampler(sampler)
+    dataset = data.load(setup.coupling, setup.grid, bridges[0].device)
     if not len(dataset.test):
         raise UserError('there are no test cases: give `split` a third share, or add `test = file("…")`')
-    records = {task: run.load(task, program.settings(task)) for task in map(program.task_of, names)}
+    records = {
+        task: run.load(task, setup.settings(task)) for task in (setup.task_of(each.name) for each in bridges)
+    }
     for task, record in records.items():
         if record.digest != dataset.digest:
             raise UserError(
@@ -42,27 +53,19 @@ def evaluate_bridges(
                 "may have been trained on. Restore it, or train again with another --run. To score other "
                 'cases, name them with `test = file("…")`.'
             )
-    dataset, warnings = _unseen(dataset) if program.coupling.pairing == "paired" else (dataset, [])
+    dataset, warnings = _unseen(dataset) if setup.coupling.pairing == "paired" else (dataset, [])
 
     findings = [
-        _examine(program, Trial(trained, Cases(dataset, trained.bridge.given, options.seed), options))
+        _examine(setup, Trial(trained, Cases(dataset, trained.simulator.bridge.given, options.seed), options))
         for trained in bridges
     ]
     metrics = {
-        found.name: plain(found.metrics) | {"training": records[program.task_of(found.name)].summary}
+        found.name: plain(found.metrics) | {"training": records[setup.task_of(found.name)].summary}
         for found in findings
     }
-    parts = [sections.of_bridge(found) for found in findings] if ranks.rank() == 0 else []
-    return Report(
-        program.name,
-        {"bridges": metrics, "split": dataset.split, "test_data": dataset.test.digest},
-        tables.summary(findings),
-        [*parts, Section("Data", [f"{dataset.split}."])],
-        warnings + [warning for found in findings for warning in cautions.about(found)],
-        {"evaluation": options.seed},
-        dataset.digest,
-        records,
-    )
+    warnings += [warning for found in findings for warning in cautions.about(found)]
+    whole = {"bridges": metrics, "split": dataset.split, "test_data": dataset.test.digest}
+    return Evaluation(findings, dataset, records, whole, warnings)
 
 
 def _unseen(dataset: data.Dataset) -> tuple[data.Dataset, list[str]]:
@@ -76,20 +79,22 @@ def _unseen(dataset: data.Dataset) -> tuple[data.Dataset, list[str]]:
     return replace(dataset, test=test), [f"{copies}, and are left out"]
 
 
-def _examine(program: BridgeProgram, trial: Trial) -> Findings:
+def _examine(setup: Setup, trial: Trial) -> Findings:
     trained, cases, options = trial.trained, trial.cases, trial.options
-    conditional = bool(cases.source) and trained.bridge.type == "conditional"
-    paired = conditional and program.coupling.pairing == "paired"
+    conditional = bool(cases.source) and trained.simulator.bridge.type == "conditional"
+    paired = conditional and setup.coupling.pairing == "paired"
     found = Findings(trained.name, cases, paired)
     if paired:
-        predictors = baselines(cases, evolving=bool(program.coupling.lag))
+        predictors = baselines(cases, evolving=bool(setup.coupling.lag))
         found.baselines = trial.point_errors(predictors)
         if mean := found.baselines.pop("mean", None):
-            found.mean = mean | {"evaluations": 1 if program.training.objective == "target" else 2}
+            found.mean = mean | {"evaluations": 1 if setup.training.objective == "target" else 2}
     else:
         found.baselines = trial.law_baselines()
 
-    samplers = dict.fromkeys(options.sampler or trained.bridge.samplers) if options.cases != 0 else {}
+    samplers = (
+        dict.fromkeys(options.sampler or trained.simulator.bridge.samplers) if options.cases != 0 else {}
+    )
     for place, sampler in enumerate(samplers):
         try:
             drawn = trial.paired(sampler, main=not place) if paired else trial.unpaired(sampler)
@@ -99,7 +104,7 @@ def _examine(program: BridgeProgram, trial: Trial) -> Findings:
 
     if found.drawn:
         found.theory = trial.theory()
-    if paired and found.drawn and program.coupling.lag and cases.sides[0] == "x0":
+    if paired and found.drawn and setup.coupling.lag and cases.sides[0] == "x0":
         sampler, drawn = next(iter(found.drawn.items()))
         try:
             found.rollout = rollout(trial, sampler, drawn.metrics["evaluations"], predictors)

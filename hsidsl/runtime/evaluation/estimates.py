@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.report.document import MISSING, spelled
-
 BLOCKS = 20
 
 
@@ -21,12 +19,6 @@ class Estimate(NamedTuple):
 
     def map(self, increasing: Callable[[float], float]) -> "Estimate":
         return Estimate(*map(increasing, self))
-
-    def text(self, percent: bool = False) -> str:
-        if math.isnan(self.value):
-            return MISSING
-        value, low, high = (spelled(100 * x if percent else x) for x in self)
-        return value + "%" * percent + ("" if math.isnan(self.low) else f" [{low}, {high}]")
 
 
 def ratio(above: Tensor, below: Tensor, share: bool = False) -> Estimate:

@@ -43,7 +43,8 @@ def log_bound(times: Tensor, lipschitz: Tensor, errors: Tensor) -> float:
 @torch.no_grad()
 def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bound:
     """For a few standardised cases on the training grid. ε is γγ' at 0, so b/2 by default."""
-    interpolant, ends = bridge.bridge.interpolant, bridge.model.ends
+    simulator, inflation = bridge.simulator, bridge.calibration.inflation
+    interpolant, space = simulator.bridge.interpolant.differentiated(), bridge.model.space
     early = torch.tensor([1e-10], dtype=torch.float64)
     epsilon = round(float(interpolant.gamma(early) * interpolant.gamma_dot(early)), 8)
     edges = HORIZON * torch.linspace(0, 1, TIMES + 1, dtype=torch.float64) ** 2
@@ -52,12 +53,12 @@ def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bo
 
     random, cases = Draws([("theory",)], len(given), bridge.device), torch.arange(len(given))
     conditioned = bridge.model.condition(given)
-    drift = bridge.drift(conditioned, given, cases, random)
+    drift = simulator.drift(conditioned, given, cases, random)
     stretch = torch.ones(())  # the bridge runs for a rescaled residual, and its errors are scaled back
     if conditioned.mean is not None and conditioned.scale is not None:
-        stretch = conditioned.scale * (1 if bridge.inflation is None else bridge.inflation)
+        stretch = conditioned.scale * (1 if inflation is None else inflation)
         truth = conditioned.mean.lerp(truth, 1 / stretch)
-    x1 = (ends.embed_source if bridge.mirrored else ends.embed_target)(truth.nan_to_num()).double()
+    x1 = (space.embed_source if simulator.mirrored else space.embed_target)(truth.nan_to_num()).double()
 
     def norms(x: Tensor) -> Tensor:
         return (x.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True).sum(-1, keepdim=True)).sqrt()
@@ -67,7 +68,7 @@ def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bo
             velocity, noise = drift.velocity_and_noise(at, state)
             return velocity if noise is None else velocity + c * noise
 
-        z, direction = (bridge.noise.draw(random, ends.channels).double() for _ in range(2))
+        z, direction = (bridge.noise.draw(random, space.channels).double() for _ in range(2))
         state = at.alpha * drift.origin + at.beta * x1 + at.gamma * z
         here, size = whole_drift(state), 0.3 * at.gamma  # large enough to stand above bfloat16's rounding
         for _ in range(POWER_ITERATIONS):
@@ -92,7 +93,7 @@ class Roughness:
 
     @property
     def inside(self) -> bool | None:
-        """Whether the sum is converging where the grid ends. None if the grid has too few octaves."""
+        """Whether the sum is converging where the grid space. None if the grid has too few octaves."""
         return self.terms[-1] < 0.9 * self.terms[-2] if len(self.terms) > 1 else None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.domains import radial_spectrum
 from hsidsl.runtime.evaluation import theory
 from hsidsl.runtime.evaluation.baselines import Predictor, fitted_cases, on_test_grid
@@ -15,7 +16,7 @@ from hsidsl.runtime.evaluation.cases import Cases, Chunk
 from hsidsl.runtime.evaluation.distances import distances
 from hsidsl.runtime.evaluation.options import MOST_CASES, affordable, default_draws
 from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
-from hsidsl.runtime.inference.bridge import Ensemble, TrainedBridge
+from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.subsets import spread_out
 
 Metrics = dict[str, Any]
@@ -65,9 +66,9 @@ class Trial:
     def paired(self, sampler: str, main: bool) -> Drawn:
         """Scores each case's ensemble against its truth."""
         cases, (evaluations, path) = self.cases, self._probe(sampler)
-        settings, work = self.trained.sampler(sampler), evaluations * self.trained.grid.size
+        settings, work = self.trained.simulator.sampler(sampler), evaluations * self.trained.grid.size
         draws = self.options.draws or default_draws(work, self.trained.device, main)
-        if self.trained.repeats(settings):
+        if self.trained.simulator.repeats(settings):
             draws = 1  # they would all be the same
         chosen = self._chosen(len(cases.data.test), draws * work)
 

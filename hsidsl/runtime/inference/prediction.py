@@ -5,28 +5,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hsidsl.runtime import ranks
-from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.data import read_inputs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Side
 from hsidsl.runtime.fields.feedback import feedback
 from hsidsl.runtime.files import writing
+from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.verdicts import refuse_unfamiliar
 from hsidsl.runtime.io import write_arrays
-
-if TYPE_CHECKING:
-    from hsidsl.runtime.inference.bridge import TrainedBridge
 
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
 LARGEST_CASE = 2**30  # values in one case's draws
-LEAST_TOLERATED = 0.01  # standard deviations; interpolating from another grid can lose about this much
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Predictor:
 
     def __init__(
         self,
-        bridge: "TrainedBridge",
+        bridge: Ensembles,
         inputs: Any,
         draws: int,
         sampler: str | None,
@@ -52,7 +49,7 @@ class Predictor:
     ) -> None:
         self.bridge, self.draws, self.seed, self.rollout = bridge, draws, seed, rollout
         self.sampler, source = sampler, bridge.source
-        bridge.sampler(sampler)
+        bridge.simulator.sampler(sampler)
         if draws < 1 or (rollout is not None and rollout < 1):
             raise UserError("the numbers of draws and of rollout steps must be at least 1")
         if source is None and (inputs is not None or rollout):
@@ -70,7 +67,8 @@ class Predictor:
                 "Ask for fewer, in several calls with different seeds."
             )
         self.chunk = max(CHUNK_VALUES // values, 1)
-        self._refuse_unfamiliar()
+        if self.inputs:
+            refuse_unfamiliar(bridge.simulator, self.inputs)
 
     def whole(self) -> Prediction:
         chunks = list(self.chunks(range(self.count)))
@@ -116,37 +114,6 @@ class Predictor:
         means = torch.stack([step.samples.mean(1) if step.mean is None else step.mean for step in steps], 1)
         samples = torch.stack([step.samples for step in steps], 2)
         return (means, samples) if self.rollout else (means[:, 0], samples[:, :, 0])
-
-    def _refuse_unfamiliar(self) -> None:
-        """What the model's features cannot take, beside what the data's guard has refused."""
-        bridge, model = self.bridge, self.bridge.model
-        if not (self.inputs and bridge.source and isinstance(model, ConditionalModel) and model.features):
-            return
-        tolerated = max(LEAST_TOLERATED, float(model.running_loss.max().sqrt()))
-        step = max(CHUNK_VALUES // (self.grid.size * bridge.source.channels), 1)
-        for first in range(0, self.count, step):
-            given = bridge.entering(self.inputs.take(slice(first, first + step)), self.grid)
-            # Modes that training never excited are clipped, which is harmless only if little is lost.
-            clipped = (model.features.familiar(given) - given).nan_to_num()
-            lost, noise = (
-                clipped.square().flatten(1, -2).mean(1).sqrt(),
-                model.features.untrained_noise(given),
-            )
-            if lost.max() > tolerated:
-                case, channel = divmod(int(lost.argmax()), lost.shape[1])
-                raise UserError(
-                    f"`{bridge.source.names[channel]}` of case {first + case} has a pattern that training "
-                    f"never saw, such as an offset or a new wave, of {lost.max():.2g} standard deviations. "
-                    "Check its units and axes, or train on data like it."
-                )
-            if noise.any():
-                case, channel = divmod(int(noise.argmax()), noise.shape[1])
-                size = f"{float(noise.max()) * bridge.source.std[channel]:.2g}"
-                raise UserError(
-                    f"`{bridge.source.names[channel]}` of case {first + case} is rougher than the training "
-                    f"data, like noise of standard deviation {size} from an instrument, rounding or "
-                    f"misplaced readings. Train with that noise: `noise = {size}`"
-                )
 
 
 def _dimensions(side: Side) -> tuple[list[str], dict[str, list[str]]]:

@@ -1,15 +1,73 @@
 """Inputs on another grid. Networks and noise live on the training grid, where their scales mean something."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.gaps import Spreading
+from hsidsl.runtime.bridges.simulation import Ensemble, Simulator, snapped
 from hsidsl.runtime.domains import Grid, nearest, power_spectrum, resample
 from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.fields import Side
 from hsidsl.runtime.randomness import Draws
+
+
+class Regridding:
+    """Between a bridge's own grid and a caller's `grid` of the same domain."""
+
+    def __init__(self, simulator: Simulator, grid: Grid) -> None:
+        self.simulator, self.own, self.grid = simulator, simulator.grid, grid
+
+    def entering(self, given: Tensor) -> Tensor:
+        given, source = given.to(self.simulator.device), self.simulator.source
+        return onto_training_grid(given, self.grid, source) if source else given
+
+    @torch.no_grad()
+    def unseen_effect(self, given: Tensor, draws: int, random: Draws) -> Tensor | float:
+        """How μ moves when each draw is given its own guess at the detail that a coarser input lacks."""
+        model, source = self.simulator.model, self.simulator.source
+        coarser = any(new < old for new, old in zip(self.grid.shape, self.own.shape, strict=True))
+        if not (coarser and source and not source.sparse and (features := model.features)):
+            return 0.0
+        given, means = given.repeat_interleave(draws, 0), []
+        like = features.imitation(random.normal(*given.shape[1:]))
+        guesses = snapped(given + between_points(like, self.own, self.grid), source)
+        for fields in (guesses, given[::draws]):
+            chunks = [
+                model.condition(chunk).mean for chunk in fields.split(self.own.rows_per_chunk(given.device))
+            ]
+            means.append(torch.cat([chunk for chunk in chunks if chunk is not None]))
+        return means[0].unflatten(0, (-1, draws)) - means[1][:, None]
+
+    def leaving(self, found: Ensemble, random: Draws | None = None) -> Ensemble:
+        """On the caller's grid, and with the target's permanent gaps."""
+        grid = self.grid
+
+        def moved(x: Tensor, random: Draws | None = None) -> Tensor:
+            if grid == self.own or not x.numel():
+                return x
+            fields = filled(self._masked(x, self.own).flatten(0, -2 - grid.ndim), self.own)
+            result = resample(fields, self.own, grid)
+            if random:
+                result = result + finer_detail(fields, self.own, grid, random)
+            return result.unflatten(0, x.shape[: -1 - grid.ndim])
+
+        mean = None if found.mean is None else self._masked(self.simulator.pooled(moved(found.mean)), grid)
+        if not found.samples.numel():
+            return replace(found, mean=mean)
+        samples, path = (
+            self._masked(self.simulator.admissible(moved(found.samples, random)), grid),
+            found.path,
+        )
+        if path:  # calibration comes after the last step
+            path = path[0], torch.cat([self._masked(moved(path[1][:, :-1]), grid), samples[:, :1]], 1)
+        return replace(found, mean=mean, samples=samples, path=path)
+
+    def _masked(self, x: Tensor, grid: Grid) -> Tensor:
+        mask = self.simulator.target.mask_on(grid)
+        return x if mask is None else x.masked_fill(mask.to(x.device), math.nan)
 
 
 def onto_training_grid(given: Tensor, grid: Grid, side: Side) -> Tensor:
@@ -47,14 +105,6 @@ def filled(x: Tensor, grid: Grid) -> Tensor:
     if not x.isnan().any():
         return x
     return torch.where(x.isnan(), Spreading(grid, 1).to(x.device)(x)[0][..., 0], x)
-
-
-def snapped(x: Tensor, side: Side) -> Tensor:
-    """Each two-valued channel at the nearer of its values."""
-    if not any(side.levels):
-        return x
-    low, high = x.new_tensor([pair or (0, 0) for pair in side.levels]).T
-    return torch.where(high > low, torch.where(x > (low + high) / 2, high, low), x)
 
 
 def _nearest_readings(given: Tensor, grid: Grid, training_grid: Grid) -> Tensor:

@@ -1,7 +1,5 @@
 """A user's own torch.nn.Module, and the plain MLP."""
 
-import importlib
-import sys
 from pathlib import Path
 
 import torch
@@ -9,6 +7,7 @@ from torch import Tensor, nn
 
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.networks.importing import import_beside
 from hsidsl.runtime.networks.settings import Network
 
 
@@ -25,10 +24,8 @@ class Own(nn.Module):
         super().__init__()
         self.path, self.outputs = path, outputs
         module, _, name = path.partition(":")
-        if folder is not None and str(folder) not in sys.path:
-            sys.path.append(str(folder))
         try:
-            architecture = getattr(importlib.import_module(module), name)
+            architecture = getattr(import_beside(folder, module), name)
         except (ImportError, AttributeError) as error:
             raise UserError(
                 f"cannot import the network {path}: {error}. Put its file beside the spec, or install it."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import torch
 
+from hsidsl.runtime.inference.posterior import Posterior
 from hsidsl.runtime.runs import Run
 from hsidsl.runtime.training import Task, Training
 
@@ -38,6 +39,9 @@ class Program(Protocol):
         """The task whose weights `name` uses: itself, unless several share one model."""
 
     def tasks(self, names: Sequence[str], device: torch.device) -> Iterable[Task]: ...
+
+    def load(self, run: Path, name: str | None, device: torch.device | str | None, /) -> Posterior:
+        """What `run` holds under that name, by default the first."""
 
     def add_sample_options(self, parser: ArgumentParser) -> None:
         """Add sample.py's options, beside --run, --device and the one that picks the task."""

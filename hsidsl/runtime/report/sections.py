@@ -1,15 +1,32 @@
-"""A bridge's part of the page: pictures first, then the figures behind them."""
+"""The report on bridges. Each has pictures first, then the figures behind them."""
 
 import torch
 
+from hsidsl.runtime import ranks
 from hsidsl.runtime.domains import radial_spectrum
+from hsidsl.runtime.evaluation.bridges import Evaluation
 from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.trial import Drawn
 from hsidsl.runtime.report import pictures, tables
-from hsidsl.runtime.report.document import Picture, Section, Table
+from hsidsl.runtime.report.document import Picture, Report, Section, Table
 
 PICTURED_FIELDS = 4
 PICTURED_INPUTS = 2
+
+
+def bridges_report(name: str, evaluation: Evaluation, seed: int) -> Report:
+    findings, dataset = evaluation.findings, evaluation.dataset
+    parts = [of_bridge(found) for found in findings] if ranks.rank() == 0 else []
+    return Report(
+        name,
+        evaluation.metrics,
+        tables.summary(findings),
+        [*parts, Section("Data", [f"{dataset.split}."])],
+        evaluation.warnings,
+        {"evaluation": seed},
+        dataset.digest,
+        evaluation.records,
+    )
 
 
 def of_bridge(found: Findings) -> Section:

@@ -1,5 +1,6 @@
 """The tables of a report on bridges."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from hsidsl.runtime.evaluation.baselines import fitted_cases
@@ -28,8 +29,11 @@ INTERVALS = "Brackets hold 95% confidence intervals."
 
 
 def cell(scores: Scores, key: str, interval: bool = True) -> str:
-    estimate = scores.get(key, Estimate())
-    return (estimate if interval else Estimate(estimate.value)).text(key in PERCENTAGES)
+    estimate, percent = scores.get(key, Estimate()), key in PERCENTAGES
+    if math.isnan(estimate.value):
+        return MISSING
+    value, low, high = (spelled(100 * x if percent else x) for x in estimate)
+    return value + "%" * percent + (f" [{low}, {high}]" if interval and not math.isnan(estimate.low) else "")
 
 
 def scores_of(metrics: Metrics, field: str) -> Scores:

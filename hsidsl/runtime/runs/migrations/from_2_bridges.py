@@ -3,6 +3,23 @@
 from hsidsl.runtime.runs.migrations import from_2_fields
 from hsidsl.runtime.runs.migrations.contents import Contents
 
+CONDITIONAL_NAMES = {
+    "regression": "regression.network",
+    "features": "regression.features",
+    "carry": "regression.linear",
+    "climate": "regression.mean_field",
+    "anomaly": "regression.spread",
+    "variance": "regression.variance",
+    "temperature": "regression.temperature",
+    "running_loss": "mean_square_error",
+    "doubt": "local_scale",
+    "reliance": "local_scale.kriging_power",
+}
+
 
 def migrate(contents: Contents) -> None:
     from_2_fields.migrate(contents)
+    contents.rename(CONDITIONAL_NAMES | {"climates": "mean_fields"})
+    contents.record["settings"]["loss"] = "as compiled"
+    if "likeness" in (facts := contents.record.get("facts", {})):
+        facts["case_factors"] = facts.pop("likeness")

@@ -2,35 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.drift import Drift
-from hsidsl.runtime.bridges.interpolant import Interpolant, Sampler
+from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler
+from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.time_change import EDGE, TimeChange
 
 USUAL_STEPS = 50
 
-Move = Callable[[Tensor], Tensor]  # the drift's increment over a step, as judged at one of its ends
+Velocity = Callable[[Instant, Tensor], tuple[Tensor, Tensor]]  # φ and η
 
 
-def euler(state: Tensor, at_start: Move, at_end: Move, noise: Tensor | float) -> Tensor:
-    return state + at_start(state) + noise
+class Tick(NamedTuple):
+    """One end of a step. The program's `step(estimate, x, now, then, epsilon, noise)` gets two."""
 
-
-def em2(state: Tensor, at_start: Move, at_end: Move, noise: Tensor | float) -> Tensor:
-    """Stochastic Heun: the predictor and the corrector share one draw."""
-    move = at_start(state)
-    return state + (move + at_end(state + move + noise)) / 2 + noise
-
-
-def heun(state: Tensor, at_start: Move, at_end: Move, noise: Tensor | float) -> Tensor:
-    """The noise first, then a deterministic Heun step."""
-    return em2(state + noise, at_start, at_end, 0.0)
-
-
-SCHEMES = {"euler": euler, "em2": em2, "heun": heun}
+    at: Instant  # the schedule at θ
+    c_dt: float  # c(θ)θ' dt
 
 
 def solve(
@@ -43,14 +33,11 @@ def solve(
     state = drift.origin
     eta = torch.zeros_like(state)
 
-    def move(node: int, elapsed: float) -> Move:
-        def at_node(x: Tensor) -> Tensor:
-            nonlocal eta
-            velocity, estimate = drift.velocity_and_noise(instants[node], x)
-            eta = eta if estimate is None else estimate  # at an end, its limit along the path
-            return elapsed * velocity + c_hat[node] / steps * eta
-
-        return at_node
+    def estimate(at: Instant, x: Tensor) -> tuple[Tensor, Tensor]:
+        nonlocal eta
+        velocity, found = drift.velocity_and_noise(at, x)
+        eta = eta if found is None else found  # at an end, its limit along the path
+        return velocity, eta
 
     # γ(0) = 0, so the first ẑ can enter only by an exact step. A wide posterior makes that step stiff for an
     # SDE too, and would come out 9% too narrow at 50 steps; it is exact in mean and spectrum instead.
@@ -63,14 +50,16 @@ def solve(
         if elapsed <= 0 or (unborn and new.t < steps**-2):  # a flat rate has yet to move
             continue
         if unborn:
-            x0, x1 = drift.ends(instants[0], state)
+            x0, x1 = drift.endpoints(instants[0], state)
             x1 = x1 + scatter(math.inf) if scatter else x1
             state, unborn = new.alpha * x0 + new.beta * x1 + new.gamma * noise(), False
         elif scatter and new.t == 1 and old.beta > 0:
-            state = drift.ends(old, state)[1] + scatter(old.gamma / old.beta)
+            state = drift.endpoints(old, state)[1] + scatter(old.gamma / old.beta)
         else:
-            kick = math.sqrt(2 * sampler.epsilon * elapsed) * noise() if sampler.epsilon else 0.0
-            state = SCHEMES[sampler.solver](state, move(node, elapsed), move(node + 1, elapsed), kick)
+            now, then = Tick(old, c_hat[node] / steps), Tick(new, c_hat[node + 1] / steps)
+            state = sampler.step(
+                estimate, state, now, then, sampler.epsilon, noise() if sampler.epsilon else 0.0
+            )
         yield new.t, state
 
 

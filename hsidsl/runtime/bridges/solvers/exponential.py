@@ -1,9 +1,4 @@
-"""The exponential solver: exact for the SDE's linear part, second order in the rest, for every ε.
-
-With a = E[x0 | X] and m = E[x1 | X] held fixed, ẑ = (X - αa - βm)/γ is an Ornstein-Uhlenbeck process. A step
-moves it exactly, and adds the integral of a and m taken as linear over the step: first extrapolated from the
-step before, then corrected with the next evaluation, which is needed anyway.
-"""
+"""The exponential solver: its times, spaced by noise level, and the integrals that make its steps exact."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,17 +7,35 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.drift import Drift
-from hsidsl.runtime.bridges.interpolant import Interpolant, Sampler
+from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler
+from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.time_change import interpolate
 
 USUAL_STEPS = 12
 QUADRATURE_POINTS = 257
 
 
-class Step(NamedTuple):
+class Integrals(NamedTuple):
+    """Of the SDE's linear part over one step."""
+
     memory: float  # ρ = exp(-∫ ε/γ² dt), the share of ẑ that survives
     slopes: tuple[float, float]  # what X gains for each unit that a and m change by over the step
+
+
+class Estimate:
+    """Gives a = E[x0 | X] and m = E[x1 | X], and remembers the latest, and how they differ from those before.
+
+    The program's `step(estimate, x, now, then, integrals, noise)` evaluates it once, at `then`.
+    """
+
+    def __init__(self, drift: Drift, at: Instant, x: Tensor) -> None:
+        self._drift, self.latest = drift, drift.endpoints(at, x)
+        self.change = x.new_zeros(()), x.new_zeros(())
+
+    def __call__(self, at: Instant, x: Tensor) -> tuple[Tensor, Tensor]:
+        before, self.latest = self.latest, self._drift.endpoints(at, x)
+        self.change = self.latest[0] - before[0], self.latest[1] - before[1]
+        return self.latest
 
 
 def solve(
@@ -34,34 +47,24 @@ def solve(
     instants = interpolant.at(logits.sigmoid())
     start, first = interpolant.at(logits.new_zeros(1))[0], instants[0]
 
-    x0, x1 = drift.ends(start, drift.origin)
+    x0, x1 = drift.endpoints(start, drift.origin)
     state = first.alpha * x0 + first.beta * x1
     if sampler.start == "noise" or sampler.epsilon:  # an SDE has made its own noise by now
         state = state + first.gamma * noise() + (first.beta * drift.scatter(math.inf) if drift.scatter else 0)
-    ends, expected = drift.ends(first, state), (state.new_zeros(()),) * 2
+    estimate = Estimate(drift, first, state)
 
     for index in range(1, steps):
-        old, new = instants[index - 1], instants[index]
-        yield old.t, state
-        step = _step(interpolant, sampler.epsilon, float(logits[index - 1]), float(logits[index]))
-        z = step.memory * (state - old.alpha * ends[0] - old.beta * ends[1]) / old.gamma
-        if step.memory < 1:
-            z = z + math.sqrt(1 - step.memory**2) * noise()
-        held = new.alpha * ends[0] + new.beta * ends[1] + new.gamma * z
-        # Part of the last change was noise, which will not recur. Undamped, 12 steps are 13% too wide.
-        predicted = held + math.sqrt(step.memory) * (
-            step.slopes[0] * expected[0] + step.slopes[1] * expected[1]
-        )
-        before, ends = ends, drift.ends(new, predicted)
-        expected = (ends[0] - before[0], ends[1] - before[1])
-        state = held + step.slopes[0] * expected[0] + step.slopes[1] * expected[1]
-    yield 1.0, ends[1]
+        now, then = instants[index - 1], instants[index]
+        yield now.t, state
+        integrals = _integrals(interpolant, sampler.epsilon, float(logits[index - 1]), float(logits[index]))
+        state = sampler.step(estimate, state, now, then, integrals, noise() if integrals.memory < 1 else 0.0)
+    yield 1.0, estimate.latest[1]
 
 
 def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float) -> int:
     """Enough that no step forgets much more than a third of ẑ."""
     first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
-    forgetting = -math.log(max(_step(interpolant, epsilon, first, last).memory, 1e-100))
+    forgetting = -math.log(max(_integrals(interpolant, epsilon, first, last).memory, 1e-100))
     return max(USUAL_STEPS * (3 if drift.marginal else 1), math.ceil(forgetting / 0.4))
 
 
@@ -84,7 +87,7 @@ def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
 
 
-def _step(interpolant: Interpolant, epsilon: float, old: float, new: float) -> Step:
+def _integrals(interpolant: Interpolant, epsilon: float, old: float, new: float) -> Integrals:
     logits = torch.linspace(old, new, QUADRATURE_POINTS, dtype=torch.float64)
     times = logits.sigmoid()
     gamma = interpolant.gamma(times).clamp_min(1e-150)
@@ -96,4 +99,4 @@ def _step(interpolant: Interpolant, epsilon: float, old: float, new: float) -> S
         float(weight[-1] - torch.trapezoid(carried * weight) / (QUADRATURE_POINTS - 1))
         for weight in (interpolant.alpha(times), interpolant.beta(times))
     ]
-    return Step(float(memory[0]), (slopes[0], slopes[1]))
+    return Integrals(float(memory[0]), (slopes[0], slopes[1]))

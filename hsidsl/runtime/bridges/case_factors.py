@@ -26,14 +26,14 @@ def signature(fields: Tensor, grid: Grid) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Likeness:
+class CaseFactors:
     """A kernel ridge regression on signatures. It gives a case that is like no other a factor of 1."""
 
     signatures: Tensor  # (case, number)
     weights: Tensor  # (case, channel)
 
     @classmethod
-    def fit(cls, signatures: Tensor, log_ratios: Tensor) -> "tuple[Likeness, Tensor] | None":
+    def fit(cls, signatures: Tensor, log_ratios: Tensor) -> "tuple[CaseFactors, Tensor] | None":
         """Also returns the factors that each case gets without its own part. None if nothing is gained."""
         if len(signatures) < FEWEST_CASES:
             return None

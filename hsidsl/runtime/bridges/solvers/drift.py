@@ -23,7 +23,7 @@ class Drift(ABC):
     scatter: Callable[[float], Tensor] | None = None
 
     @abstractmethod
-    def ends(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
+    def endpoints(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
         """E[x0 | x_t] and E[x1 | x_t]; a conditional bridge conditions on x0 too."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Drift(ABC):
 class TargetDrift(Drift):
     """`estimate` gives the two ends."""
 
-    def ends(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
+    def endpoints(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
         return self.estimate(at, state)
 
     def velocity_and_noise(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -61,7 +61,7 @@ class VelocityDrift(Drift):
     def velocity_and_noise(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.estimate(at, state)
 
-    def ends(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
+    def endpoints(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
         velocity, noise = self.estimate(at, state)
         signal = state - at.gamma * noise
         if self.marginal:

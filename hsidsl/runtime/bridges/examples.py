@@ -1,0 +1,79 @@
+"""The pairs that a bridge learns from: matched as its coupling says, and read by its instrument."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.pairing import transport
+from hsidsl.runtime.bridges.setup import Setup
+from hsidsl.runtime.data import Dataset, Pairs
+from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.subsets import spread_out
+from hsidsl.runtime.training import Order
+
+FOLLOWED_STEPS = 8
+
+
+class Examples:
+    def __init__(self, setup: Setup, name: str, data: Dataset, device: torch.device) -> None:
+        self.bridge, self.pairing, self.seed = (
+            setup.bridges[name],
+            setup.coupling.pairing,
+            setup.training.seed,
+        )
+        self.space, self.device = setup.state_space(name, data.sides), device
+        self.noise = setup.covariance.on(setup.grid, device)
+        # Copies of training cases would hide overfitting, and make the calibrated spread too narrow.
+        if self.pairing == "paired" and len(new := data.validation.without_copies_of(data.train)):
+            data = replace(data, validation=new)
+        self.train, self.validation = data.train, data.validation
+
+    def for_fitting(self, most: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Training cases spread over the set: clean sources, the same as measured, and targets."""
+        chosen = spread_out(len(self.train), most)
+        draws = Draws([("fit",)], len(chosen), self.device)
+        clean, wanted = self._pairs(self.train, lambda stream: chosen, draws, matched=False)
+        return clean, self._measured(clean, draws), wanted
+
+    def for_step(self, step: int, draws: Draws, order: Order) -> tuple[Tensor, Tensor]:
+        train = self.train
+        if self.pairing == "optimal_transport":  # one plan for all ranks
+            everyone = Draws([("source", self.seed, step)], draws.count, self.device)
+            pairs = self._pairs(train, lambda stream: order(len(train), stream, whole=True), everyone)
+            clean, wanted = (x[draws.rows] for x in pairs)
+        else:
+            clean, wanted = self._pairs(train, lambda stream: order(len(train), stream), draws)
+        return self._measured(clean, draws, vary=True), wanted
+
+    def held_out(self, indices: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+        clean, wanted = self._pairs(self.validation, lambda stream: indices.roll(stream), draws)
+        return self._measured(clean, draws), wanted
+
+    def trajectories(self) -> list[tuple[Tensor, Tensor]]:
+        """Held-out pairs at successive steps of a few trajectories."""
+        pairs, bridge, steps = self.validation, self.bridge, []
+        length = min(int(pairs.horizons.max()), FOLLOWED_STEPS)
+        starts = (pairs.horizons >= length).nonzero()[:, 0]
+        starts = starts[spread_out(len(starts), min(self.space.grid.rows_per_chunk(self.device), 256))]
+        for step in range(1, length + 1):
+            clean, wanted = (pairs.take(starts, side, step) for side in (bridge.given, bridge.wanted))
+            steps.append(
+                (self._measured(clean, Draws([("followed", step)], len(starts), self.device)), wanted)
+            )
+        return steps
+
+    def _pairs(
+        self, pairs: Pairs, indices: Callable[[int], Tensor], draws: Draws, matched: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """Clean sources and their targets. `indices` gives the cases of one of two independent streams."""
+        wanted = pairs.take(indices(0), self.bridge.wanted)
+        if self.space.source is None:
+            clean = self.noise.draw(draws, self.space.channels)
+        else:
+            clean = pairs.take(indices(int(self.pairing != "paired")), self.bridge.given)
+        return clean, transport(clean, wanted) if self.pairing == "optimal_transport" and matched else wanted
+
+    def _measured(self, clean: Tensor, draws: Draws, vary: bool = False) -> Tensor:
+        return self.space.source.measure(clean, draws, vary) if self.space.source else clean

@@ -1,0 +1,103 @@
+"""All that a program says about its bridges, and the models and stored settings that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from torch import nn
+
+from hsidsl.runtime import networks
+from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.interpolant import Bridge
+from hsidsl.runtime.bridges.marginal import MarginalModel
+from hsidsl.runtime.bridges.objective import Objective
+from hsidsl.runtime.bridges.published import PublishedModel
+from hsidsl.runtime.bridges.state_space import StateSpace
+from hsidsl.runtime.data import Coupling
+from hsidsl.runtime.domains import Covariance, Grid
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Observe, Side
+from hsidsl.runtime.networks import Network
+from hsidsl.runtime.runs import Json, probe
+from hsidsl.runtime.training import Training
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    grid: Grid
+    coupling: Coupling
+    covariance: Covariance
+    bridges: Mapping[str, Bridge]  # the default first
+    space: Literal["product", "shared"] = "product"
+    network: Network = field(default_factory=Network)
+    training: Training = field(default_factory=Training)
+    spec_folder: Path | None = None  # where a user's own network is looked for
+
+    def task_of(self, name: str) -> str:
+        """The bridge whose weights this one uses: marginal bridges share the first one's."""
+        if self.bridges[name].type != "marginal":
+            return name
+        return next(other for other, bridge in self.bridges.items() if bridge.type == "marginal")
+
+    def state_space(self, name: str, sides: Mapping[str, Side]) -> StateSpace:
+        bridge, noise_source = self.bridges[name], "x0" not in sides
+        if noise_source and any(other.given == "x1" for other in self.bridges.values()):
+            raise UserError("with x0 = gaussian there is nothing to infer from x1: use `given = x0`")
+        source, target = sides.get(bridge.given), sides[bridge.wanted]
+        shared, marginal = self.space == "shared" or noise_source, bridge.type == "marginal"
+        if source and shared and source.channels != target.channels:
+            raise UserError(
+                f"H = L2(D) needs as many channels in x0 as in x1, but the data have {sides['x0'].channels} "
+                f"and {sides['x1'].channels}. Use H = L2(D) × L2(D)."
+            )
+        if marginal and source and (source.sparse or target.sparse):
+            raise UserError("a marginal bridge ignores which readings it was given: use type = conditional")
+        marginal |= noise_source and self.training.objective != "target"  # pure noise is nothing to be given
+        informative = not noise_source and self.coupling.pairing != "independent"
+        return StateSpace(self.grid, source, target, shared, marginal, informative)
+
+    def model(self, name: str, space: StateSpace, design: Design) -> Objective:
+        def build(
+            inputs: int, outputs: int, *, timed: bool = True, narrow: bool = False, patch: int | None = None
+        ) -> nn.Module:
+            width = self.network.width or design.width
+            settings = replace(
+                self.network, width=max(width // 2, 1) if width and narrow else width, patch=patch
+            )
+            return networks.build(settings, self.grid, inputs, outputs, timed, self.spec_folder)
+
+        bridge = self.bridges[name]
+        if self.training.objective == "velocity_denoiser":
+            return PublishedModel(space, bridge, build)
+        return (
+            MarginalModel(space, bridge, build)
+            if space.marginal
+            else ConditionalModel(space, bridge, build, design)
+        )
+
+    def settings(self, name: str) -> Json:
+        """What the weights depend on, beside the data. Under `target`, only a marginal's schedule is."""
+        bridge, training, source = self.bridges[name], self.training, self.coupling.x0
+        noise = self.covariance.on(self.grid).eigenvalues.flatten()
+        settings: Json = {
+            "space": {"axes": [asdict(axis) for axis in self.grid.axes], "H": self.space},
+            "coupling": {
+                side: [asdict(replace(one, data=None)) for one in fields]
+                for side, fields in self.coupling.fields.items()
+            },
+            "observe": asdict(replace(source, of=())) if isinstance(source, Observe) else None,
+            "pairing": self.coupling.pairing,
+            "lag": self.coupling.lag,
+            "covariance": [float((noise**power).sum()) for power in (1, 2, 3)],
+            "bridge": {"given": bridge.given, "type": bridge.type},
+            "network": asdict(self.network),
+            "objective": training.objective,
+            "loss": bridge.loss_version,
+        }
+        if bridge.type == "marginal" or training.objective != "target":
+            settings["schedule"] = probe(bridge.interpolant.differentiated().table)
+        if training.objective != "target":
+            settings["weights"] = [w and probe(w) for w in (training.weight, training.denoiser_weight)]
+        return settings

@@ -1,0 +1,149 @@
+"""Running a bridge's SDE for many cases, on the training grid and in standardised units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.case_factors import CaseFactors
+from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.objective import Conditioned, Objective
+from hsidsl.runtime.bridges.setup import Setup
+from hsidsl.runtime.bridges.solvers import solve
+from hsidsl.runtime.bridges.solvers.drift import Drift
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import Side
+from hsidsl.runtime.randomness import Draws
+
+Randomness = Callable[[list[tuple[int, int]]], Draws]  # for rows given as (case, draw)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    mean: Tensor | None  # (case, *grid, channel); None where only the draws can tell it
+    samples: Tensor  # (case, draw, *grid, channel)
+    evaluations: int = 0  # of the networks that each draw ran. μ runs once more for each case
+    path: tuple[Tensor, Tensor] | None = None  # times, and draw 0's states (case, time, *grid, channel)
+
+
+class Simulator:
+    def __init__(self, setup: Setup, name: str, model: Objective, device: torch.device) -> None:
+        self.name, self.bridge, self.model, self.device = name, setup.bridges[name], model, device
+        self.grid, self.noise = setup.grid, setup.covariance.on(setup.grid, device)
+        self.source, self.target = model.space.source, model.space.target
+        # One marginal model serves both directions.
+        self.mirrored = self.bridge.given != setup.bridges[setup.task_of(name)].given
+        if self.mirrored:
+            assert self.source is not None
+            self.source, self.target = self.target, self.source
+        self.calls = 0
+        for network in model.evaluated():
+            network.register_forward_hook(self._count)
+
+    def sampler(self, name: str | None) -> Sampler:
+        samplers = self.bridge.samplers
+        if name is not None and name not in samplers:
+            raise UserError(f"there is no sampler `{name}`. The spec has {', '.join(samplers)}.")
+        sampler = samplers[name or next(iter(samplers))]
+        # Given x0 = gaussian, x1 is no better known: the first z is what makes the draws differ.
+        return sampler if self.source or self.model.space.marginal else replace(sampler, start="noise")
+
+    def repeats(self, sampler: Sampler) -> bool:
+        return self.source is not None and sampler.start == "zero" and not sampler.epsilon
+
+    def randomness(self, seed: int | str, first_case: int = 0) -> Randomness:
+        """A draw depends on the seed and its own case and number alone."""
+        return lambda rows: Draws(
+            [("sample", seed, first_case + c, draw) for c, draw in rows], 1, self.device
+        )
+
+    @torch.no_grad()
+    def simulate(
+        self,
+        given: Tensor,
+        draws: int,
+        sampler: Sampler,
+        randomness: Randomness,
+        trace: bool = False,
+        factors: CaseFactors | None = None,
+    ) -> Ensemble:
+        """Before the inflation. With no draws, only the mean."""
+        limit = self.grid.rows_per_chunk(self.device)
+        distinct = min(draws, 1) if self.repeats(sampler) else draws
+        means, paths, evaluations = [], [], 0
+        samples = given.new_empty(len(given) * distinct, *self.grid.shape, self.target.channels)
+        for first in range(0, len(given), limit):
+            cases = given[first : first + limit]
+            conditioned = self._condition(cases, factors)
+            means.append(conditioned.mean)
+            rows = torch.arange(len(cases) * distinct)
+            for part in rows.split(limit) if distinct else ():
+                case, draw = part // distinct, part % distinct
+                random = randomness(list(zip((first + case).tolist(), draw.tolist(), strict=True)))
+                drift, self.calls = self.drift(conditioned, cases, case.to(self.device), random), 0
+                times, states = [0.0], [self._wanted(drift.origin)[draw == 0]] if trace else []
+                for t, state in solve(drift, self.bridge.interpolant, sampler, self._noise(random)):
+                    if trace:
+                        times.append(t)
+                        states.append(self._wanted(state)[draw == 0])
+                drawn, evaluations = self._wanted(state), self.calls
+                if conditioned.mean is not None and conditioned.scale is not None:
+                    drawn = conditioned.mean[case].lerp(drawn, conditioned.scale[case])
+                samples[first * distinct + part] = drawn
+                paths += [torch.stack(states, 1)] if trace else []
+        if not samples.isfinite().all():
+            raise UserError(
+                f"the `{sampler.solver}` solver diverged. Give it more steps, or use solver = exponential."
+            )
+        samples = samples.unflatten(0, (len(given), distinct)).expand(-1, draws, *samples.shape[1:])
+        mean = None if means[0] is None else torch.cat([part for part in means if part is not None])
+        return Ensemble(
+            mean, samples, evaluations, (torch.tensor(times), torch.cat(paths)) if paths else None
+        )
+
+    def drift(self, conditioned: Conditioned, given: Tensor, cases: Tensor, random: Draws) -> Drift:
+        """For rows that start from these of the `given` cases."""
+        space = self.model.space
+        source = given[cases] if self.source else self.noise.draw(random, space.channels)
+        if self.mirrored:
+            return conditioned.drift(
+                cases, space.embed_target(source.nan_to_num()).double(), random
+            ).reversed()
+        return conditioned.drift(cases, space.embed_source(source).double(), random)
+
+    def admissible(self, x: Tensor) -> Tensor:
+        """A draw takes only the values that the target can: one of two, or one for the whole grid."""
+        return snapped(self.pooled(x), self.target)
+
+    def pooled(self, x: Tensor) -> Tensor:
+        if not any(self.target.scalar):
+            return x
+        average = x.mean(tuple(range(-1 - self.grid.ndim, -1)), keepdim=True)
+        return torch.where(torch.tensor(self.target.scalar, device=x.device), average, x)
+
+    def _condition(self, given: Tensor, factors: CaseFactors | None) -> Conditioned:
+        found = self.model.condition(given)
+        if factors is None or found.scale is None or found.signature is None:
+            return found
+        each = factors.factors(found.signature).view(len(given), *[1] * self.grid.ndim, -1)
+        return replace(found, scale=found.scale * each)
+
+    def _noise(self, random: Draws) -> Callable[[], Tensor]:
+        return lambda: self.noise.draw(random, self.model.space.channels).double()
+
+    def _wanted(self, state: Tensor) -> Tensor:
+        channels = self.target.channels
+        return (state[..., :channels] if self.mirrored else state[..., -channels:]).float()
+
+    def _count(self, *_: Any) -> None:
+        self.calls += 1
+
+
+def snapped(x: Tensor, side: Side) -> Tensor:
+    """Each two-valued channel at the nearer of its values."""
+    if not any(side.levels):
+        return x
+    low, high = x.new_tensor([pair or (0, 0) for pair in side.levels]).T
+    return torch.where(high > low, torch.where(x > (low + high) / 2, high, low), x)
