@@ -13,7 +13,7 @@ import torch
 from training.toy import LOOPBACK, free_port
 
 from hsidsl import compiler
-from hsidsl.runtime import data, evaluation
+from hsidsl.runtime import data
 from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
@@ -21,7 +21,7 @@ from hsidsl.runtime.evaluation import cases, options
 from hsidsl.runtime.evaluation.regression import Regression
 from hsidsl.runtime.fields import Field, File
 from hsidsl.runtime.programs import commands
-from hsidsl.runtime.report import Section, sections
+from hsidsl.runtime.report import Section, page, sections
 
 SMALL = "network { type = mlp, width = 8, depth = 1 }\ntraining { steps = 3, batch = 8 }\n"
 PAIRS = 'coupling { data = file("d.npz"), x0 = field("a"), x1 = field("u"), split = [60, 10, 12] }\n'
@@ -54,7 +54,7 @@ class Trained:
 def unpictured(monkeypatch):
     """Drawing takes most of the time, and other tests cover it."""
     monkeypatch.setattr(sections, "of_bridge", lambda _: Section("", []))
-    monkeypatch.setattr(evaluation.page, "_training", lambda *_: [])
+    monkeypatch.setattr(page, "_training", lambda *_: [])
 
 
 @pytest.fixture(scope="module")
