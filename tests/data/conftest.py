@@ -1,11 +1,11 @@
 import pytest
 
 from hsidsl.runtime.data import pairs
-from hsidsl.runtime.io import formats
+from hsidsl.runtime.io import scratch
 
 
 @pytest.fixture
 def streaming(monkeypatch):
     """Small arrays take the paths of those that do not fit in memory."""
-    monkeypatch.setattr(formats, "LARGE", 64)
+    monkeypatch.setattr(scratch, "LARGE", 64)
     monkeypatch.setattr(pairs, "RESIDENT_BYTES", 0)

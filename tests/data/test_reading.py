@@ -16,7 +16,7 @@ from hsidsl.runtime.fields import Field, File, Problem
 from hsidsl.runtime.fields.blocks import frames
 from hsidsl.runtime.fields.layout import Selection
 from hsidsl.runtime.fields.records import Record
-from hsidsl.runtime.io import formats
+from hsidsl.runtime.io import Array, scratch
 from hsidsl.runtime.problems import generate
 
 X, Y, GRID = noise(20, 5, 7), noise(20, 5, 7, seed=1), box(5, 7)
@@ -95,17 +95,15 @@ def test_blocks_equal_the_whole_array_however_it_is_stored(axes, data):
     ranges = tuple(range(data.draw(st.integers(0, 1)), n, data.draw(st.integers(1, 2))) for n in array.shape)
     selection = Selection(tuple(axes), ranges, series=True, ndim=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(formats, "LARGE", 8)
-        read = list(
-            frames(Record("a", formats.Array(array.shape, array.__getitem__, chunks)), selection, None)
-        )
+        patch.setattr(scratch, "LARGE", 8)
+        read = list(frames(Record("a", Array(array.shape, array.__getitem__, chunks)), selection, None))
     expected = array[np.ix_(*ranges)].transpose([axes.index(a) for a in ("sample", "time", "x", "channel")])
     assert np.array_equal(np.concatenate(read), expected.reshape(-1, *expected.shape[2:]))
 
 
 @pytest.mark.parametrize("chunks", [None, (64, 64, 1), (8, 8, 8)])
 def test_no_stored_chunk_is_read_more_than_once(chunks, monkeypatch):
-    monkeypatch.setattr(formats, "LARGE", 4096)
+    monkeypatch.setattr(scratch, "LARGE", 4096)
     array, touched = noise(64, 64, 64), np.zeros((64, 64, 64), int)
 
     def read(index):
@@ -114,13 +112,13 @@ def test_no_stored_chunk_is_read_more_than_once(chunks, monkeypatch):
         return array[index]
 
     selection = Selection(("sample", "x", "y"), (range(64),) * 3, series=False, ndim=2)
-    blocks = list(frames(Record("a", formats.Array(array.shape, read, chunks)), selection, None))
+    blocks = list(frames(Record("a", Array(array.shape, read, chunks)), selection, None))
     assert np.array_equal(np.concatenate(blocks)[..., 0], array) and (touched == 1).all()
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.npz", "v73.mat"])
 def test_memory_is_bounded_when_streaming(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(formats, "LARGE", 1 << 15)
+    monkeypatch.setattr(scratch, "LARGE", 1 << 15)
     monkeypatch.setattr(pairs, "RESIDENT_BYTES", 0)
     y = noise(1000, 64, 64)
     path = save(tmp_path, name, y=y)

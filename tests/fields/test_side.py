@@ -8,7 +8,7 @@ from data.samples import box, couple, noise, save, values
 from hsidsl.runtime.data import Coupling, Gaussian, load, read_inputs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File, Observe, Side
-from hsidsl.runtime.io import open_arrays, write_arrays, writer
+from hsidsl.runtime.io import matlab, open_arrays, write_arrays
 from hsidsl.runtime.randomness import Draws
 
 X, GRID = noise(30, 5, 7), box(5, 7)
@@ -119,7 +119,7 @@ def test_a_side_survives_json_and_then_needs_no_training_data(tmp_path):
 @pytest.mark.parametrize("name", ["o.npz", "O.NPZ", "o.pt", "o.h5", "o.mat", "big.mat", "o.nc"])
 def test_the_writer_joins_chunks_in_every_format(tmp_path, name, dtype, monkeypatch):
     if name == "big.mat":
-        monkeypatch.setattr(writer, "MATLAB_5_BYTES", 10)
+        monkeypatch.setattr(matlab, "MATLAB_5_BYTES", 10)
     whole = np.where(X > 2, np.nan, X).astype(dtype)
     chunks = ({"samples": whole[i : i + 8], "mean": whole[i : i + 8, :, 0]} for i in range(0, 30, 8))
     axes = {"samples": ["case", "x", "channel"], "mean": ["case", "x"]}

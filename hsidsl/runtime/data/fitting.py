@@ -14,7 +14,7 @@ from hsidsl.runtime.fields.envelope import extremes, fit_envelope
 from hsidsl.runtime.fields.observations import ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensors import place_sensors
 from hsidsl.runtime.fields.side import pack_mask
-from hsidsl.runtime.io import formats
+from hsidsl.runtime.io import scratch
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 
@@ -54,13 +54,13 @@ def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
 def _with_envelopes(side: Side, cases: Cases) -> Side:
     """The range comes from every case, and the dearer statistics from an even selection of them."""
     values = side.grid.size * side.channels
-    step = max(1, formats.LARGE // 16 // values)
+    step = max(1, scratch.LARGE // 16 // values)
     # Filled in place: small results kept between the large blocks would fragment the heap without bound.
     lows, highs = torch.empty(2, len(cases), side.channels)
     for start in range(0, len(cases), step):
         block = slice(start, start + step)
         lows[block], highs[block] = extremes(cases.take(block))
-    count = min(len(cases), max(8, formats.LARGE // 4 // values), 2000)
+    count = min(len(cases), max(8, scratch.LARGE // 4 // values), 2000)
     measured = side.measure(cases.take(spread_out(len(cases), count)).cpu(), Draws([("envelope",)], count))
     envelopes = []
     for i, (channel, noise) in enumerate(zip(side.scales, side.noise, strict=True)):

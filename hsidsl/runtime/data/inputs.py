@@ -23,7 +23,7 @@ from hsidsl.runtime.fields.guard import refuse_unfamiliar
 from hsidsl.runtime.fields.layout import SPACE, Selection
 from hsidsl.runtime.fields.records import Source, files_of, find_files, records
 from hsidsl.runtime.fields.sensors import FixedSensors
-from hsidsl.runtime.io import formats
+from hsidsl.runtime.io import reading, scratch
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Te
     coarse = stride and grid.shape == tuple(-(-n // s) for n, s in zip(side.grid.shape, stride, strict=True))
     inputs = Inputs(side, cases, side.grid if coarse or tables else grid)
 
-    step, unused = max(1, formats.LARGE // 4 // (inputs.grid.size * side.channels)), 0
+    step, unused = max(1, scratch.LARGE // 4 // (inputs.grid.size * side.channels)), 0
     for first in range(0, len(inputs), step):
         x = inputs.take(slice(first, first + step))
         refuse_unfamiliar(x, side, inputs.grid, first)
@@ -150,7 +150,7 @@ def _sources(given: Any, side: Side) -> list[Source]:
         if len(keys := {field.key for field in fields}) > 1:
             raise UserError(f"the model takes several fields: give a dictionary with the keys {sorted(keys)}")
         given = {fields[0].key: given}
-    with formats.reading("the given arrays"):
+    with reading("the given arrays"):
         given = {key: np.asarray(item) if isinstance(item, list) else item for key, item in given.items()}
     return [given] * len(fields)
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from hsidsl.runtime.fields.blocks import with_gaps
 from hsidsl.runtime.fields.records import grouped_keys
-from hsidsl.runtime.io import formats, open_arrays
-from hsidsl.runtime.io.formats import Array, reading
+from hsidsl.runtime.io import Array, open_arrays, reading, scratch
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,10 @@ def listing(entries: list[Entry]) -> str:
 def _entry(path: Path, key: str, array: Array, copies: int, grouped: bool) -> Entry:
     kept = list(array.shape)
     for axis in range(len(kept)):
-        kept[axis] = max(1, min(kept[axis], formats.LARGE * kept[axis] // math.prod(kept)))
+        kept[axis] = max(1, min(kept[axis], scratch.LARGE * kept[axis] // math.prod(kept)))
     with reading(f"`{key}` in {path}"):
         stored = np.asarray(array.read(tuple(map(slice, kept))))
-    values = with_gaps(stored.reshape(1, -1, 1), array.fills, guess=stored.ndim > 1).reshape(stored.shape)
+    values = with_gaps(stored.reshape(1, -1, 1), (), guess=stored.ndim > 1).reshape(stored.shape)
     return Entry(key, array.shape, array.dims, copies, grouped, stored.dtype, values)
 
 

@@ -4,15 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-import h5py
 import numpy as np
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import Selection
 from hsidsl.runtime.fields.records import Record
-from hsidsl.runtime.io import formats
-from hsidsl.runtime.io.formats import Array, reading
-from hsidsl.runtime.io.scratch import scratch_file
+from hsidsl.runtime.io import Array, reading, scratch
+from hsidsl.runtime.io.hdf5 import tiles_on_disk
 
 Ranges = tuple[range, ...]
 
@@ -28,7 +26,7 @@ def frames(record: Record, selection: Selection, fill: float | None) -> Iterator
     """Blocks of shape (frame, *grid, channel), in order of sample and then time, with NaN where missing."""
     roles = ("sample", "time") if selection.series else ("sample",)
     leading = [selection.axes.index(role) for role in roles if role in selection.axes]
-    fills = record.array.fills + (() if fill is None else (fill,))
+    fills = () if fill is None else (fill,)
     with reading(record.name):
         for block in _in_order(record.array, selection.ranges, leading):
             block = np.asarray(block).transpose(selection.order).reshape(-1, *selection.shape[2:])
@@ -65,13 +63,13 @@ def with_gaps(stored: np.ndarray, fills: tuple[float, ...], guess: bool) -> np.n
 def _in_order(array: Array, ranges: Ranges, leading: list[int]) -> Iterator[np.ndarray]:
     total = math.prod(map(len, ranges))
     leading = [axis for axis in leading if len(ranges[axis]) > 1]
-    if total <= formats.LARGE or not leading:
+    if total <= scratch.LARGE or not leading:
         yield array.read(_index(ranges))
         return
     chunks = array.chunks or (1, *array.shape[1:])
     axis = leading[0]
     together = [min(len(kept), -(-chunk // kept.step)) for chunk, kept in zip(chunks, ranges, strict=True)]
-    if together[axis] > 1 and together[axis] * total // len(ranges[axis]) > 4 * formats.LARGE:
+    if together[axis] > 1 and together[axis] * total // len(ranges[axis]) > 4 * scratch.LARGE:
         yield from _transposed(array, ranges, leading, together)
         return
     for _, part in _slabs(ranges, axis, together[axis]):
@@ -90,11 +88,11 @@ def _transposed(
     slabs = list(_slabs(ranges, outer, together[outer]))
     tile = list(shape)
     tile[outer] = len(slabs[0][1][outer])
-    tile[leading[0]] = max(1, formats.LARGE * shape[leading[0]] // math.prod(shape))
-    with scratch_file() as scratch, h5py.File(scratch, "w") as file:
+    tile[leading[0]] = max(1, scratch.LARGE * shape[leading[0]] // math.prod(shape))
+    with tiles_on_disk(shape, tuple(tile)) as tiles_of:
         for start, part in slabs:
             slab = array.read(_index(part))
-            tiles = file.require_dataset("tiles", shape, slab.dtype, chunks=tuple(tile))
+            tiles = tiles_of(slab.dtype)
             tiles[(slice(None),) * outer + (slice(start, start + len(part[outer])),)] = slab
         copy = replace(array, shape=shape, read=tiles.__getitem__, chunks=tuple(tile))
         yield from _in_order(copy, tuple(map(range, shape)), leading)
@@ -103,7 +101,7 @@ def _transposed(
 def _slabs(ranges: Ranges, axis: int, together: int) -> Iterator[tuple[int, Ranges]]:
     """Cuts along one axis, each of about a block and a whole number of the file's chunks."""
     kept = ranges[axis]
-    step = max(1, formats.LARGE * len(kept) // math.prod(map(len, ranges)) // together) * together
+    step = max(1, scratch.LARGE * len(kept) // math.prod(map(len, ranges)) // together) * together
     for start in range(0, len(kept), step):
         yield start, (*ranges[:axis], kept[start : start + step], *ranges[axis + 1 :])
 

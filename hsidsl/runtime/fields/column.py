@@ -15,7 +15,7 @@ from hsidsl.runtime.fields.blocks import frames
 from hsidsl.runtime.fields.layout import Layout, Selection, first_layout, select_like_first, select_new
 from hsidsl.runtime.fields.records import Record, Source, records
 from hsidsl.runtime.fields.settings import Field
-from hsidsl.runtime.io import formats
+from hsidsl.runtime.io import scratch
 from hsidsl.runtime.io.scratch import no_room, scratch_file
 
 
@@ -67,7 +67,7 @@ class Column:
         return values
 
     def blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        step = max(1, formats.LARGE // 16 // math.prod(self.shape))
+        step = max(1, scratch.LARGE // 16 // math.prod(self.shape))
         return (self.read(rows[start : start + step]) for start in range(0, len(rows), step))
 
     def _write(self, block: np.ndarray) -> None:
@@ -78,7 +78,7 @@ class Column:
         for row in block:
             self.hashes += hashlib.sha256(row.astype("<f8")).digest()[:16]
         try:
-            if isinstance(self._file, io.BytesIO) and self._file.tell() + block.nbytes > 4 * formats.LARGE:
+            if isinstance(self._file, io.BytesIO) and self._file.tell() + block.nbytes > 4 * scratch.LARGE:
                 held, self._file = self._file, scratch_file()
                 weakref.finalize(self, self._file.close)
                 self._file.write(held.getbuffer())

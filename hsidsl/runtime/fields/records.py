@@ -10,8 +10,8 @@ from typing import Any
 from hsidsl.runtime import problems
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.settings import Problem
-from hsidsl.runtime.io import open_arrays
-from hsidsl.runtime.io.formats import KEYLESS, OPENERS, Array, in_memory, reading
+from hsidsl.runtime.io import Array, in_memory, open_arrays, reading
+from hsidsl.runtime.io.formats import KEYLESS, OPENERS
 
 Source = tuple[Path, ...] | Problem | Mapping[str, Any]
 

@@ -6,6 +6,8 @@ from typing import IO
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import cache_folder
 
+LARGE = 1 << 22  # values; a larger array is never held whole
+
 
 def scratch_file() -> IO[bytes]:
     """It lies beside the cache, because /tmp is often held in memory."""

@@ -1,24 +1,20 @@
 """Writing results in the format of the path's suffix, in bounded memory, and all or nothing."""
 
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from tempfile import TemporaryFile
+from typing import IO
 
-import h5py
 import numpy as np
-import torch
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import atomic, writing
+from hsidsl.runtime.io.formats import WRITERS
+from hsidsl.runtime.io.labels import Coordinate, Labels
+from hsidsl.runtime.io.results import Results
 
-Arrays = dict[str, np.ndarray]
-Names = Mapping[str, Sequence[str]]
-
-MATLAB_5_BYTES = 2**31 - 2**10
+Chunks = Iterable[Mapping[str, np.ndarray]]
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -33,86 +29,40 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 def write_arrays(
     path: Path,
-    chunks: Iterable[Mapping[str, np.ndarray]],
-    axes: Names | None = None,
-    labels: Names | None = None,
+    chunks: Chunks,
+    axes: Mapping[str, Sequence[str]] | None = None,
+    coordinates: Mapping[str, Coordinate | Sequence[str]] | None = None,
+    labels: Mapping[str, Labels] | None = None,
 ) -> None:
-    """Join the chunks along their first axis. A key need not be in every chunk.
+    """Join the chunks along their first axis. A key need not be in every chunk, and an array may be text.
 
-    For netCDF, `axes` names each array's dimensions, and `labels` the entries along a dimension.
+    For the formats that have labels, `axes` names each array's dimensions, `coordinates` gives a dimension
+    its coordinate or the names of its entries, and `labels` gives an array its units and further coordinates.
     """
     check_output(path)
-    write = WRITERS[path.suffix.lower()]
-    if write is _write_netcdf:
-        write = partial(_write_netcdf, axes=axes or {}, labels=labels or {})
-    with atomic(path) as whole, TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        write(whole, _gather(chunks, Path(folder)))
+    along = {
+        dim: given if isinstance(given, Coordinate) else Coordinate(dim, np.array(given, str))
+        for dim, given in (coordinates or {}).items()
+    }
+    with atomic(path) as whole, ExitStack() as stack:
+        results = Results(_gather(chunks, path.parent, stack), axes or {}, along, labels or {})
+        WRITERS[path.suffix.lower()](whole, results)
 
 
-def _gather(chunks: Iterable[Mapping[str, np.ndarray]], folder: Path) -> Arrays:
-    files: dict[str, BinaryIO] = {}
+def _gather(chunks: Chunks, folder: Path, stack: ExitStack) -> dict[str, np.ndarray]:
+    """The files have no names, so the system removes them however the process ends."""
+    files: dict[str, IO[bytes]] = {}
     kinds: dict[str, np.dtype] = {}
-    with ExitStack() as stack:
-        for chunk in chunks:
-            for key, array in chunk.items():
-                if key not in files:
-                    files[key] = stack.enter_context((folder / str(len(files))).open("wb"))
-                    kinds[key] = np.dtype((array.dtype, array.shape[1:]))
-                files[key].write(np.ascontiguousarray(array, kinds[key].base).data)
-    return {key: np.asarray(np.memmap(file.name, kinds[key], "c")) for key, file in files.items()}
-
-
-def _write_npz(path: Path, arrays: Arrays) -> None:
-    with path.open("wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
-
-
-def _write_torch(path: Path, arrays: Arrays) -> None:
-    with path.open("wb") as file:
-        torch.save({key: torch.from_numpy(array) for key, array in arrays.items()}, file)
-
-
-def _write_hdf5(path: Path, arrays: Arrays) -> None:
-    with h5py.File(path, "w") as file:
-        file.update(arrays)
-
-
-def _write_matlab(path: Path, arrays: Arrays) -> None:
-    """Version 5, which SciPy reads too, unless an array is past its limit of 2 GB."""
-    if all(array.nbytes < MATLAB_5_BYTES for array in arrays.values()):
-        from scipy.io import savemat
-
-        savemat(path, arrays, appendmat=False)
-        return
-    with h5py.File(path, "w", userblock_size=512) as file:
-        for key, array in arrays.items():
-            part = array.real.dtype
-            stored = array.view([("real", part), ("imag", part)]) if array.dtype.kind == "c" else array
-            dataset = file.create_dataset(key, stored.shape[::-1], stored.dtype)
-            for index in range(stored.shape[-1]):
-                dataset[index] = stored[..., index].T
-            kind = {"f": "single", "d": "double"}.get(part.char, part.name)
-            dataset.attrs["MATLAB_class"] = np.bytes_(kind)
-    with path.open("r+b") as header:
-        header.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
-
-
-def _write_netcdf(path: Path, arrays: Arrays, axes: Names, labels: Names) -> None:
-    import xarray
-
-    dataset = xarray.Dataset({key: (axes[key], array) for key, array in arrays.items()})
-    dataset.coords.update({dim: list(names) for dim, names in labels.items()})
-    has_complex = any(array.dtype.kind == "c" for array in arrays.values())
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "You are writing invalid netcdf")  # it names the temporary file
-        dataset.to_netcdf(path, engine="h5netcdf", invalid_netcdf=has_complex)
-
-
-WRITERS: dict[str, Callable[..., None]] = {
-    ".npz": _write_npz,
-    **dict.fromkeys([".pt", ".pth"], _write_torch),
-    **dict.fromkeys([".h5", ".hdf5"], _write_hdf5),
-    ".mat": _write_matlab,
-    ".nc": _write_netcdf,
-    ".nc4": _write_netcdf,
-}
+    texts: dict[str, list[np.ndarray]] = {}
+    for chunk in chunks:
+        for key, array in chunk.items():
+            if array.dtype.kind == "U":
+                texts.setdefault(key, []).append(array)
+                continue
+            if key not in files:
+                files[key] = stack.enter_context(TemporaryFile(dir=folder))  # noqa: SIM115
+                kinds[key] = np.dtype((array.dtype, array.shape[1:]))
+            files[key].write(np.ascontiguousarray(array, kinds[key].base).data)
+            files[key].flush()
+    numbers = {key: np.asarray(np.memmap(file, kinds[key], "c")) for key, file in files.items()}
+    return numbers | {key: np.concatenate(parts) for key, parts in texts.items()}

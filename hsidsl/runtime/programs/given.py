@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.io import open_arrays
-from hsidsl.runtime.io.formats import OPENERS, reading
+from hsidsl.runtime.io import open_arrays, reading
+from hsidsl.runtime.io.formats import OPENERS
 
 NUMBERS = re.compile(r"[\[(\s]*[-−+]?\.?\d[-−+\d.eE,;\s\[\]()]*")
 

@@ -1,0 +1,33 @@
+"""netCDF 3 and 4."""
+
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from hsidsl.runtime.io.datasets import as_dataset, variables_of
+from hsidsl.runtime.io.results import Results
+from hsidsl.runtime.io.variables import Variables
+
+
+def open_netcdf(path: Path, stack: ExitStack) -> Variables:
+    import xarray
+
+    options: dict[str, Any] = {"decode_cf": False, "cache": False}
+    if h5py.is_hdf5(path):
+        groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="access", **options)
+    else:
+        groups = {"/": xarray.open_dataset(path, engine="scipy", **options)}
+    variables: Variables = {}
+    for group, dataset in groups.items():
+        variables |= variables_of(stack.enter_context(dataset), group)
+    return variables
+
+
+def write_netcdf(path: Path, results: Results) -> None:
+    has_complex = any(array.dtype.kind == "c" for array in results.arrays.values())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "You are writing invalid netcdf")  # it names the temporary file
+        as_dataset(results).to_netcdf(path, engine="h5netcdf", invalid_netcdf=has_complex)

@@ -1,0 +1,16 @@
+"""What a writer is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsidsl.runtime.io.labels import Coordinate, Labels
+
+
+@dataclass(frozen=True)
+class Results:
+    arrays: Mapping[str, np.ndarray]  # mapped from disk, so that they need not fit in memory
+    axes: Mapping[str, Sequence[str]]  # the names of each array's dimensions
+    coordinates: Mapping[str, Coordinate]  # by dimension
+    labels: Mapping[str, Labels]  # by key
