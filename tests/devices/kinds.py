@@ -1,0 +1,223 @@
+"""One tiny program of every kind, and its whole life on a device: training, resuming, drawing and scoring."""
+
+import re
+import runpy
+from dataclasses import dataclass
+
+import numpy as np
+
+from hsidsl import compiler, formats
+from hsidsl.runtime.programs import commands
+
+STEPS = 3
+
+
+@dataclass(frozen=True)
+class Kind:
+    spec: str
+    sampling: tuple[str, ...] = ()  # options of sample.py
+    inputs: str | None = None  # the file that sample.py is given
+    needs: str | None = None  # a kind that is trained first, in the folder `prior`
+
+    @property
+    def has_a_mean(self):
+        """One that the network gives, and not the draws, so that every device agrees on it."""
+        return bool(self.inputs) and "marginal" not in self.spec and "--rollout" not in self.sampling
+
+
+def bridge(data, *more, x0='field("a")', x1='field("u")', inputs=None, sampling=(), network=""):
+    spec = f"""
+        space {{ D = {SPACES[data]} }}
+        coupling {{ data = file("{data}.npz"), x0 = {x0}, x1 = {x1} }}
+        network {{ width = 16, depth = 1, {network} }}
+    """
+    inputs = None if x0 == "gaussian" else f"{inputs or data}-inputs.npz"
+    return Kind("\n".join([spec, *more]), sampling, inputs)
+
+
+def process(equation, condition, *more, sampling=()):
+    blocks = [f"process {{ {equation}, steps = 4 }}", "network { width = 16, depth = 1 }", *more]
+    if condition is not None:
+        blocks.append(f"condition {{ min_ess = 0.001, {condition} }}")  # three steps train little
+    return Kind("\n".join(blocks), sampling)
+
+
+SPACES = {
+    "line": "torus(8)",
+    "smooth": "torus(8)",
+    "uneven": "torus(8)",
+    "long": "box(1100)",  # too long for a basis to be a matrix
+    "square": "box(8, 8)",
+    "holes": "box(8) × torus(8)",
+    "cube": "box(4, 4) × torus(4)",
+}
+QUICK = "sampler quick { steps = 2 }"
+SOLVERS = """
+    sampler exponential { steps = 2, ε = 0.005 }
+    sampler euler { steps = 2, ε = 0.005, solver = euler }
+    sampler em2 { steps = 2, solver = em2, θ'(t) ∝ t*(1 - t) }
+    sampler heun { steps = 2, solver = heun, start = noise }
+"""
+MARGINAL = "bridge forward { given = x0, type = marginal }\nbridge inverse { given = x1, type = marginal }"
+PUBLISHED = "training { objective = velocity_denoiser, weight(t) = 2 - t }"
+SHARED = "space { H = L2(D) }"
+HISTORY = 'field("history", axes = [sample, time, x])'
+LINEAR = "dX = -X*dt + dB"
+
+BRIDGES = {
+    "1d with each solver": bridge("line", SOLVERS),
+    "2d": bridge("square", QUICK),
+    "3d": bridge("cube", QUICK),
+    "finer input": bridge("holes", QUICK, x0='[field("a"), field("sign")]', inputs="finer"),
+    "coarser input": bridge("line", QUICK, "covariance { C = rbf(0.2) }", inputs="coarser"),
+    "smooth source": bridge("smooth", QUICK),
+    "uneven errors": bridge("uneven", QUICK, "coupling { split = [20, 70, 4] }"),
+    "kriged": bridge("square", QUICK, x0="observe(x1, count = 20, noise = 0.1)", inputs="finer-readings"),
+    "fixed sensors": bridge("square", QUICK, x0="observe(x1, stride = 2)", inputs="finer-readings"),
+    "too dense to krige": bridge("long", QUICK, x0="observe(x1, count = 1050)"),
+    "lag": bridge("line", QUICK, "coupling { lag = 1 }", x0=HISTORY, x1="x0", sampling=("--rollout", "2")),
+    "two-valued": bridge("square", QUICK, x1='field("sign")'),
+    "masked": bridge("holes", QUICK),
+    "complex": bridge("line", QUICK, x1='field("wave")'),
+    "parameters": bridge(
+        "line",
+        QUICK,
+        x0='[field("a"), field("level", axes = [sample])]',
+        x1='[field("u"), field("rate", axes = [sample])]',
+    ),
+    "marginal": bridge("line", SOLVERS, MARGINAL, "coupling { pairing = independent }"),
+    "gaussian source": bridge("line", QUICK, x0="gaussian"),
+    "transport": bridge("line", QUICK, SHARED, "coupling { pairing = optimal_transport }"),
+    "velocity_denoiser": bridge("line", SOLVERS, PUBLISHED),
+    "marginal velocity_denoiser": bridge("line", QUICK, SHARED, MARGINAL, PUBLISHED),
+    "own network": bridge("line", QUICK, PUBLISHED, network='type = "tiny_network:Net"'),
+    "fno": bridge("square", QUICK, PUBLISHED, network="type = fno, rank = 0.5"),
+    "uno": bridge("square", QUICK, network="type = uno, multipliers = [1, 1], attention = [4]"),
+    "unet": bridge(
+        "square", QUICK, network="type = unet, multipliers = [1, 1], attention = [4], dropout = 0.1"
+    ),
+    "mlp": bridge("line", QUICK, network="type = mlp"),
+}
+PROCESSES = {
+    "number": process("dX = -∇V(X)*dt + dB, X0 = 1", "given = -1", "V(x) = (x^2 - 1)^2/8"),
+    "vector": process("dX = [X[1], -X[0]]*dt + [1, 0.5]*dB, X0 = [1, 0]", "given = [0, 1], weight = window"),
+    "amortised": process(f"{LINEAR}, X0 = [0, 1]", "Y = X(T)[0], noise = 0.1", sampling=("--given", "0.2")),
+    "nonlinear observation": process(f"{LINEAR}, X0 = [1, 1]", "Y = sum(X(T)^2), given = 1, β(s) ∝ exp(-s)"),
+    "reference method": process(f"{LINEAR}, X0 = 0", "given = 0, method = reference"),
+    "matrix σ": process(
+        "dX = -X*dt + [[0.4, 0, 0.1], [0.3, 1, 0]]*dB, X0 = [1, 1], noises = 3",
+        "given = [0.5, 0], weight = reparametrisation",
+    ),
+    "field": process(
+        "dX = (Δ(X)/200 - X^3)*dt + dB, X0 = sin(2*π*x)/4",
+        "given = 0",
+        "space { D = torus(4) }\ncovariance { C = 10*(40 - Δ)^(-1) }",
+    ),
+    "image": process("dX = dB, X0 = x*y", "", "space { D = torus(3, 2) }", sampling=("--given", *"000000")),
+    "sphere": process("dX = dB, X0 = [0, 0, 1], manifold = sphere", "given = [0.6, 0, 0.8]"),
+    "landmarks": process(
+        "dX = (exp(-distances(X)) + identity)*dB/4, X0 = circle(3, 1)", "given = circle(3, 1.2)"
+    ),
+    "score": process("dX = 0.3*X*dB, X0 = 1", None, "score { }"),
+    "score at points": process(f"{LINEAR}, X0 = [0, 1]", None, "score { }", sampling=("--given", "0", "1")),
+    "frozen bridge": Kind(
+        """space { D = torus(8) }
+        process { bridge = "prior/generated", run = "prior/run", steps = 4 }
+        condition { Y = X(T)[0], given = 0.5, min_ess = 0.001 }""",
+        needs="gaussian source",
+    ),
+}
+KINDS = BRIDGES | PROCESSES
+NETWORK = """
+from torch import nn
+
+class Net(nn.Sequential):
+    def __init__(self, inputs, outputs):
+        super().__init__(nn.Conv1d(inputs, 8, 1), nn.SiLU(), nn.Conv1d(8, outputs, 1))
+"""
+
+
+def arrays(name):
+    random, cases = np.random.default_rng(0), 94 if name == "uneven" else 40
+    shape = tuple(map(int, re.findall(r"\d+", SPACES[name])))
+    points = np.meshgrid(*(np.arange(size) / size for size in shape), indexing="ij")
+    waves = [wave(2 * np.pi * x) for x in points for wave in (np.sin, np.cos)]
+
+    def smooth():
+        return np.tensordot(random.standard_normal((cases, len(waves))), waves, 1)
+
+    a = smooth() + (name != "smooth") * 0.2 * random.standard_normal((cases, *shape))
+    u = np.roll(a, 1, 1) + 0.3 * smooth() + 0.1 * random.standard_normal(a.shape)
+    if name == "uneven":  # every other case is far harder, and its source shows it
+        a[::2], u[::2] = a[::2] / 10, u[::2] / 100
+    sign = 1.0 * (u > 0)
+    if name == "holes":
+        a[:, :2, :3] = u[:, :2, :3] = np.nan
+    level, rate = random.standard_normal((2, cases))
+    history = np.stack([np.roll(a, shift, 1) + 0.1 * smooth() for shift in range(4)], 1)
+    return {
+        "a": a,
+        "u": u,
+        "sign": sign,
+        "wave": u + 1j * a,
+        "level": level,
+        "rate": rate,
+        "history": history,
+    }
+
+
+def write_files(folder):
+    """Each data set, and two new inputs for it, on its own grid or another."""
+    inputs = {}
+    for name in SPACES:
+        np.savez(folder / f"{name}.npz", **(data := arrays(name)))
+        inputs[name] = {key: values[-2:] for key, values in data.items()}
+    readings = np.full((2, 15, 15), np.nan)
+    readings[:, ::4, ::4] = inputs["square"]["u"][:, ::2, ::2]
+    inputs["finer-readings"] = {"u": readings}
+    inputs["finer"] = {key: inputs["holes"][key].repeat(2, 2) for key in ("a", "sign")}
+    inputs["coarser"] = {"a": inputs["line"]["a"][:, ::2]}
+    for name, fields in inputs.items():
+        np.savez(folder / f"{name}-inputs.npz", **fields)
+    (folder / "tiny_network.py").write_text(NETWORK, encoding="utf-8")
+
+
+def compiled(kind, folder, steps=STEPS):
+    folder.mkdir(exist_ok=True)
+    write_files(folder)
+    spec, generated = folder / "tiny.hsi", folder / "generated"
+    spec.write_text(f"{kind.spec}\ntraining {{ steps = {steps}, batch = 6 }}\n", encoding="utf-8")
+    files, findings = compiler.generate(spec, generated)
+    assert files, formats.text([findings])
+    compiler.write(files, generated, spec)
+    return runpy.run_path(str(generated / "model.py"))["PROGRAM"]
+
+
+def run(command, program, folder, device, *options):
+    arguments = ["--run", folder / "run", "--device", device, *options]
+    getattr(commands, command)(program, [str(argument) for argument in arguments])
+
+
+def trained(kind, folder, device, steps=STEPS):
+    if kind.needs:
+        trained(KINDS[kind.needs], folder / "prior", device)
+    program = compiled(kind, folder, steps)
+    run("train", program, folder, device)
+    return program
+
+
+def sampled(kind, program, folder, device):
+    inputs = ["--input", folder / kind.inputs] if kind.inputs else []
+    run(
+        "sample",
+        program,
+        folder,
+        device,
+        "--output",
+        folder / "out.npz",
+        "--draws",
+        2,
+        *inputs,
+        *kind.sampling,
+    )
+    return dict(np.load(folder / "out.npz"))
