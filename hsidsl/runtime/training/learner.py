@@ -12,6 +12,7 @@ from hsidsl.runtime import ranks
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, seed_of
 from hsidsl.runtime.runs import Json
+from hsidsl.runtime.training.compiling import compiled_if_possible
 from hsidsl.runtime.training.optimiser import MuonAdam
 from hsidsl.runtime.training.order import Order
 from hsidsl.runtime.training.plan import Plan
@@ -19,7 +20,7 @@ from hsidsl.runtime.training.task import Task
 
 
 class Learner:
-    def __init__(self, task: Task, plan: Plan, device: torch.device, compiled: bool = False) -> None:
+    def __init__(self, task: Task, plan: Plan, device: torch.device, compiles: bool = False) -> None:
         if plan.batch < ranks.size():
             raise UserError(
                 f"training.batch = {plan.batch} is the batch over all ranks, and cannot be shared among "
@@ -31,8 +32,8 @@ class Learner:
         self.rows, self.part = slice(mine.start, mine.stop), len(mine) / plan.batch
 
         self.model = self._build()
-        self.forward = _engine(self.model, device, compiled)
-        self.compiled = compiled
+        self.compiles, self.compiled = compiles, False  # whether to try, and whether that worked
+        self.forward: Callable[..., Any] | None = None  # compiling needs a batch, so the first step makes it
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
         self.optimiser = MuonAdam(self.model, task.matrices)
         self.best: dict[str, Tensor] = {}
@@ -42,9 +43,13 @@ class Learner:
 
     def step(self, step: int, rate: float) -> Tensor:
         """Returns the values that `self.logged` names, still on the device: nothing here waits for it."""
+        batch = self.batch(self.model, step)
+        if self.forward is None:
+            alone = compiled_if_possible(self.model, batch, self.device) if self.compiles else self.model
+            self.forward, self.compiled = _distributed(alone, self.device), alone is not self.model
         if self.compiled:
             torch.compiler.cudagraph_mark_step_begin()
-        loss, statistics = self.forward(*self.batch(self.model, step))
+        loss, statistics = self.forward(*batch)
         # DDP gives each rank an equal say, and their numbers of rows may differ.
         (loss if ranks.size() == 1 else loss * (self.part * ranks.size())).backward()
         self.optimiser.step(rate)
@@ -144,12 +149,7 @@ def all_finite(tensors: list[Tensor]) -> bool:
     return bool(torch.stack([t.isfinite().all() for t in tensors]).all())
 
 
-def _engine(model: nn.Module, device: torch.device, compiled: bool) -> Callable[..., Any]:
-    forward: Any = model
-    if compiled:
-        # CUDA graphs pay because our kernels are small. They reuse the gradients' memory, which DDP holds.
-        graphs = device.type == "cuda" and ranks.size() == 1
-        forward = torch.compile(model, mode="reduce-overhead" if graphs else None, dynamic=False)
+def _distributed(forward: Any, device: torch.device) -> Callable[..., Any]:
     if ranks.size() == 1:
         return forward
     if device.type == "cuda":

@@ -24,7 +24,6 @@ CHECKPOINT_SECONDS = 30.0
 CHECKPOINT_SHARE = 0.01  # of the time, at most
 VALIDATION_SHARE = 0.03
 MOST_VALIDATIONS = 40
-COMPILING_STEPS = 3  # the first compiles, the next two warm up and record the CUDA graph
 
 
 @dataclass
@@ -77,7 +76,7 @@ class Loop:
             raise signals.Stopped(f"{name}: saved at step {step}. Run the same command to continue.", number)
 
     def _block_length(self) -> int:
-        if not self.pace or self._compiling():
+        if not self.pace:
             return 1
         at = self.at
         limits = [BLOCK_SECONDS / self.pace, self.plan.steps_left(at.step, at.seconds, self.pace)]
@@ -116,7 +115,7 @@ class Loop:
         return entries
 
     def _compiling(self) -> bool:
-        return self.learner.compiled and self.at.step < self.first_step + COMPILING_STEPS
+        return self.learner.compiles and self.at.step == self.first_step
 
     def _validation_interval(self) -> int | None:
         """In steps, when the budget is in steps alone: then the clock may decide nothing."""

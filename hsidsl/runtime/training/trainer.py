@@ -86,9 +86,6 @@ def train_task(
             watchers.extend(map(stack.enter_context, outlets))
 
         ranks.on_first(begin)
-        # Where the compiler cannot work, such as on a node with no C compiler, training goes on without it.
-        if learner.compiled:
-            stack.enter_context(torch._dynamo.config.patch(suppress_errors=True))
         Loop(learner, position, save, watchers).run()
 
     if position.validation is None:
@@ -106,6 +103,7 @@ def train_task(
         "parameters": parameters,
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "ranks": ranks.size(),
+        "compiled": learner.compiled,
     }
     path = run.weights_path(task.name)
     ranks.on_first(lambda: storage.save(path, weights, record() | {"facts": facts, "summary": summary}))
