@@ -8,8 +8,10 @@ import numpy as np
 
 from hsidsl import compiler, formats
 from hsidsl.runtime.programs import commands
+from hsidsl.runtime.training.learner import Learner
+from hsidsl.runtime.training.plan import Plan
 
-STEPS = 3
+STEPS = WARM_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -221,3 +223,12 @@ def sampled(kind, program, folder, device):
         *kind.sampling,
     )
     return dict(np.load(folder / "out.npz"))
+
+
+def warm_learner(program, device, compiles=False):
+    """After a few steps, since the last layers start at zero."""
+    (task,) = program.tasks(program.names[:1], device)
+    learner = Learner(task, Plan(100, None, 7, 0.01, None, None, 0), device, compiles)
+    for step in range(WARM_STEPS):
+        learner.step(step, 0.01)
+    return learner

@@ -5,11 +5,10 @@ import pytest
 import torch
 from data.samples import box, couple, noise, save, values
 
-from hsidsl.runtime.data import Coupling, Gaussian, load, read_inputs
+from hsidsl.runtime.data import Gaussian, read_inputs
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Field, File, Observe, Side
+from hsidsl.runtime.fields import Field, Observe, Side
 from hsidsl.runtime.io import matlab, open_arrays, write_arrays
-from hsidsl.runtime.randomness import Draws
 
 X, GRID = noise(30, 5, 7), box(5, 7)
 
@@ -142,19 +141,3 @@ def test_a_failed_write_loses_nothing(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier results"]
     with pytest.raises(UserError, match=r"\.npz"):
         write_arrays(tmp_path / "o.csv", chunks())
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_batch_is_taken_and_measured_without_waiting_for_the_device(tmp_path):
-    y = (Field("y"),)
-    dataset = load(Coupling(File(save(tmp_path, y=X)), Observe(y, count=9, noise=0.1), y), GRID, "cuda")
-    try:
-        for mode in ("default", "error"):
-            torch.cuda.set_sync_debug_mode(mode)
-            batch = dataset.sides["x0"].measure(
-                dataset.train.take([1, 2], "x0"), Draws([(0,)], 2, "cuda"), True
-            )
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert batch.is_cuda and batch.isnan().any()

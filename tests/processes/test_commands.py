@@ -193,12 +193,3 @@ def test_two_ranks_see_the_same_examples_as_one(run, tmp_path):
     alone, shared = ([entry["loss"] for entry in Run(path).history("fixed")] for path in (run[1], tmp_path))
     assert shared[:30] == pytest.approx(alone[:30], rel=1e-3)
     assert (tmp_path / "report.html").is_file()
-
-
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_run_trained_on_the_cpu_samples_on_cuda(run):
-    found = run[0].load(run[1], "fixed", "cuda").sample(draws=4000).quality
-    assert found.log_density == pytest.approx(
-        run[0].load(run[1], "fixed", "cpu").sample(draws=4000).quality.log_density, abs=0.1
-    )

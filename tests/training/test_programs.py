@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from training.programs import SPECS, command, compiled, program_in, use_float32
+from training.programs import SPECS, command, compiled, program_in
 from training.toy import LOOPBACK, free_port, in_processes
 
 from hsidsl.runtime.programs import commands
@@ -18,7 +18,6 @@ from hsidsl.runtime.runs.storage import read
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.plan import Plan
 
-cuda = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 # The host solves a transport plan, sizes each case's kriging, and checks a pool of paths once a round.
 ON_DEVICE = [name for name in SPECS if name not in ("transport", "sparse", "process")]
 
@@ -28,10 +27,10 @@ def generated(tmp_path_factory):
     return {name: compiled(tmp_path_factory.mktemp(name), text) for name, text in SPECS.items()}
 
 
-def learner_of(folder, device="cpu", compiled=False):
+def learner_of(folder):
     """After a few steps, since the last layers start at zero."""
-    (task,) = program_in(folder).tasks(["forward"], torch.device(device))
-    learner = Learner(task, Plan(100, None, 7, 0.01, None, None, 0), torch.device(device), compiled)
+    (task,) = program_in(folder).tasks(["forward"], torch.device("cpu"))
+    learner = Learner(task, Plan(100, None, 7, 0.01, None, None, 0), torch.device("cpu"))
     for step in range(4):
         learner.step(step, 0.01)
     return learner
@@ -44,7 +43,7 @@ def weights(run):
 def loss_and_gradient(forward, model, batch):
     loss, _ = forward(*batch)
     parts = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
-    return loss.item(), torch.cat([part.flatten() for part in parts]).cpu()
+    return loss.item(), torch.cat([part.flatten() for part in parts])
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -175,42 +174,3 @@ def test_a_step_uses_no_operation_that_would_wait_for_a_gpu(name, generated):
         learner.step(4, 0.01)
     assert "_fused_adam_" in operations
     assert not operations & {"_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "equal"}
-
-
-class TestOnCuda:
-    pytestmark = cuda
-
-    @pytest.mark.parametrize("name", [name for name in SPECS if name != "dropout"])
-    def test_the_loss_and_gradient_are_the_cpus(self, name, generated, monkeypatch):
-        use_float32(monkeypatch.setattr)
-        host, device = learner_of(generated[name]), learner_of(generated[name], "cuda")
-        device.restore(host.state())
-        batch = host.batch(host.model, 4)
-        loss, gradient = loss_and_gradient(host.model, host.model, batch)
-        found = loss_and_gradient(device.model, device.model, [part.cuda() for part in batch])
-        assert found[0] == pytest.approx(loss, rel=0.02)  # bfloat16 has 8 bits
-        assert (found[1] - gradient).norm() < 0.1 * gradient.norm()
-
-    @pytest.mark.parametrize("name", ON_DEVICE)
-    def test_a_step_never_waits_for_the_device(self, name, generated):
-        learner = learner_of(generated[name], "cuda")
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            logged = learner.step(4, 0.01)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        assert logged.is_cuda and logged.isfinite().all()
-
-    def test_cuda_graphs_take_the_same_steps(self, generated):
-        eager, graphed = (learner_of(generated["conditional"], "cuda", each) for each in (False, True))
-        torch.testing.assert_close(graphed.step(4, 0.01), eager.step(4, 0.01), rtol=0.05, atol=0)
-
-    def test_a_run_moves_from_the_cpu_to_the_gpu_and_back(self, generated, tmp_path):
-        folder = generated["conditional"]
-        assert in_processes(1, command, "train", folder, tmp_path, stop_at=2) == [143]
-        commands.train(program_in(folder), ["--run", str(tmp_path), "--device", "cuda"])
-        host, device = (
-            program_in(folder).load(tmp_path, device=each).sample(folder.parent / "square.npz", 2).mean
-            for each in ("cpu", "cuda")
-        )
-        assert np.linalg.norm(host - device) < 0.03 * np.linalg.norm(host)
