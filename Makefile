@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint refresh
+.PHONY: demo test lint refresh gpu wheels
 
 # Trains and scores 1D Darcy flow in both directions.
 demo: $(VENV)/.installed
@@ -20,6 +20,23 @@ lint: $(VENV)/.installed
 # Rewrites generated/ and the generated parts of the manual.
 refresh: $(VENV)/.installed
 	$(BIN)/python scripts/refresh.py
+
+# The CUDA tests and three short runs, in eight minutes. It installs nothing, so it needs no network.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+
+gpu:
+	$(GPU_PYTHON) benchmarks/gpu.py
+
+# For `make gpu` on an offline x86-64 Linux machine: the packages that a usual PyTorch image lacks.
+# POT's wheel is twenty times as large from 0.9.7 on.
+WHEELS_PYTHON ?= 3.12
+DOWNLOAD = $(PYTHON) -m pip download --quiet --only-binary=:all: --python-version $(WHEELS_PYTHON) \
+	--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 --dest wheels/$(WHEELS_PYTHON)
+
+wheels:
+	rm -rf wheels/$(WHEELS_PYTHON)
+	$(DOWNLOAD) lark platformdirs pydantic python-flint pytest-xdist
+	$(DOWNLOAD) --no-deps "neuraloperator<3" opt-einsum "POT<0.9.7" tensorly tensorly-torch
 
 # TORCH picks a build, as in: make demo TORCH="torch --index-url https://download.pytorch.org/whl/cpu"
 TORCH ?= torch==2.13.0
