@@ -1,6 +1,8 @@
 """The stand-in keeps CUDA's rules, and so finds faults that are planted in a program."""
 
 import copy
+import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,9 +11,8 @@ from devices.kinds import KINDS, sampled, trained
 from devices.stand_in import WrongDevice, stand_in
 from torch import nn
 
+from hsidsl import compiler
 from hsidsl.runtime import randomness
-from hsidsl.runtime.bridges import exponential
-from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.domains.basis import Waves
 
 # `x` and `rows` are on the device, and `host` and `host_rows` on the CPU. A real GPU runs these too.
@@ -109,31 +110,33 @@ def generator_on_the_cpu(patch):
     patch.setattr(randomness, "generator", lambda *key, device, made=randomness.generator: made(*key))
 
 
-def constant_in_the_loss(patch):
-    def forward(model, *batch, original=ConditionalModel.forward):
-        loss, statistics = original(model, *batch)
-        return (loss * torch.ones(1)).sum(), statistics
+def constant_in(function, patch):
+    """The generated function multiplies its result by a 1 that was made without `device=`."""
 
-    patch.setattr(ConditionalModel, "forward", forward)
+    def write(files, *arguments, original=compiler.write):
+        last_line = rf"(?s)(\ndef {function}\(.*?\n    return )([^\n]*)"
+        text, count = re.subn(last_line, r"\1(torch.ones(1) * (\2)).squeeze(0)", files["model.py"])
+        assert count == 1
+        original(files | {"model.py": text}, *arguments)
 
-
-def constant_in_a_solver_step(patch):
-    def step(*arguments, original=exponential._step):
-        found = original(*arguments)
-        return found._replace(slopes=(torch.full((1,), found.slopes[0]), found.slopes[1]))
-
-    patch.setattr(exponential, "_step", step)
+    patch.setattr(compiler, "write", write)
 
 
-@pytest.mark.parametrize(
-    "plant", [attribute_for_a_buffer, generator_on_the_cpu, constant_in_the_loss, constant_in_a_solver_step]
-)
-def test_a_planted_fault_passes_on_the_cpu_and_fails_on_the_stand_in(plant, tmp_path, monkeypatch):
+FAULTS = {
+    "a plain attribute for a buffer": attribute_for_a_buffer,
+    "a generator on the CPU": generator_on_the_cpu,
+    "a constant in the loss": partial(constant_in, "loss"),
+    "a constant in the solver's step": partial(constant_in, "step"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_passes_on_the_cpu_and_fails_on_the_stand_in(fault, tmp_path, monkeypatch):
     def drawn(folder, device):
         kind = KINDS["gaussian source"]
         return sampled(kind, trained(kind, folder, device), folder, device)["samples"]
 
-    plant(monkeypatch)
+    FAULTS[fault](monkeypatch)
     assert np.isfinite(drawn(tmp_path / "cpu", "cpu")).all()
     with stand_in() as device, pytest.raises(WrongDevice):
         drawn(tmp_path / "device", device)
