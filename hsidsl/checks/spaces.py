@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from hsidsl.checks.findings import Failure, Finding, Rule, decide
-from hsidsl.diagnostics import Label
-from hsidsl.model import Coupling, Field, Observe, Problem, Program, Space
+from hsidsl.diagnostics import Label, Span
+from hsidsl.model import Coupling, Covariance, Field, Observe, Problem, Program, Space
 
 RULES = (
     Rule(
         "spaces_agree",
         "Whatever the spec says of its fields' axes and channels fits the space.",
-        "With `H = L2(D)` the path adds x0 to x1, so they need the same channels. What only the data can "
-        "tell is checked when it is read.",
+        "With `H = L2(D)` the path adds x0 to x1, so they need the same channels. A spec with no `space` is "
+        "about vectors, which have no points. What only the data can tell is checked when it is read.",
         "Give `D` as many axes as the fields have, and use `H = L2(D) × L2(D)` for different quantities.",
     ),
 )
@@ -24,9 +24,35 @@ def judge(program: Program) -> Iterator[Finding]:
     if space and coupling:
         for test in (_other_dimension, _stray_sensor, _other_channels):
             yield decide("spaces_agree", coupling, coupling.span, partial(test, space, coupling))
+    elif coupling and Space.kind not in program.declared:
+        yield decide("spaces_agree", coupling, coupling.span, partial(_needs_space, program, coupling))
 
 
-def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
+def _needs_space(program: Program, coupling: Coupling) -> Failure | None:
+    add = "add one, as in space { D = box(64, 64) }"
+    for dimension, span in _claims(coupling):
+        if dimension:
+            return Failure(
+                f"this is for {dimension}D fields, but the spec has no `space`", help=add, span=span
+            )
+    if isinstance(coupling.x0, Observe):
+        cure = f"{add}; or, for noisy vectors, write x0 = field(…, noise = …)"
+        return Failure(
+            "`observe` reads points, but the spec has no `space`", help=cure, span=coupling.x0.span
+        )
+    for field in (*coupling.source_fields, *coupling.x1):
+        if field.stride:
+            message = "`stride` skips points, but the spec has no `space`"
+            return Failure(message, help=add, span=field.span_of("stride"))
+    if (covariance := program.one(Covariance)) and covariance.declared:
+        cure = f"{add}; or remove the `covariance`, since the noise on vectors is white"
+        message = "a `covariance` relates points, but the spec has no `space`"
+        return Failure(message, help=cure, span=covariance.span)
+    return None
+
+
+def _claims(coupling: Coupling) -> list[tuple[int | None, Span]]:
+    """Each place where the coupling says how many axes of space it has."""
     fields = (*coupling.source_fields, *coupling.x1)
     sources = (coupling.data, coupling.test, *(field.data for field in fields))
     claims = [(PROBLEM_DIMENSIONS.get(s.name), s.span) for s in sources if isinstance(s, Problem)]
@@ -38,7 +64,11 @@ def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
             claims.append((len(strided.stride), strided.span_of("stride")))
     if isinstance(coupling.x0, Observe):
         claims += [(len(sensor), coupling.x0.span_of("sensors")) for sensor in coupling.x0.sensors or ()]
-    for dimension, span in claims:
+    return claims
+
+
+def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
+    for dimension, span in _claims(coupling):
         if dimension and dimension != space.dimension:
             message = f"this is for {dimension}D fields, but the space is {space.dimension}D"
             related = (Label(space.span_of("D"), f"{space.dimension}D"),)

@@ -51,15 +51,16 @@ sampler has `limits`, they are those of c(θ)θ' at t = 0 and t = 1."""
 
 
 def write(program: Program, module: Module) -> None:
-    space, coupling, *_ = program.require(Space, Coupling, Bridge, Sampler)
-    covariance, schedule, network = program.require(Covariance, Schedule, Network)
+    coupling, schedule, network, *_ = program.require(Coupling, Schedule, Network, Bridge, Sampler)
+    space = program.one(Space)
     module.summary = _summary(program)
 
     module.section("The data")
     grid, pairs = data.grid(module, space), data.coupling(module, program, coupling)
 
     module.section("The noise")
-    noise = module.assign("COVARIANCE", data.covariance(module, covariance))
+    covariance = data.covariance(module, *program.require(Covariance)) if space else data.white_noise(module)
+    noise = module.assign("COVARIANCE", covariance)
 
     (training,) = program.require(Training)
     interpolants = _interpolants(module, program, schedule)
@@ -70,7 +71,7 @@ def write(program: Program, module: Module) -> None:
         program.name,
         spec_folder=None if network.type in ARCHITECTURES else module.path(_folder_of(network, program)),
         grid=grid,
-        space="shared" if space.shared else "product",
+        space="shared" if space and space.shared else "product",
         coupling=pairs,
         covariance=noise,
         bridges=bridges,

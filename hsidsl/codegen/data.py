@@ -11,7 +11,9 @@ _MEANINGS = {
 }
 
 
-def grid(module: Module, space: Space) -> Code:
+def grid(module: Module, space: Space | None) -> Code:
+    if space is None:
+        return module.assign("GRID", module.runtime("domains.NO_SPACE"))
     axes = []
     for axis in space.axes:
         length = None if axis.length == 1 else module.scalar(axis.length)
@@ -25,6 +27,10 @@ def covariance(module: Module, block: Covariance) -> Call:
     formula = block.formula
     function = define(module, block.form, formula, quote(formula, _MEANINGS[block.form]))
     return module.call("domains.Covariance", **{block.form: function}, unit_variance=formula.proportional)
+
+
+def white_noise(module: Module) -> Code:
+    return module.runtime("domains.WHITE_NOISE")
 
 
 def coupling(module: Module, program: Program, block: Coupling) -> Code:

@@ -60,11 +60,16 @@ class Module:
         """Later definitions go under this heading."""
         self._definitions = self.sections.setdefault(title, [])
 
-    def call(self, path: str, /, *arguments: Any, **keywords: Any) -> Call:
-        """A call of `hsidsl.runtime.PATH`, without the keywords that are None."""
+    def runtime(self, path: str) -> Code:
+        """The name of `hsidsl.runtime.PATH`, which is imported."""
         package, _, name = f"hsidsl.runtime.{path}".rpartition(".")
         self.imports[package].add(name)
-        return Call(name, arguments, {key: value for key, value in keywords.items() if value is not None})
+        return Code(name)
+
+    def call(self, path: str, /, *arguments: Any, **keywords: Any) -> Call:
+        """A call of `hsidsl.runtime.PATH`, without the keywords that are None."""
+        given = {key: value for key, value in keywords.items() if value is not None}
+        return Call(self.runtime(path), arguments, given)
 
     def settings(self, path: str, schema: Schema, /, *arguments: Any, **others: Any) -> Call:
         """A call whose keywords are the keys that the spec sets in `schema`, with `others` in their place."""

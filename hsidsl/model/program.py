@@ -22,6 +22,7 @@ class Program:
     family: str  # "bridge" or "process": which kind of program the blocks describe
     scope: Scope  # its top level
     blocks: list[Block] = field(default_factory=list)
+    declared: frozenset[str] = frozenset()  # the kinds that the spec has, valid or not
 
     def all(self, kind: type[B]) -> list[B]:
         """The blocks of a kind, the default one first."""

@@ -35,6 +35,7 @@ def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list
             faults += error.diagnostics
 
     program = Program(path.stem, path.parent.resolve(), _family(drafts, faults), scope)
+    program.declared = frozenset(draft.kind for draft in drafts)
     for kind, schema in KINDS.items():
         if schema.family not in (None, program.family):
             continue

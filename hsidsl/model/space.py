@@ -100,7 +100,7 @@ def _is_shared(term: Term) -> bool:
 
 
 class Space(Block):
-    """The domain, its grid, and the Hilbert space that the fields live in."""
+    """The domain, its grid, and the Hilbert space that the fields live in. Vectors need none."""
 
     kind = "space"
     defaults = "H = L2(D) × L2(D)"

@@ -9,7 +9,7 @@ from hsidsl.checks.explain import bridge, estimates, process
 from hsidsl.checks.explain.typeset import Document
 from hsidsl.checks.lattice import Lattice
 from hsidsl.diagnostics import Verdict
-from hsidsl.model import Covariance, Formula, Process, Program, Schedule, Space
+from hsidsl.model import Coupling, Covariance, Formula, Process, Program, Schedule, Space
 
 
 def explain_rule(name: str) -> str:
@@ -27,6 +27,9 @@ def explain_program(program: Program, latex: bool = False) -> str:
         process.explain_process(page, program, diffusion)
     if (covariance := program.one(Covariance)) and not (diffusion and diffusion.bridge):
         _noise(page, covariance, program.one(Space), verdicts)
+    elif program.one(Coupling) and not program.one(Space):
+        page.heading("Noise")
+        page.say("There is no space, so $C$ is the identity: each standardised entry has its own unit noise.")
     _verdicts(page, verdicts)
     if schedule or diffusion:
         page.heading("Assumed, not proved")

@@ -41,7 +41,7 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
     lag, device = coupling.lag or 0, torch.device(device)
     fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
     sources, test_sources = find_sources(coupling, _distinct(fields), grid)
-    read = {f: read_first(sources[f], replace(f, data=None), grid.shape, lag > 0) for f in sources}
+    read = {f: read_first(sources[f], replace(f, data=None), grid.array_shape, lag > 0) for f in sources}
     if lag:
         _find_time(read)
     columns = {side: [read[field] for field in own] for side, own in fields.items()}

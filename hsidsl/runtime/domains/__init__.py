@@ -2,11 +2,13 @@
 
 from hsidsl.runtime.domains.axis import Axis, nearest
 from hsidsl.runtime.domains.basis import Basis, power_spectrum, radial_spectrum, wave_numbers
-from hsidsl.runtime.domains.domain import Covariance, Domain, Noise
-from hsidsl.runtime.domains.grid import Grid, resample
+from hsidsl.runtime.domains.domain import WHITE_NOISE, Covariance, Domain, Noise
+from hsidsl.runtime.domains.grid import NO_SPACE, Grid, resample
 from hsidsl.runtime.domains.resampling import differences
 
 __all__ = [
+    "NO_SPACE",
+    "WHITE_NOISE",
     "Axis",
     "Basis",
     "Covariance",

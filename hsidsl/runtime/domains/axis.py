@@ -9,11 +9,14 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Axis:
-    """One side of the domain. `points` places the values: at both ends, at cell centres, or at i/n."""
+    """One side of the domain. `points` places the values: at both ends, at cell centres, or at i/n.
+
+    `none` marks the one point that stands in where there is no space.
+    """
 
     size: int
     basis: Literal["neumann", "dirichlet", "fourier"] = "neumann"
-    points: Literal["nodes", "centres", "left"] = "nodes"
+    points: Literal["nodes", "centres", "left", "none"] = "nodes"
     length: float = 1.0
 
     @property

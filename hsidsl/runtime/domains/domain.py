@@ -34,6 +34,9 @@ class Covariance:
         return domain.noise(self, device)
 
 
+WHITE_NOISE = Covariance(spectrum=torch.ones_like, unit_variance=True)
+
+
 class Domain(Protocol):
     """A region with a choice of points in it. It is hashable, and equal to another with the same points."""
 

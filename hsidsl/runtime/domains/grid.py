@@ -25,6 +25,11 @@ class Grid:
         return tuple(axis.size for axis in self.axes)
 
     @property
+    def array_shape(self) -> tuple[int, ...]:
+        """The axes of space in a user's arrays: those of `shape`, or none if there is no space."""
+        return () if self == NO_SPACE else self.shape
+
+    @property
     def ndim(self) -> int:
         return len(self.axes)
 
@@ -64,6 +69,10 @@ class Grid:
 
     def move(self, x: Tensor, other: "Grid") -> Tensor:
         return resample_axes(x, self.axes, other.axes)
+
+
+# A vector is a field on one point, with a channel for each entry, so the models need no case for it.
+NO_SPACE = Grid((Axis(1, points="none"),))
 
 
 def resample(x: Tensor, grid: Grid, new_grid: Grid) -> Tensor:

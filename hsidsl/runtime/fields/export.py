@@ -16,6 +16,8 @@ def export(
     """Values, or standard deviations if `spread`: complex if they were, and in float32 if that holds them."""
     narrow = all(abs(c.transform.mean) < 1e3 * c.unit and 1e-30 < c.unit < 1e30 for c in channels)
     values = physical.to("cpu", torch.float32 if narrow else torch.float64)
+    if not layouts[0].stored:  # no space
+        values = values.squeeze(-2)
     parts, reals = [], iter(values.unbind(-1))
     join = torch.hypot if spread else torch.complex
     for layout in layouts:

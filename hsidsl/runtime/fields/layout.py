@@ -40,7 +40,7 @@ class Selection:
 
     @property
     def grid(self) -> Shape:
-        return tuple(self.size(axis) for axis in SPACE[: self.ndim])
+        return tuple(self.size(axis) for axis in SPACE[: self.ndim]) or (1,)  # no space is one point
 
     @property
     def scalar(self) -> bool:
@@ -107,7 +107,7 @@ def select_new(layout: Layout, record: Record, grid: Shape, need_time: bool) -> 
     if faults and not usable:
         raise faults[0]
     if not usable:
-        plain = ", ".join(["case", *(str(n) for n, kept in zip(grid, layout.stored, strict=True) if kept)])
+        plain = ", ".join(["case", *(str(n) for n, kept in zip(grid, layout.stored, strict=False) if kept)])
         plain += f", {layout.channels}" if layout.channels > 1 else ""
         raise UserError(
             f"{record.name} has shape {shape}. Expected ({plain}), or as in training: {_expected(layout)}"
@@ -195,8 +195,14 @@ def _declared_axes(field: Field, record: Record, ndim: int) -> Axes:
 
 def _infer(field: Field, record: Record, grid: Shape, lagged: bool) -> Axes:
     shape, ndim = record.array.shape, len(grid)
-    options = []
-    for start in range(len(shape) - ndim + 1):
+    options, long_axes = [], sum(size != 1 for size in shape)
+    timed = lagged or field.time is not None or time_axis(record.array.dims) is not None
+    if not grid and long_axes > 2 + timed - record.grouped:
+        raise UserError(
+            f"{record.name} has shape {shape}, which is more than a vector for each case, but the spec has "
+            "no `space`. Add one, as in space { D = box(64, 64) }, or name each of the field's `axes`"
+        )
+    for start in range(len(shape) - ndim + 1) if grid else [len(shape)] * (long_axes > 1 or record.grouped):
         kept = tuple(len(_points(field, i, shape[start + i], ndim)) for i in range(ndim))
         if kept == grid and (axes := _usual_axes(record, start, ndim, lagged or field.time is not None)):
             options.append(axes)
@@ -211,7 +217,7 @@ def _infer(field: Field, record: Record, grid: Shape, lagged: bool) -> Axes:
         return ("time", *SPACE[:ndim])
     if options:
         return options[0]
-    if sum(size != 1 for size in shape) > 1:
+    if long_axes > 1:
         raise _wrong_shape(field, record, grid, None)
     # A list of numbers is a parameter for each case.
     role = "sample" if time_axis(record.array.dims) is None else "time"
@@ -251,6 +257,8 @@ def _expected(layout: Layout) -> str:
 def _wrong_shape(field: Field, record: Record, grid: Shape, selection: Selection | None) -> UserError:
     shape, declared = record.array.shape, " × ".join(map(str, grid))
     found = f"{record.name} has shape {shape}"
+    if not grid:
+        return UserError(f"{found}: name each of its axes, as in axes = [sample, time, channel]")
     if selection:
         found = f"{_found(record, selection.axes)}, a grid of {' × '.join(map(str, selection.grid))}"
     elif field.stride or field.slice:

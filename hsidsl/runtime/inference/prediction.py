@@ -125,5 +125,5 @@ def _dimensions(side: Side) -> tuple[list[str], dict[str, list[str]]]:
         named.update(zip(layout.axes, layout.dims or (), strict=False))
         own = list(itertools.islice(names, layout.channels * (2 if layout.complex else 1)))
         channels += ["".join(name.rsplit(".real", 1)) for name in own[::2]] if layout.complex else own
-    space = [named.get(role, role) for role in "xyz"[: side.grid.ndim]]
+    space = [named.get(role, role) for role in "xyz"[: len(side.grid.array_shape)]]
     return ([*space, "channel"], {"channel": channels}) if len(channels) > 1 else (space, {})
