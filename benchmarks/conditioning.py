@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -22,9 +23,9 @@ from harness import SPECS, compiled, hardware
 from hsidsl.runtime.devices import choose_device
 from hsidsl.runtime.evaluation.processes import measure
 from hsidsl.runtime.inference.paths import TrainedCondition
-from hsidsl.runtime.processes import Condition
 from hsidsl.runtime.processes.frozen import denoising_process
-from hsidsl.runtime.programs import ProcessProgram, commands
+from hsidsl.runtime.processes.pilot import Pilot
+from hsidsl.runtime.programs import commands
 from hsidsl.runtime.report import Table
 from hsidsl.runtime.training import Training
 
@@ -61,7 +62,7 @@ def trained(
 
 def figures(model: TrainedCondition, draws: int) -> dict[str, float]:
     y = model.value(None)
-    return measure(model, y, model.unchecked(y, draws, seed=0))[0]
+    return measure(model, y, model.unchecked(y, draws, seed=0), Pilot(model.chain).states)[0]
 
 
 def wells(options: argparse.Namespace) -> Table:
@@ -99,7 +100,7 @@ def examples(options: argparse.Namespace) -> Table:
     for spec in ("sphere", "allen_cahn", "shapes"):
         model, seconds = trained(spec, [], options)
         y = model.value(None)
-        rows.append([spec, seconds, TrainedCondition(model.task, None).quality(y).ess, model.quality(y).ess])
+        rows.append([spec, seconds, model.untrained().quality(y).ess, model.quality(y).ess])
     return Table(["spec", "CPU s", "ESS untrained", "ESS"], rows)
 
 
@@ -108,7 +109,7 @@ def shapes(options: argparse.Namespace) -> Table:
     settings = ["larger.method = reference", "larger.weight = average", "process.steps = 400"]
     model, seconds = trained("shapes", settings, options)
     y, distances = model.value(None), []
-    for each in (TrainedCondition(model.task, None), model):
+    for each in (model.untrained(), model):
         ends = each.unchecked(y, 512, seed=0).paths[:, -1]
         distances.append(float((ends - y.reshape(-1, 2).cpu()).norm(dim=2).mean()))
     header = ["CPU s", "untrained distance", "trained distance", "ratio", "slides' ratio"]
@@ -137,10 +138,12 @@ def mixture_errors(training: Training) -> dict[str, list[float]]:
     mean = chances @ means
     deviation = (variances + chances @ (means - mean) ** 2).sqrt()
 
-    process = denoising_process(denoise, (16,), torch.eye(16).double(), steps=40)
-    conditions = {"quarter": Condition(observe=lambda x: x[:, quarter], noise=noise)}
     with tempfile.TemporaryDirectory() as run, contextlib.redirect_stdout(sys.stderr):
-        program = ProcessProgram("mixture", Path(run), process, conditions, training=training)
+        # No spec can name this exact denoiser, so it takes the place of an example's frozen bridge.
+        example = compiled(SPECS / "digits_quarter.hsi", Path(run, "program"))
+        process = denoising_process(denoise, (16,), torch.eye(16).double(), 40, example.process.step)
+        condition = replace(example.conditions["quarter"], observe=lambda x: x[:, quarter], noise=noise)
+        program = replace(example, process=process, conditions={"quarter": condition}, training=training)
         commands.train(program, ["--run", run])
         sample = program.load(run).sample(given, draws=10_000)
     ends, errors = sample.paths[:, -1].double(), {}

@@ -30,15 +30,41 @@ def load(
         from hsidsl.runtime.programs.loading import program_in
 
         found = program_in(Path(program).expanduser()) if program else _stored_program(run, name)
-        if found.kind == "bridge" and ":" in found.network.type:
-            if network_folder is not None:
-                found = replace(found, spec_folder=Path(network_folder).expanduser())
-            elif program is None:
-                raise UserError(
-                    f"{run} was trained with the network {found.network.type!r}, which is code. "
-                    "If you trust it, pass the folder that holds it as network_folder."
-                )
+        if found.kind == "bridge":
+            if network_folder is not None or program is None:
+                found = _with_own_network(found, run, network_folder)
+        elif program is None and found.frozen:
+            prior = _stored_prior(found, run / (name or found.names[0]), device, network_folder)
+            return found.load(run, name, device, prior)
         return found.load(run, name, device)
+
+
+def _with_own_network(program: Any, run: Path, folder: Path | str | None) -> Any:
+    if program.kind != "bridge" or ":" not in program.network.type:
+        return program
+    if folder is None:
+        raise UserError(
+            f"{run} was trained with the network {program.network.type!r}, which is code. "
+            "If you trust it, pass the folder that holds it as network_folder."
+        )
+    return replace(program, spec_folder=Path(folder).expanduser())
+
+
+def _stored_prior(program: Any, task: Path, device: str | None, network_folder: Path | str | None) -> Any:
+    """A frozen bridge comes from its own run's spec, and never from the model.py that the process names."""
+    from hsidsl.runtime.programs.frozen import bridge_run, prior_from
+    from hsidsl.runtime.runs.origin import edits_behind
+
+    path = program.process.run
+    run = bridge_run(task, path.relative_to(program.folder) if path.is_relative_to(program.folder) else path)
+    tasks = [spec.parent for spec in run.glob("*/spec.hsi")]
+    if not tasks or any(edits_behind(each)[1] for each in tasks):
+        fault = "whose program was edited" if tasks else f"and there is no run of its spec in {run}"
+        raise UserError(
+            f"{task.parent} conditions a bridge, {fault}. If you trust the process's compiled folder, and "
+            "the bridge's that it names, pass the former as program=."
+        )
+    return prior_from(_with_own_network(_stored_program(run, None), run, network_folder), run, device)
 
 
 def _stored_program(run: Path, name: str | None) -> Any:

@@ -11,6 +11,7 @@ network learns u. A function of X takes a batch of states, whose first axis is t
 X is a function on the grid, and B is a Wiener process of covariance C.
 """
 
+import math
 from pathlib import Path
 
 import torch
@@ -19,9 +20,14 @@ from torch import Tensor
 # isort: split
 from hsidsl.runtime.domains import Axis, Covariance, Grid
 from hsidsl.runtime.processes import (
+    Chain,
     Condition,
+    Factor,
     FieldProcess,
+    Increment,
     Perceptron,
+    Times,
+    Weight,
     laplacian,
     on_grid,
 )
@@ -52,6 +58,17 @@ def start(x: Tensor) -> Tensor:
     return torch.full_like(x, -1)
 
 
+def step(chain: Chain, t: Tensor, x: Tensor) -> Increment:
+    """Euler–Maruyama: the increment is b dt + F ξ, with F = σ √dt and ξ standard normal.
+
+    The step is given as this Gaussian law, from which come the paths, the guide, the landing on Y and the
+    importance weights. They stay exact for any other shift or multiple of σ. x is flat: (paths, size).
+    """
+    shift = chain.drift(t, x) * chain.dt
+    factor = chain.diffusion(t, x) * math.sqrt(chain.dt)
+    return Increment(shift, factor)
+
+
 PROCESS = FieldProcess(
     grid=GRID,
     covariance=Covariance(spectrum=spectrum, unit_variance=False),
@@ -59,7 +76,63 @@ PROCESS = FieldProcess(
     horizon=1.0,
     steps=100,
     start=on_grid(start, GRID),
+    step=step,
 )
+
+
+# The method. Edits take effect, and a run records those that it was trained with.
+
+
+def weight(times: Times) -> Tensor:
+    """λ = max(dt/(T − t), dt/w): the average of the noise to come, looking about w ahead."""
+    return (times.dt / times.left).clamp_min(min(times.dt / times.window, 1.0))
+
+
+def learned_weight(share: Tensor, odds: Tensor) -> Tensor:
+    """λ(t, X, Y): the network adds `odds` to the log odds of the window's λ, and the loss fits them too."""
+    return (share.logit(1e-4) + odds).sigmoid()
+
+
+def adjoint(
+    x: Tensor,
+    reached: Tensor,
+    factor: Factor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+) -> Tensor:
+    """One step back, from ahead = Fᵀ S_{k+1} to S_k, whose mean given X_k and Y is ∇log p(Y | X_k).
+
+        D_k = λ z + (1 − λ) S_{k+1},        z = F⁻ᵀ ξ
+        S_k = Aᵀ D_k − λ ∇log|det F|
+
+    A is the Jacobian of the state `reached` with respect to x, at a fixed noise ξ.
+    """
+    with torch.no_grad():
+        mixed = factor.solve_transposed(torch.lerp(ahead, noise, share))
+    volume = factor.weighted_log_volume(share)
+    (score,) = torch.autograd.grad((mixed * reached).sum() - volume, x)
+    return score
+
+
+def loss(
+    control: Tensor,
+    log_scale: Tensor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+    steps: int,
+) -> Tensor:
+    """E‖u − D‖², with D = λ ξ + (1 − λ) Fᵀ S_{k+1}, and the Gaussian likelihood of the step's spread.
+
+    Each row is one step of one path. `control` is u, `noise` is ξ and `ahead` is Fᵀ S_{k+1}. All three are
+    whitened by the guide's proposal and multiplied by √steps. With method = reference nothing is whitened,
+    and `log_scale` is 0.
+    """
+    regression = (control - torch.lerp(ahead, noise, share)).square().mean()
+    residual = (noise - control.detach()).square() / steps
+    likelihood = (residual * (-2 * log_scale).exp() / 2 + log_scale).mean()
+    return regression + 4 * likelihood
 
 
 # What is learned, the default first
@@ -70,7 +143,14 @@ def switch_given(x: Tensor) -> Tensor:
     return torch.ones_like(x)
 
 
-CONDITIONS = {"switch": Condition(given=on_grid(switch_given, GRID), weight="learned")}
+CONDITIONS = {
+    "switch": Condition(
+        given=on_grid(switch_given, GRID),
+        weight=Weight("learned", weight, learned=learned_weight),
+        adjoint=adjoint,
+        loss=loss,
+    ),
+}
 
 
 # The program. A setting that is left out takes its default, or is chosen to suit the run.

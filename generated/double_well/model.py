@@ -9,13 +9,23 @@ where J carries a change of X_t forward to time s, and β is any weight whose in
 network learns u. A function of X takes a batch of states, whose first axis is the path.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.processes import Condition, Perceptron, Process
+from hsidsl.runtime.processes import (
+    Chain,
+    Condition,
+    Factor,
+    Increment,
+    Perceptron,
+    Process,
+    Times,
+    Weight,
+)
 from hsidsl.runtime.programs import ProcessProgram
 from hsidsl.runtime.training import Training
 
@@ -33,21 +43,107 @@ def drift(t: Tensor, X: Tensor) -> Tensor:
     return -20 * X * (X**2 - 1)
 
 
-PROCESS = Process(drift=drift, horizon=1.0, steps=200, start=1.0)
+def step(chain: Chain, t: Tensor, x: Tensor) -> Increment:
+    """Euler–Maruyama: the increment is b dt + F ξ, with F = σ √dt and ξ standard normal.
+
+    The step is given as this Gaussian law, from which come the paths, the guide, the landing on Y and the
+    importance weights. They stay exact for any other shift or multiple of σ. x is flat: (paths, size).
+    """
+    shift = chain.drift(t, x) * chain.dt
+    factor = chain.diffusion(t, x) * math.sqrt(chain.dt)
+    return Increment(shift, factor)
+
+
+PROCESS = Process(drift=drift, horizon=1.0, steps=200, start=1.0, step=step)
+
+
+# The method. Edits take effect, and a run records those that it was trained with.
+
+
+def early_beta(s: Tensor) -> Tensor:
+    """beta(s) propto exp(-20*s)"""
+    return torch.exp(-20 * s)
+
+
+def window_weight(times: Times) -> Tensor:
+    """λ = max(dt/(T − t), dt/w): the average of the noise to come, looking about w ahead."""
+    return (times.dt / times.left).clamp_min(min(times.dt / times.window, 1.0))
+
+
+def learned_weight(share: Tensor, odds: Tensor) -> Tensor:
+    """λ(t, X, Y): the network adds `odds` to the log odds of the window's λ, and the loss fits them too."""
+    return (share.logit(1e-4) + odds).sigmoid()
+
+
+def adjoint(
+    x: Tensor,
+    reached: Tensor,
+    factor: Factor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+) -> Tensor:
+    """One step back, from ahead = Fᵀ S_{k+1} to S_k, whose mean given X_k and Y is ∇log p(Y | X_k).
+
+        D_k = λ z + (1 − λ) S_{k+1},        z = F⁻ᵀ ξ
+        S_k = Aᵀ D_k − λ ∇log|det F|
+
+    A is the Jacobian of the state `reached` with respect to x, at a fixed noise ξ.
+    """
+    with torch.no_grad():
+        mixed = factor.solve_transposed(torch.lerp(ahead, noise, share))
+    volume = factor.weighted_log_volume(share)
+    (score,) = torch.autograd.grad((mixed * reached).sum() - volume, x)
+    return score
+
+
+def loss(
+    control: Tensor,
+    log_scale: Tensor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+    steps: int,
+) -> Tensor:
+    """E‖u − D‖², with D = λ ξ + (1 − λ) Fᵀ S_{k+1}, and the Gaussian likelihood of the step's spread.
+
+    Each row is one step of one path. `control` is u, `noise` is ξ and `ahead` is Fᵀ S_{k+1}. All three are
+    whitened by the guide's proposal and multiplied by √steps. With method = reference nothing is whitened,
+    and `log_scale` is 0.
+    """
+    regression = (control - torch.lerp(ahead, noise, share)).square().mean()
+    residual = (noise - control.detach()).square() / steps
+    likelihood = (residual * (-2 * log_scale).exp() / 2 + log_scale).mean()
+    return regression + 4 * likelihood
+
+
+def average_weight(times: Times) -> Tensor:
+    """λ = dt/(T − t): every step that is left has the same weight."""
+    return times.dt / times.left
+
+
+def early_beta_weight(times: Times) -> Tensor:
+    """λ = β dt / ∫ β ds over [t, T]: a step takes its share of the weight that is left.
+
+    β is read at each step's middle, since it may be infinite at an end.
+    """
+    beta = early_beta(times.t[:, 0] + times.dt / 2).reshape(len(times.t), -1)
+    left = beta.flip(0).cumsum(0).flip(0)
+    return torch.where(left == 0, 1.0, beta / left)
 
 
 # What is learned, the default first
 
 
-def early_weight(s: Tensor) -> Tensor:
-    """beta(s) propto exp(-20*s)"""
-    return torch.exp(-20 * s)
-
-
 CONDITIONS = {
-    "crossing": Condition(given=-1.0, weight="learned"),
-    "average": Condition(given=-1.0, weight="average"),
-    "early": Condition(given=-1.0, weight=early_weight),
+    "crossing": Condition(
+        given=-1.0,
+        weight=Weight("learned", window_weight, learned=learned_weight),
+        adjoint=adjoint,
+        loss=loss,
+    ),
+    "average": Condition(given=-1.0, weight=Weight("average", average_weight), adjoint=adjoint, loss=loss),
+    "early": Condition(given=-1.0, weight=Weight(early_beta, early_beta_weight), adjoint=adjoint, loss=loss),
 }
 
 

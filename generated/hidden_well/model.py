@@ -11,13 +11,24 @@ network learns u. A function of X takes a batch of states, whose first axis is t
 A `Score` learns ∇log p_t, the score of the process that is not conditioned.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.processes import Condition, Perceptron, Process, Score
+from hsidsl.runtime.processes import (
+    Chain,
+    Condition,
+    Factor,
+    Increment,
+    Perceptron,
+    Process,
+    Score,
+    Times,
+    Weight,
+)
 from hsidsl.runtime.programs import ProcessProgram
 from hsidsl.runtime.training import Training
 
@@ -35,7 +46,110 @@ def drift(t: Tensor, X: Tensor) -> Tensor:
     return torch.stack([3 * X[:, 1] - 3 * X[:, 0], -8 * X[:, 1] * (X[:, 1] ** 2 - 1)], dim=-1)
 
 
-PROCESS = Process(drift=drift, matrix=((0.4, 0.0), (0.3, 1.0)), horizon=1.0, steps=100, start=(1.0, 1.0))
+def step(chain: Chain, t: Tensor, x: Tensor) -> Increment:
+    """Euler–Maruyama: the increment is b dt + F ξ, with F = σ √dt and ξ standard normal.
+
+    The step is given as this Gaussian law, from which come the paths, the guide, the landing on Y and the
+    importance weights. They stay exact for any other shift or multiple of σ. x is flat: (paths, size).
+    """
+    shift = chain.drift(t, x) * chain.dt
+    factor = chain.diffusion(t, x) * math.sqrt(chain.dt)
+    return Increment(shift, factor)
+
+
+PROCESS = Process(
+    drift=drift,
+    matrix=((0.4, 0.0), (0.3, 1.0)),
+    horizon=1.0,
+    steps=100,
+    start=(1.0, 1.0),
+    step=step,
+)
+
+
+# The method. Edits take effect, and a run records those that it was trained with.
+
+
+def window_weight(times: Times) -> Tensor:
+    """λ = max(dt/(T − t), dt/w): the average of the noise to come, looking about w ahead."""
+    return (times.dt / times.left).clamp_min(min(times.dt / times.window, 1.0))
+
+
+def learned_weight(share: Tensor, odds: Tensor) -> Tensor:
+    """λ(t, X, Y): the network adds `odds` to the log odds of the window's λ, and the loss fits them too."""
+    return (share.logit(1e-4) + odds).sigmoid()
+
+
+def adjoint(
+    x: Tensor,
+    reached: Tensor,
+    factor: Factor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+) -> Tensor:
+    """One step back, from ahead = Fᵀ S_{k+1} to S_k, whose mean given X_k and Y is ∇log p(Y | X_k).
+
+        D_k = λ z + (1 − λ) S_{k+1},        z = F⁻ᵀ ξ
+        S_k = Aᵀ D_k − λ ∇log|det F|
+
+    A is the Jacobian of the state `reached` with respect to x, at a fixed noise ξ.
+    """
+    with torch.no_grad():
+        mixed = factor.solve_transposed(torch.lerp(ahead, noise, share))
+    volume = factor.weighted_log_volume(share)
+    (score,) = torch.autograd.grad((mixed * reached).sum() - volume, x)
+    return score
+
+
+def condition_loss(
+    control: Tensor,
+    log_scale: Tensor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+    steps: int,
+) -> Tensor:
+    """E‖u − D‖², with D = λ ξ + (1 − λ) Fᵀ S_{k+1}, and the Gaussian likelihood of the step's spread.
+
+    Each row is one step of one path. `control` is u, `noise` is ξ and `ahead` is Fᵀ S_{k+1}. All three are
+    whitened by the guide's proposal and multiplied by √steps. With method = reference nothing is whitened,
+    and `log_scale` is 0.
+    """
+    regression = (control - torch.lerp(ahead, noise, share)).square().mean()
+    residual = (noise - control.detach()).square() / steps
+    likelihood = (residual * (-2 * log_scale).exp() / 2 + log_scale).mean()
+    return regression + 4 * likelihood
+
+
+def score_window_weight(times: Times) -> Tensor:
+    """λ = max(dt/(t + dt), dt/w): the average of the noise so far, looking about w back."""
+    return (times.dt / (times.t + times.dt)).clamp_min(min(times.dt / times.window, 1.0))
+
+
+def score_lemma(
+    x: Tensor,
+    jacobian: Tensor,
+    factor: Factor,
+    noise: Tensor,
+    score: Tensor,
+    share: Tensor,
+) -> Tensor:
+    """One step forward, from R_k to R_{k+1}, whose mean given X_{k+1} is ∇log p(X_{k+1}).
+
+        R_{k+1} = −λ z + (1 − λ) A⁻ᵀ (R_k − ∇log|det A|),        z = F⁻ᵀ ξ
+
+    A is the step's `jacobian` with respect to x, at a fixed noise ξ.
+    """
+    volume = torch.linalg.slogdet(jacobian).logabsdet.sum() + 0 * x.sum()  # A need not depend on x
+    (slope,) = torch.autograd.grad(volume, x)
+    carried = torch.linalg.solve_ex(jacobian.detach().mT, (score - slope)[..., None]).result[..., 0]
+    return torch.lerp(carried, -factor.solve_transposed(noise), share)
+
+
+def score_loss(score: Tensor, target: Tensor) -> Tensor:
+    """E‖s(t, X_t) − R_t‖², with both multiplied by the standard deviation of X_t."""
+    return (score - target).square().mean()
 
 
 # What is learned, the default first
@@ -46,7 +160,16 @@ def measured_observe(X: Tensor) -> Tensor:
     return X[:, 0]
 
 
-CONDITIONS = {"measured": Condition(noise=0.05, observe=measured_observe, weight="learned"), "score": Score()}
+CONDITIONS = {
+    "measured": Condition(
+        noise=0.05,
+        observe=measured_observe,
+        weight=Weight("learned", window_weight, learned=learned_weight),
+        adjoint=adjoint,
+        loss=condition_loss,
+    ),
+    "score": Score(weight=Weight("window", score_window_weight), lemma=score_lemma, loss=score_loss),
+}
 
 
 # The program. A setting that is left out takes its default, or is chosen to suit the run.

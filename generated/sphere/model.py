@@ -11,13 +11,24 @@ network learns u. A function of X takes a batch of states, whose first axis is t
 Each increment is projected on the sphere's tangent plane, and follows a great circle.
 """
 
+import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 # isort: split
-from hsidsl.runtime.processes import Condition, Perceptron, Process
+from hsidsl.runtime.processes import (
+    Chain,
+    Condition,
+    Factor,
+    Increment,
+    Perceptron,
+    Process,
+    Times,
+    Weight,
+    transport,
+)
 from hsidsl.runtime.programs import ProcessProgram
 from hsidsl.runtime.training import Training
 
@@ -32,13 +43,98 @@ def drift(t: Tensor, X: Tensor) -> Tensor:
     return torch.zeros_like(t)
 
 
-PROCESS = Process(drift=drift, horizon=1.0, steps=100, start=(0.0, 0.0, 1.0), sphere=True)
+def step(chain: Chain, t: Tensor, x: Tensor) -> Increment:
+    """Euler–Maruyama: the increment is b dt + F ξ, with F = σ √dt and ξ standard normal.
+
+    The step is given as this Gaussian law, from which come the paths, the guide, the landing on Y and the
+    importance weights. They stay exact for any other shift or multiple of σ. x is flat: (paths, size).
+    """
+    shift = chain.drift(t, x) * chain.dt
+    factor = chain.diffusion(t, x) * math.sqrt(chain.dt)
+    return Increment(shift, factor)
+
+
+def great_circle(x: Tensor, increment: Tensor) -> Tensor:
+    """The next state on the sphere: project the increment on the tangent plane, and follow it that far.
+
+    Differentiating this map gives parallel transport, damped by ½Ric on average.
+    """
+    x = x / x.norm(dim=1, keepdim=True)
+    tangent = increment - x * (x * increment).sum(1, keepdim=True)
+    angle = (tangent.square().sum(1, keepdim=True) + 1e-30).sqrt()
+    return angle.cos() * x + angle.sin() / angle * tangent
+
+
+PROCESS = Process(drift=drift, horizon=1.0, steps=100, start=(0.0, 0.0, 1.0), step=step, sphere=great_circle)
+
+
+# The method. Edits take effect, and a run records those that it was trained with.
+
+
+def weight(times: Times) -> Tensor:
+    """λ = max(dt/(T − t), dt/w): the average of the noise to come, looking about w ahead."""
+    return (times.dt / times.left).clamp_min(min(times.dt / times.window, 1.0))
+
+
+def learned_weight(share: Tensor, odds: Tensor) -> Tensor:
+    """λ(t, X, Y): the network adds `odds` to the log odds of the window's λ, and the loss fits them too."""
+    return (share.logit(1e-4) + odds).sigmoid()
+
+
+def adjoint(
+    x: Tensor,
+    reached: Tensor,
+    factor: Factor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+) -> Tensor:
+    """One step back, from ahead = Fᵀ S_{k+1} to S_k, whose mean given X_k and Y is ∇log p(Y | X_k).
+
+        D_k = λ z + (1 − λ) S_{k+1},        z = F⁻ᵀ ξ
+        S_k = Aᵀ D_k − λ ∇log|det F|
+
+    A is the Jacobian of the state `reached` with respect to x, at a fixed noise ξ.
+    Vectors are transported along the sphere, where the radial noise moves nothing.
+    """
+    with torch.no_grad():
+        mixed = transport(factor.solve_transposed(torch.lerp(ahead, noise, share)), x, reached)
+    volume = factor.weighted_log_volume(share * (1 - 1 / x.shape[1]))
+    (score,) = torch.autograd.grad((mixed * reached).sum() - volume, x)
+    return score
+
+
+def loss(
+    control: Tensor,
+    log_scale: Tensor,
+    noise: Tensor,
+    ahead: Tensor,
+    share: Tensor,
+    steps: int,
+) -> Tensor:
+    """E‖u − D‖², with D = λ ξ + (1 − λ) Fᵀ S_{k+1}, and the Gaussian likelihood of the step's spread.
+
+    Each row is one step of one path. `control` is u, `noise` is ξ and `ahead` is Fᵀ S_{k+1}. All three are
+    whitened by the guide's proposal and multiplied by √steps. With method = reference nothing is whitened,
+    and `log_scale` is 0.
+    """
+    regression = (control - torch.lerp(ahead, noise, share)).square().mean()
+    residual = (noise - control.detach()).square() / steps
+    likelihood = (residual * (-2 * log_scale).exp() / 2 + log_scale).mean()
+    return regression + 4 * likelihood
 
 
 # What is learned, the default first
 
 
-CONDITIONS = {"south": Condition(given=(0.6, 0.0, -0.8), weight="learned")}
+CONDITIONS = {
+    "south": Condition(
+        given=(0.6, 0.0, -0.8),
+        weight=Weight("learned", weight, learned=learned_weight),
+        adjoint=adjoint,
+        loss=loss,
+    ),
+}
 
 
 # The program. A setting that is left out takes its default, or is chosen to suit the run.

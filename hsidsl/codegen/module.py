@@ -54,11 +54,17 @@ class Module:
         self._definitions: list[str] = []
         self._scalars: dict[sympy.Symbol, str] = {}
         self._taken = _TAKEN | _METHOD
+        self._reserved = set(_METHOD)
         self._defined: dict[tuple[str, str], Code] = {}
 
     def section(self, title: str) -> None:
         """Later definitions go under this heading."""
         self._definitions = self.sections.setdefault(title, [])
+
+    def reserve(self, *names: str) -> None:
+        """Keep more names for the method's functions and imports, before any constant can take them."""
+        self._reserved.update(names)
+        self._taken.update(names)
 
     def runtime(self, path: str) -> Code:
         """The name of `hsidsl.runtime.PATH`, which is imported."""
@@ -149,7 +155,7 @@ class Module:
         """
         key = (template, name)
         if key not in self._defined:
-            self._defined[key] = Code(name) if name in _METHOD else self._name(name)
+            self._defined[key] = Code(name) if name in self._reserved else self._name(name)
             text = TEMPLATES.get_template(f"{template}.py.jinja").render(
                 name=self._defined[key], runtime=lambda path: self.call(path).function, **slots
             )

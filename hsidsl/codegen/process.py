@@ -6,13 +6,12 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from hsidsl.codegen import data
+from hsidsl.codegen import data, process_method
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
 from hsidsl.diagnostics import fault
 from hsidsl.model import Condition, Covariance, Formula, Network, Process, Program, Score, Space, Training, t
 from hsidsl.model.arithmetic import substitute
-from hsidsl.model.condition import s
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import leaves
 from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, LAPLACIAN, MEAN, State, X, shape_of
@@ -28,22 +27,28 @@ The network learns u. A function of X takes a batch of states, whose first axis 
 
 def write(program: Program, module: Module) -> None:
     (process,) = program.require(Process)
-    learned = sorted([*program.all(Condition), *program.all(Score)], key=lambda block: not block.default)
+    learned: list[Condition | Score] = [*program.all(Condition), *program.all(Score)]
+    learned.sort(key=lambda block: not block.default)
     if not learned:
         program.require(Condition)
     network, training = program.require(Network, Training)
     module.summary = _summary(program, process)
+    module.reserve(*process_method.RESERVED)
 
     module.section("The process")
     space = program.one(Space)
     grid = data.grid(module, space) if space else None
     diffusion = module.assign("PROCESS", _process(module, program, process, grid))
 
+    module.section("The method. Edits take effect, and a run records those that it was trained with.")
+    method = process_method.Method(module, process, learned)
+    methods = {block.name: method.of(block) for block in learned}
+
     module.section("What is learned, the default first")
     conditions = {
-        block.name: _condition(module, block, process.state, grid)
+        block.name: _condition(module, block, process.state, grid, methods[block.name])
         if isinstance(block, Condition)
-        else module.settings("processes.Score", block)
+        else module.settings("processes.Score", block, **methods[block.name])
         for block in learned
     }
     named = module.assign("CONDITIONS", conditions)
@@ -78,7 +83,10 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         bridge, run = (
             module.path(path, path not in written) for path in (process.bridge, process.run) if path
         )
-        return module.call("processes.FrozenBridge", program=bridge, run=run, grid=grid, steps=process.steps)
+        step = process_method.step(module, process)
+        return module.call(
+            "processes.FrozenBridge", program=bridge, run=run, grid=grid, steps=process.steps, **step
+        )
     parts = process.coefficients(equation.named) or process.coefficients()
     if not parts:
         cure = "write dX = … * dt + … * dB"
@@ -104,14 +112,15 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         settings["scale"] = coefficient("diffusion", "The diagonal of σ", _elementwise(diagonal, state))
     settings |= {"horizon": module.scalar(process.horizon), "steps": process.steps}
     if not grid:
-        sphere = process.manifold == "sphere" or None
-        return module.call("processes.Process", **settings, start=_numbers(state.start), sphere=sphere)
+        step = process_method.step(module, process)
+        return module.call("processes.Process", **settings, start=_numbers(state.start), **step)
 
     (covariance,) = program.require(Covariance)
     noise = data.covariance(module, covariance)
     assert state.profile
     start = _on_grid(module, "start", state.profile, state, grid)
-    return module.call("processes.FieldProcess", grid=grid, covariance=noise, **settings, start=start)
+    step = process_method.step(module, process)
+    return module.call("processes.FieldProcess", grid=grid, covariance=noise, **settings, start=start, **step)
 
 
 def _elementwise(lines: list[Expr], state: State) -> Value:
@@ -153,18 +162,15 @@ def _on_grid(module: Module, name: str, profile: Formula, state: State, grid: Co
     return module.call("processes.on_grid", function, grid)
 
 
-def _condition(module: Module, block: Condition, state: State, grid: Code | None) -> Call:
-    observation, beta, given = block.observation, block.beta, block.given
+def _condition(
+    module: Module, block: Condition, state: State, grid: Code | None, method: dict[str, Any]
+) -> Call:
+    observation, given = block.observation, block.given
     whole = observation.expr == state.entries
     if grid and isinstance(given, Formula):
         given = _on_grid(module, f"{block.name}_given", given, state, grid)
     elif given is not None:
         given = _numbers(given)
-    weight: Any = block.weight
-    if beta:
-        weight = module.function(
-            f"{block.name}_weight", beta.named, quote(beta), {s: "s"}, beta.constants, role="β"
-        )
     return module.settings(
         "processes.Condition",
         block,
@@ -172,8 +178,8 @@ def _condition(module: Module, block: Condition, state: State, grid: Code | None
         observe=None if whole else _observe(module, block.name, observation, state),
         noise=None if block.noise is None else _numbers(block.noise),
         given=given,
-        weight=weight,
         beta=None,
+        **method,
     )
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
+from processes.running import sde
 
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.evaluation.exact import Marginals
-from hsidsl.runtime.processes import Process
 from hsidsl.runtime.report import pictures
 from hsidsl.runtime.report.paths import picture
 
@@ -20,7 +20,7 @@ def test_a_field_is_drawn_in_its_domains_shape(axes, aspect):
 
 
 def test_a_legend_tells_the_kinds_of_path_apart():
-    chain, paths = Process(lambda t, x: -x, 0.0, 1.0, 4).chain(), torch.arange(15.0).reshape(3, 5)
+    chain, paths = sde(lambda t, x: -x, 0.0, 1.0, 4).chain(), torch.arange(15.0).reshape(3, 5)
     (legend,) = picture(chain, paths, -paths, Marginals.of(paths)).figure.legends
     colours = {
         text.get_text(): line.get_color() for text, line in zip(legend.texts, legend.get_lines(), strict=True)

@@ -110,11 +110,6 @@ def test_a_function_quotes_the_helpers_of_its_line():
     assert drift.__doc__.strip().endswith("where V(x) = a*well(x)^2 and well(x) = x^2 - 1")
 
 
-def test_a_program_with_no_formula_imports_no_torch():
-    text = model_text('space { D = box(4) }\nprocess { bridge = "b", run = "r" }\ncondition { }')
-    assert "from torch" not in text and "import torch" not in text and "Path\n\n# isort" in text
-
-
 def test_removable_singularities_take_their_limits():
     names = model(
         DATA + "covariance { spectrum(k) = tanh(k)/k/(1 + k^2) }\n"

@@ -2,15 +2,17 @@
 
 import math
 import runpy
+from dataclasses import replace
+from functools import cache
 
 import torch
+from language.reading import model
 
 from hsidsl import compiler, formats
 from hsidsl.diagnostics import Source
 from hsidsl.runtime.inference.paths import TrainedCondition
-from hsidsl.runtime.processes import Condition
+from hsidsl.runtime.processes import Process
 from hsidsl.runtime.programs import ProcessProgram, commands
-from hsidsl.runtime.training import Training
 
 
 def compiled(spec, folder, *settings):
@@ -18,9 +20,7 @@ def compiled(spec, folder, *settings):
     source = Source("test.hsi", spec, folder / "test.hsi") if isinstance(spec, str) else spec
     files, findings = compiler.generate(source, folder, settings)
     assert not findings.failed, formats.text([findings])
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
+    compiler.write(files, folder, folder / "test.hsi")
     return runpy.run_path(str(folder / "model.py"))["PROGRAM"]
 
 
@@ -29,14 +29,27 @@ def trained(program, run):
     return program.load(run, device="cpu")
 
 
-def program_of(process, condition, folder=None, **training):
-    return ProcessProgram("test", folder, process, {"test": condition}, training=Training(**training))
+@cache
+def generated(blocks="condition { }", sphere=False):
+    """The names in a small program, whose method serves any other process too."""
+    return model(f"process {{ dX = dB, X0 = [0, 1], manifold = {'sphere' if sphere else 'flat'} }}\n{blocks}")
+
+
+def step(chain, t, x):
+    return generated()["step"](chain, t, x)
+
+
+def sde(*arguments, sphere=False, **keywords):
+    """A Process with the compiler's step."""
+    great_circle = generated(sphere=True)["great_circle"] if sphere else None
+    return Process(*arguments, **keywords, step=step, sphere=great_circle)
 
 
 def untrained(process, **condition):
     """The guide alone. Its weighted paths are already exact."""
-    (task,) = program_of(process, Condition(**condition)).tasks(["test"], torch.device("cpu"))
-    return TrainedCondition(task, None)
+    condition = replace(generated()["CONDITIONS"]["condition"], **condition)
+    (task,) = ProcessProgram("test", None, process, {"test": condition}).tasks(["test"], torch.device("cpu"))
+    return TrainedCondition(task, task.build().statistics, None)
 
 
 def weighted_mean(values, log_weights):

@@ -5,12 +5,12 @@ from functools import cache
 
 import pytest
 import torch
-from processes.running import linear_bridge, linear_chain, untrained, weighted_mean
+from processes.running import generated, linear_bridge, linear_chain, sde, untrained, weighted_mean
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.exact import exact_bridge
-from hsidsl.runtime.processes import Process, distances
-from hsidsl.runtime.processes.estimator import adjoint, marginal_scores, shares
+from hsidsl.runtime.processes import distances
+from hsidsl.runtime.processes.estimator import conditional_scores, marginal_scores
 from hsidsl.runtime.randomness import Draws
 
 GROWTH, VOLATILITY, END = 0.2, 0.5, 2.0
@@ -18,11 +18,11 @@ WEIGHTS = ["first", "last", "average", "optimal", "window", "reparametrisation",
 
 
 def geometric(steps, start=1.0):
-    return Process(lambda t, x: GROWTH * x, start, 1.0, steps, scale=lambda t, x: VOLATILITY * x)
+    return sde(lambda t, x: GROWTH * x, start, 1.0, steps, scale=lambda t, x: VOLATILITY * x)
 
 
 def linear(rate, steps=20):
-    return Process(lambda t, x: -rate * x, 1.0, 1.0, steps)
+    return sde(lambda t, x: -rate * x, 1.0, 1.0, steps)
 
 
 def linear_score(rate):
@@ -53,15 +53,25 @@ def bridge(name):
     """A chain, weighted paths of its bridge to END, and the exact ∇log p(END | X_0)."""
     process, count, score = BRIDGES[name]
     model = untrained(process, given=END)
-    paths = model.sampler.walk(None, model.value(None).expand(count, -1), Draws([(name,)], count))
+    paths = model.sampler.walk(model.value(None).expand(count, -1), Draws([(name,)], count))
     return model.chain, paths, score()
 
 
+def condition(weight, sphere=False):
+    text = f"weight = {weight}" if weight.isalpha() else f"β(s) ∝ {weight}, allow = [weight_normalisable]"
+    return generated(f"condition {{ {text} }}", sphere)["CONDITIONS"]["condition"]
+
+
+def shares(weight, chain):
+    return condition(weight).weight.on(chain, window=0.2, first=-1)
+
+
 def estimate(chain, states, noises, weight):
-    share = shares((lambda s: (3 * s).cos() ** 2) if weight == "β" else weight, chain, window=0.2)[:, None]
+    method = condition("cos(3*s)^2" if weight == "β" else weight, chain.on_sphere)
+    share = method.weight.on(chain, window=0.2, first=-1)[:, None]
     if weight == "learned":  # any function of (t, X_k, Y) will do
-        share = torch.where(share < 1, (3 * states[:-1] - 5).sigmoid(), 1.0)
-    return adjoint(chain, states, noises, share, weight == "reparametrisation")
+        share = torch.where(share < 1, method.weight.learned(share, 3 * states[:-1] - 3), 1.0)
+    return conditional_scores(method.adjoint, chain, states, noises, share)
 
 
 def agrees(values, log_weights, exact):
@@ -82,7 +92,7 @@ def test_the_mixed_target_gives_the_exact_conditioned_step():
         estimate(chain, paths.states, paths.noises, "average").ahead[0], paths.noises[0], chain.dt
     )
     mean, _, _ = linear_bridge(2.0, 1.0, 20, 1.0, END)
-    assert agrees(chain.step(0, paths.states[0], target), paths.log_weights, mean[1])
+    assert agrees(chain.advance(0, paths.states[0], target), paths.log_weights, mean[1])
 
 
 def test_the_average_has_no_noise_on_a_brownian_bridge():
@@ -134,15 +144,13 @@ def swirl(t, x):
 
 
 GENERAL = {
-    "diagonal": Process(
-        swirl, (0.3, -0.2), 1.0, 4, scale=lambda t, x: 1.5 + x.flip(1).sin() / 2 + x.cos() / 2
-    ),
-    "matrix": Process(swirl, (0.3, -0.2), 1.0, 4, matrix=twisted),
-    "more noises": Process(
+    "diagonal": sde(swirl, (0.3, -0.2), 1.0, 4, scale=lambda t, x: 1.5 + x.flip(1).sin() / 2 + x.cos() / 2),
+    "matrix": sde(swirl, (0.3, -0.2), 1.0, 4, matrix=twisted),
+    "more noises": sde(
         swirl, (0.3, -0.2), 1.0, 4, matrix=lambda t, x: torch.cat([twisted(t, x), x.sin()[..., None]], 2)
     ),
-    "scaled matrix": Process(swirl, (0.3, -0.2), 1.0, 4, lambda t, x: 1.5 + x.sin(), ((1, 0.5), (-0.4, 1))),
-    "landmarks": Process(
+    "scaled matrix": sde(swirl, (0.3, -0.2), 1.0, 4, lambda t, x: 1.5 + x.sin(), ((1, 0.5), (-0.4, 1))),
+    "landmarks": sde(
         swirl,
         ((0.3, 0), (0, 0.6)),
         1.0,
@@ -159,17 +167,18 @@ def test_the_score_differentiates_any_expectation(name):
     noises = chain.noises(Draws([(name,)], count))
     x = start = chain.start.repeat(count, 1).requires_grad_()
     for k, noise in enumerate(noises):
-        x = chain.step(k, x, noise)
+        x = chain.advance(k, x, noise)
     value = (x[:, :1] - x[:, -1:] / 2).sin() + (x[:, -1:] / 2).cos()
     (gradient,) = torch.autograd.grad(value.sum(), start)
-    share = shares(lambda s: (s[:, None] * torch.linspace(-4, 2, chain.size)).exp(), chain, math.inf)
-    score = adjoint(chain, chain.simulate(noises), noises, share).scores[0]
+    share = (chain.times[:-1, None] * torch.linspace(-4, 2, chain.size)).sigmoid()
+    share[-1] = 1
+    score = conditional_scores(generated()["adjoint"], chain, chain.simulate(noises), noises, share).scores[0]
     assert agrees((value - value.mean()).detach() * score - gradient, torch.zeros(count), 0)
 
 
 def test_transport_on_the_sphere_is_damped_by_curvature():
     """∇E[X_T¹] at the pole is 1/e. Without the Ricci term it would be 0.48."""
-    chain, count = Process(lambda t, x: 0 * x, (0, 0, 1), 1.0, 25, sphere=True).chain(), 40_000
+    chain, count = sde(lambda t, x: 0 * x, (0, 0, 1), 1.0, 25, sphere=True).chain(), 40_000
     noises = chain.noises(Draws([("sphere",)], count))
     states = chain.simulate(noises)
     products = states[-1, :, :1] * estimate(chain, states, noises, "average").scores[0]
@@ -178,22 +187,24 @@ def test_transport_on_the_sphere_is_damped_by_curvature():
 
 def test_a_weight_is_normalised_over_what_is_left():
     chain = linear(0.0, steps=4).chain()
-    torch.testing.assert_close(shares(lambda s: 7 + 0 * s, chain, 1), shares("average", chain, 1))
-    assert shares(lambda s: (-1e5 * s).exp(), chain, 1).flatten().tolist() == [1, 1, 1, 1]
+    torch.testing.assert_close(shares("7", chain), shares("average", chain))
+    assert shares("exp(-1e5*s)", chain).flatten().tolist() == [1, 1, 1, 1]
     with pytest.raises(UserError, match="negative"):
-        shares(lambda s: s - 0.5, chain, 1)
+        shares("s - 0.5", chain)
 
 
-@pytest.mark.parametrize("window", [math.inf, 0.3])
+@pytest.mark.parametrize("weight", ["average", "window"])
 @pytest.mark.parametrize("scale", [None, lambda t, x: 1 + x.sin() / 5], ids=["constant", "varying"])
-def test_the_score_lemma_integrates_by_parts(scale, window):
+def test_the_score_lemma_integrates_by_parts(scale, weight):
     """E[φ(X) R] = -E[∇φ(X)] for every φ holds only for the score. The drift is not linear."""
     chain, count = (
-        Process(lambda t, x: 2 * (2 * x).sin() / 2 - x.flip(1) / 2, (0.4, 0), 1.0, 8, scale).chain(),
+        sde(lambda t, x: 2 * (2 * x).sin() / 2 - x.flip(1) / 2, (0.4, 0), 1.0, 8, scale).chain(),
         30_000,
     )
     noises = chain.noises(Draws([("lemma",)], count))
     states = chain.simulate(noises)
-    x, score = states[-1], marginal_scores(chain, states, noises, window)[-1]
+    method = generated(f"score {{ weight = {weight} }}")["CONDITIONS"]["score"]
+    share = method.weight.on(chain, window=0.3, first=0)
+    x, score = states[-1], marginal_scores(method.lemma, chain, states, noises, share)[-1]
     assert agrees(x * score + 1, torch.zeros(count), 0)
     assert agrees((2 * x).cos() * score - 2 * (2 * x).sin(), torch.zeros(count), 0)

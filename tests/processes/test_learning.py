@@ -13,7 +13,7 @@ from processes.running import compiled, linear_bridge, linear_chain, trained, we
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.exact import Marginals
 from hsidsl.runtime.evaluation.processes import measure
-from hsidsl.runtime.inference.paths import TrainedCondition
+from hsidsl.runtime.processes.pilot import Pilot
 from hsidsl.runtime.programs import commands
 from hsidsl.runtime.training import Training
 
@@ -21,7 +21,7 @@ SPECS = Path(__file__).parents[2] / "specs"
 
 
 def figures(model, given=None, draws=8000):
-    return measure(model, model.value(given), model.sample(given, draws))[0]
+    return measure(model, model.value(given), model.sample(given, draws), Pilot(model.chain).states)[0]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_the_stochastic_heat_equation_matches_its_closed_form_in_every_mode(tmp_
     def error(sample):
         return exact.errors(Marginals.of(sample.paths.double() @ waves.T / 12))["mvw2"]
 
-    sample, guide_alone = model.sample(draws=4000), TrainedCondition(model.task, None)
+    sample, guide_alone = model.sample(draws=4000), model.untrained()
     assert error(sample) < 0.02 < error(guide_alone.unchecked(model.value(None), 1000, 0)) / 3
     assert math.exp(sample.quality.log_density) == pytest.approx(density, rel=0.03)
 

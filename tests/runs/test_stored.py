@@ -43,7 +43,7 @@ def test_a_stored_run_gives_its_outputs(stored, run, tmp_path):
     kind = KINDS[stored.name]
     program = kinds.compiled(kind, tmp_path, kind.steps, stored.parent)
     loaders = [lambda name: program.load(run, name, device="cpu")]
-    if isinstance(kind, kinds.Bridge):
+    if isinstance(kind, kinds.Bridge) or not kind.bridge:  # programs/test_frozen.py has that one
         loaders.append(lambda name: hsidsl.load(run, name, device="cpu", network_folder=tmp_path))
     for load in loaders:
         assert_as_stored(kind.outputs(load), stored, kind.rounding)

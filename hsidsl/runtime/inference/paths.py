@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.processes.conditioning import ConditionTask
 from hsidsl.runtime.processes.control import Control
-from hsidsl.runtime.processes.task import ConditionTask
-from hsidsl.runtime.processes.weights import Quality
+from hsidsl.runtime.processes.importance import Quality
+from hsidsl.runtime.processes.statistics import Statistics
 
 CHUNK_NUMBERS = 2**22
 LARGEST_CHUNK = 2048
@@ -44,10 +45,11 @@ def chunks(draws: int, numbers: int) -> Iterator[int]:
 
 
 class TrainedCondition:
-    def __init__(self, task: ConditionTask, control: Control | None) -> None:
+    def __init__(self, task: ConditionTask, statistics: Statistics, control: Control | None) -> None:
         """Without a control it is the untrained model."""
-        self.task, self.control = task, control
-        self.name, self.sampler, self.chain = task.name, task.sampler, task.chain
+        self.task, self.statistics, self.sampler = task, statistics, task.sampler(statistics, control)
+        self.name, self.chain = task.name, task.chain
+        self.condition, self.observation = task.condition, task.observation
         self.checked = 4 * task.paths
         self.numbers = (self.chain.steps + 1) * self.chain.size
 
@@ -62,17 +64,26 @@ class TrainedCondition:
             raise UserError(fault)
         return sample
 
+    def untrained(self) -> "TrainedCondition":
+        return TrainedCondition(self.task, self.statistics, None)
+
+    def values(self, given: Any) -> Tensor:
+        """Values of Y that have a density, (count, outputs), from an array shaped like one or several."""
+        values = self.observation.values(given)
+        self.observation.require_density(values, self.statistics)
+        return values
+
     def value(self, given: Any) -> Tensor:
         """One value of Y that this model serves, (1, outputs)."""
-        sampler = self.sampler
-        y = sampler.given if given is None else sampler.values(given)
+        trained = self.task.given
+        y = trained if given is None else self.values(given)
         if y is None:
             raise UserError(f"`{self.name}` serves any value of Y, so pass one with --given")
         if len(y) > 1:
             raise UserError(f"Y has {y.shape[1]} numbers, and {y.numel()} were given")
-        if not sampler.amortised and sampler.given is not None and not torch.allclose(y, sampler.given):
+        if not self.condition.amortised and trained is not None and not torch.allclose(y, trained):
             raise UserError(
-                f"`{self.name}` was trained for Y = {spelled(sampler.given)} alone, not {spelled(y)}. "
+                f"`{self.name}` was trained for Y = {spelled(trained)} alone, not {spelled(y)}. "
                 "Remove `given` from the condition and train again: one training then serves every value."
             )
         return y
@@ -80,29 +91,29 @@ class TrainedCondition:
     def quality(self, y: Tensor) -> Quality:
         """From a batch of its own, so that a few lucky draws cannot pass."""
         draws = self.task.draws(self.checked, "coverage")
-        return Quality.of(self.sampler.walk(self.control, y.expand(draws.count, -1), draws).log_weights)
+        return Quality.of(self.sampler.walk(y.expand(draws.count, -1), draws).log_weights)
 
     def fault(self, y: Tensor, sample: Sample | None = None) -> str | None:
         """Why paths for y cannot be trusted, by the fixed batch or by a larger sample, which sees more."""
         if sample and len(sample.paths) < self.checked:
             return None
         quality = sample.quality if sample else self.quality(y)
-        condition, start = self.sampler.condition, f"`{self.name}` does not cover Y = {spelled(y)}"
+        condition, start = self.condition, f"`{self.name}` does not cover Y = {spelled(y)}"
         if quality.lost > MOST_LOST:
             return (
                 f"{start}: {quality.lost:.0%} of its paths overflow, leave the process's domain or cannot "
                 "land there. The value may be out of the process's reach, or need more `steps`."
             )
-        unfamiliar = self.sampler.amortised and not self._familiar(y)
+        unfamiliar = condition.amortised and not self._familiar(y)
         least = max(condition.min_ess, GOOD_ESS) if unfamiliar else condition.min_ess
         if quality.ess >= least:
             return None
         cure = "Train for longer, or raise the process's `steps`"
-        if not self.sampler.guided:
+        if not condition.guided:
             cure = "Unconditioned paths rarely come near it: use method = guided"
-        elif self.sampler.amortised:
+        elif condition.amortised:
             cure = "Train for this value with `given`" + ("" if unfamiliar else ", or train for longer")
-        elif condition.weight not in ("learned", "window"):
+        elif condition.weight.source not in ("learned", "window"):
             cure = "Train for longer, or use the default weight"
         where = " The value is far outside those that training saw." if unfamiliar else ""
         return (
@@ -114,7 +125,7 @@ class TrainedCondition:
         """Lost paths are drawn again, and the others' weights lowered to match."""
         chain, sizes = self.chain, list(chunks(draws, self.numbers))
         # Single precision would round away the motion of a state that is far from zero.
-        fine = (self.sampler.survey.spread.amax(0) > 1e-3 * chain.start.abs()).all()
+        fine = (self.statistics.std.amax(0) > 1e-3 * chain.start.abs()).all()
         dtype = torch.float32 if fine else torch.float64
         paths = torch.empty(draws, chain.steps + 1, *chain.shape, dtype=dtype)
         every: list[Tensor] = []
@@ -122,7 +133,7 @@ class TrainedCondition:
         while kept < draws:
             size = min(sizes[0], draws - kept if len(every) < len(sizes) else 2 * (draws - kept) + 32)
             random = self.task.draws(size, "sample", seed, case, len(every))
-            walk = self.sampler.walk(self.control, y.expand(size, -1), random)
+            walk = self.sampler.walk(y.expand(size, -1), random)
             sound = walk.log_weights.isfinite().nonzero()[: draws - kept, 0]
             paths[kept : kept + len(sound)] = chain.physical(walk.states[:, sound].transpose(0, 1))
             kept += len(sound)
@@ -134,9 +145,7 @@ class TrainedCondition:
         return Sample(paths, chain.times.cpu(), survivors, Quality.of(log_weights))
 
     def _familiar(self, y: Tensor) -> bool:
-        seen = self.sampler.typical[1]
-        middle = seen.median(0).values
-        return bool((y - middle).abs().max() <= 2 * (seen - middle).abs().max())
+        return bool((y - self.statistics.y_median).abs().max() <= 2 * self.statistics.y_reach)
 
 
 def caution(name: str, quality: Quality) -> str | None:

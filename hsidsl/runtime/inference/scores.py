@@ -9,7 +9,7 @@ from torch import Tensor
 from hsidsl.runtime.inference.paths import chunks
 from hsidsl.runtime.processes.score import ScoreNetwork, ScoreTask
 
-MARGIN = 0.1  # of the range of the surveyed paths, on each side
+MARGIN = 0.1  # of the range of the pilot's paths, on each side
 
 
 class TrainedScore:
@@ -34,9 +34,11 @@ class TrainedScore:
 
     @torch.no_grad()
     def _scores(self, states: Tensor) -> Tensor:
-        found = [self.network.predict(clock, x) for clock, x in zip(*self.task.inputs(states), strict=True)]
-        low, high = self.task.survey.states[1:].aminmax(dim=1, keepdim=True)
+        statistics = self.network.statistics
+        inputs = self.task.inputs(statistics, states)
+        found = [self.network.predict(clock, x) for clock, x in zip(*inputs, strict=True)]
+        low, high = statistics.low[1:, None], statistics.high[1:, None]
         seen = (states >= low - MARGIN * (high - low)) & (states <= high + MARGIN * (high - low))
-        scores = (torch.stack(found) / self.task.spread).where(seen.all(2, keepdim=True), math.nan)
+        scores = (torch.stack(found) / statistics.std[1:, None]).where(seen.all(2, keepdim=True), math.nan)
         scores = torch.cat([scores[:1] * math.nan, scores]).transpose(0, 1)
         return scores.reshape(*scores.shape[:2], *self.chain.shape).cpu()

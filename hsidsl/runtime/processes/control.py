@@ -1,11 +1,12 @@
-"""The network that corrects the guide's steps, and its loss."""
+"""The network that corrects the guide's steps."""
 
-import torch
 from torch import Tensor, nn
+
+from hsidsl.runtime.processes.condition import Condition
+from hsidsl.runtime.processes.statistics import Statistics
 
 LARGEST_LOG_SCALE = 1.5
 FREE_GAIN = 3.0  # controls are several units large, and Adam moves a weight by little at a time
-SCALE_LOSS_WEIGHT = 4.0
 
 
 def perceptron(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequential:
@@ -26,9 +27,10 @@ class Control(nn.Module):
     a few such `directions`, (rows, count, size), each with a gate.
     """
 
-    def __init__(self, net: nn.Module, steps: int, learned: bool, scaled: bool) -> None:
+    def __init__(self, net: nn.Module, statistics: Statistics, condition: Condition, steps: int) -> None:
         super().__init__()
-        self.net, self.steps, self.learned, self.scaled = net, steps, learned, scaled
+        self.net, self.statistics, self.steps = net, statistics, steps
+        self.loss, self.learned, self.scaled = condition.loss, condition.weight.learned, condition.guided
 
     def heads(self, features: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """u, the log of the standard deviation, and the change in λ's log odds."""
@@ -39,14 +41,11 @@ class Control(nn.Module):
         return control, self.scaled * LARGEST_LOG_SCALE * (scale / 4).tanh(), odds
 
     def share(self, base: Tensor, odds: Tensor) -> Tensor:
-        return (base.logit(1e-4) + odds).sigmoid() if self.learned else base
+        return self.learned(base, odds) if self.learned else base
 
     def forward(
         self, features: Tensor, directions: Tensor, noise: Tensor, ahead: Tensor, base: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """`noise` and `ahead` are w and the next score in u's units. Any mix of them has the same mean."""
+        """`noise` and `ahead` are w and the next score in u's units."""
         control, log_scale, odds = self.heads(features, directions)
-        regression = (control - torch.lerp(ahead, noise, self.share(base, odds))).square().mean()
-        surprise = (noise - control.detach()).square() / self.steps
-        likelihood = (surprise * (-2 * log_scale).exp() / 2 + log_scale).mean()
-        return regression + SCALE_LOSS_WEIGHT * likelihood, {"regression": regression.detach()}
+        return self.loss(control, log_scale, noise, ahead, self.share(base, odds), self.steps), {}

@@ -1,7 +1,7 @@
 """Processes whose state is a function on a grid, or a set of landmarks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from hsidsl.runtime.domains import Axis, Covariance, Grid
 from hsidsl.runtime.domains.grid_noise import SeriesNoise
 from hsidsl.runtime.domains.waves import Waves, along
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.processes.chain import Chain, Coefficient, Process
+from hsidsl.runtime.processes.chain import Chain, Coefficient, Process, Step
 
 LARGEST_CONDITION = 1e6  # of the noise's factor, which is computed in float32
 
@@ -28,11 +28,19 @@ class FieldProcess:
     horizon: float
     steps: int
     scale: Coefficient | None = None
+    step: Step = field(kw_only=True)
 
     def chain(self, device: torch.device | str = "cpu") -> Chain:
         matrix = noise_factor(self.grid.noise(self.covariance))
         process = Process(
-            self.drift, self.start, self.horizon, self.steps, self.scale, matrix, grid=self.grid
+            self.drift,
+            self.start,
+            self.horizon,
+            self.steps,
+            self.scale,
+            matrix,
+            step=self.step,
+            grid=self.grid,
         )
         return process.chain(device)
 

@@ -4,27 +4,29 @@ X_θ = θ x1 + √(θ(1 - θ)) z, with z ~ N(0, C), solves dX = (E[x1 | X] - X) 
 A fixed start matters: conditioning would change the law of a random one.
 """
 
-import hashlib
-import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.processes.chain import Chain, Process
+from hsidsl.runtime.processes.chain import Process, Step
 from hsidsl.runtime.processes.fields import noise_factor
+from hsidsl.runtime.processes.prior import Prior
 
 NOISIEST, CLEANEST = 8.0, 0.03  # σ = √((1 - θ)/θ) after the first step and the last, on standardised data
 PURE_NOISE = 100.0
 
 
 def denoising_process(
-    denoise: Callable[[Tensor, Tensor], Tensor], shape: tuple[int, ...], factor: Tensor, steps: int
+    denoise: Callable[[Tensor, Tensor], Tensor],
+    shape: tuple[int, ...],
+    factor: Tensor,
+    steps: int,
+    step: Step,
 ) -> Process:
     """`denoise(noisy, σ)` is E[x1 | x1 + σz = noisy], and `factor` factor.T = C. Steps are even in log σ."""
     basis, sizes, _ = torch.linalg.svd(factor)
@@ -44,7 +46,8 @@ def denoising_process(
         return t.new_tensor(speeds[round(float(t) * steps)] ** 0.5)
 
     # The symmetric root keeps each noise close to one pixel, where the network's gates can find it.
-    return Process(drift, torch.zeros(shape), 1.0, steps, scale, basis * sizes @ basis.T, denoising=True)
+    matrix = basis * sizes @ basis.T
+    return Process(drift, torch.zeros(shape), 1.0, steps, scale, matrix, step=step, denoising=True)
 
 
 @dataclass(frozen=True)
@@ -55,33 +58,23 @@ class FrozenBridge:
     run: Path
     grid: Grid
     steps: int
+    step: Step
 
-    def chain(self, device: torch.device | str = "cpu") -> Chain:
-        source = self.program / "model.py"
-        if not source.is_file():
-            raise UserError(
-                f"there is no compiled program in {self.program}. Compile the bridge's spec first."
-            )
-        program: Any = runpy.run_path(str(source)).get("PROGRAM")
-        if getattr(program, "kind", None) != "bridge":
-            raise UserError(f"{self.program} is not a compiled bridge")
-        bridge = program.load(self.run, device=device)
+    def process(self, prior: Prior) -> Process:
+        """Whoever calls this has loaded the bridge, which may mean running its program."""
+        bridge = prior.bridge
         if bridge.source is not None:
             raise UserError(f"the bridge in {self.program} must start from `x0 = gaussian` to be conditioned")
         if bridge.grid.shape != self.grid.shape:
             raise UserError(f"the bridge was trained on a grid of {bridge.grid.shape}, not {self.grid.shape}")
         bridge.model.requires_grad_(False)
-        side = bridge.target
-        fields = (*self.grid.shape, side.channels)
+        target = bridge.target
+        fields = (*self.grid.shape, target.channels)
 
         def denoise(noisy: Tensor, sigma: Tensor) -> Tensor:
             mean = bridge.denoise(noisy.reshape(-1, *fields).float(), sigma.float())
             return mean.reshape(noisy.shape).double()
 
-        weights = hashlib.blake2b(digest_size=16)
-        for tensor in bridge.model.state_dict().values():
-            weights.update(tensor.cpu().numpy().tobytes())
-        shape = fields if side.channels > 1 else self.grid.shape
-        process = denoising_process(denoise, shape, noise_factor(bridge.noise), self.steps)
-        process = replace(process, grid=self.grid, units=(side.mean, side.std), digest=weights.hexdigest())
-        return process.chain(device)
+        shape = fields if target.channels > 1 else self.grid.shape
+        process = denoising_process(denoise, shape, noise_factor(bridge.noise), self.steps, self.step)
+        return replace(process, grid=self.grid, units=(target.mean, target.std), prior=prior)

@@ -3,9 +3,10 @@
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,13 +18,19 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.paths import TrainedCondition, caution, spelled
 from hsidsl.runtime.inference.scores import TrainedScore
 from hsidsl.runtime.io import check_output, write_arrays
-from hsidsl.runtime.processes import Condition, Perceptron, Score
-from hsidsl.runtime.processes.chain import Chain
+from hsidsl.runtime.processes import Chain, Condition, FieldProcess, FrozenBridge, Perceptron, Process, Score
+from hsidsl.runtime.processes.conditioning import ConditionTask
+from hsidsl.runtime.processes.pilot import Pilot
+from hsidsl.runtime.processes.prior import Prior
+from hsidsl.runtime.processes.probes import require_exact_weights
 from hsidsl.runtime.processes.score import ScoreTask
-from hsidsl.runtime.processes.survey import Survey
-from hsidsl.runtime.processes.task import ConditionTask
+from hsidsl.runtime.processes.statistics import Statistics
+from hsidsl.runtime.programs.frozen import prior_from
 from hsidsl.runtime.programs.given import named_file, read_given
-from hsidsl.runtime.runs import Run
+from hsidsl.runtime.programs.loading import program_in
+from hsidsl.runtime.runs import Json, Run, Trained
+from hsidsl.runtime.runs.origin import version_of
+from hsidsl.runtime.runs.storage import completed
 from hsidsl.runtime.training import Training
 
 if TYPE_CHECKING:
@@ -33,46 +40,57 @@ DRAWS = 1000
 Chunks = Iterator[dict[str, np.ndarray]]
 
 
-class AnyProcess(Protocol):
-    def chain(self, device: torch.device | str = "cpu") -> Chain: ...
-
-
 @dataclass(frozen=True)
 class ProcessProgram:
     name: str
     folder: Path
-    process: AnyProcess
+    process: Process | FieldProcess | FrozenBridge
     conditions: Mapping[str, Condition | Score]  # the default first
     network: Perceptron = Perceptron()
     training: Training = Training()
+    versions: Json = field(init=False, repr=False)  # of the functions that each condition's training calls
     kind = "condition"
+
+    def __post_init__(self) -> None:
+        version = cache(version_of)
+        shared = {"step": self.process.step, "great_circle": getattr(self.process, "sphere", None)}
+        versions = {
+            name: {
+                role: version(function) for role, function in (shared | each.functions).items() if function
+            }
+            for name, each in self.conditions.items()
+        }
+        object.__setattr__(self, "versions", versions)
 
     @property
     def names(self) -> list[str]:
         return list(self.conditions)
 
+    @property
+    def frozen(self) -> bool:
+        return isinstance(self.process, FrozenBridge)
+
     def task_of(self, name: str) -> str:
         return name
 
     def tasks(self, names: Sequence[str], device: torch.device) -> Iterator[ConditionTask | ScoreTask]:
-        survey = Survey(self.process.chain(device))
+        chain = self._chain(device)
+        pilot = Pilot(chain)
         for name in names:
-            settings = self.conditions[name]
-            if isinstance(settings, Score):
-                yield ScoreTask(name, survey, settings, self.network)
-            else:
-                yield ConditionTask(name, survey, settings, self.network)
+            task = self._task(name, chain)
+            task.measure(pilot)
+            yield task
 
-    def load(self, run: Path | str, condition: str | None = None, device: Any = None) -> Any:
-        """A `TrainedCondition`, or a `TrainedScore` for a `score` block."""
+    def load(
+        self, run: Path | str, condition: str | None = None, device: Any = None, prior: Prior | None = None
+    ) -> Any:
+        """A `TrainedCondition`, or a `TrainedScore` for a `score` block.
+
+        `prior` is a frozen process's bridge. Without it, the program that the spec names is run to load it.
+        """
         if condition is not None and condition not in self.conditions:
             raise UserError(f"there is no condition `{condition}`; there are {', '.join(self.names)}")
-        (task,) = self.tasks([condition or self.names[0]], choose_device(device))
-        with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
-            model: Any = task.build()
-        model.load_state_dict(Run(run).load(task.name, task.settings).weights)
-        model.to(task.chain.device).eval()
-        return TrainedScore(task, model) if isinstance(task, ScoreTask) else TrainedCondition(task, model)
+        return self._load(Run(run), condition or self.names[0], self._chain(choose_device(device), prior))[0]
 
     def add_sample_options(self, parser: ArgumentParser) -> None:
         parser.add_argument("--output", type=Path, required=True, help="a .npz, .pt, .h5, .mat or .nc file")
@@ -85,16 +103,50 @@ class ProcessProgram:
         ranks.on_first(lambda: _write_sample(self.load(run.path, name, device), options))
 
     def evaluate(self, run: Run, names: Sequence[str], device: torch.device, options: Namespace) -> "Report":
-        from hsidsl.runtime.evaluation.processes import report
+        from hsidsl.runtime.evaluation.processes import evaluate_condition, evaluate_score
+        from hsidsl.runtime.report.processes import process_report
 
         def given(shape: tuple[int, ...]) -> np.ndarray | None:
             return read_given(" ".join(options.given), shape)[0] if options.given else None
 
         def find() -> "Report":
-            models = [self.load(run.path, name, device) for name in names]
-            return report(self.name, run, models, given, options.draws, options.seed)
+            chain = self._chain(device)
+            loaded = {name: self._load(run, name, chain) for name in names}
+            found = {
+                name: evaluate_score(model, options.seed)
+                if isinstance(model, TrainedScore)
+                else evaluate_condition(model, given, options.draws, options.seed)
+                for name, (model, _) in loaded.items()
+            }
+            return process_report(self.name, found, {name: loaded[name][1] for name in names}, options.seed)
 
         return ranks.on_first(find)
+
+    def _chain(self, device: torch.device, prior: Prior | None = None) -> Chain:
+        process = self.process
+        if isinstance(process, FrozenBridge):
+            process = process.process(prior or prior_from(program_in(process.program), process.run, device))
+        chain = process.chain(device)
+        require_exact_weights(chain)
+        return chain
+
+    def _task(self, name: str, chain: Chain) -> ConditionTask | ScoreTask:
+        settings = self.conditions[name]
+        if isinstance(settings, Score):
+            return ScoreTask(name, chain, settings, self.network, self.versions[name])
+        return ConditionTask(name, chain, settings, self.network, self.versions[name])
+
+    def _load(self, run: Run, name: str, chain: Chain) -> tuple[TrainedCondition | TrainedScore, Trained]:
+        task = self._task(name, chain)
+        trained = run.load(name, task.settings)
+        with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
+            weights = completed(trained.weights, trained.unstored, lambda: task.build().state_dict())
+            model: Any = task.model(Statistics.within(weights))
+        model.load_state_dict(weights)
+        model.to(chain.device).eval()
+        if isinstance(task, ScoreTask):
+            return TrainedScore(task, model), trained
+        return TrainedCondition(task, model.statistics, model), trained
 
 
 def _add_options(parser: ArgumentParser, draws: int | None) -> None:
@@ -112,7 +164,7 @@ def _add_options(parser: ArgumentParser, draws: int | None) -> None:
 
 def _write_sample(model: TrainedCondition | TrainedScore, options: Namespace) -> None:
     text, chain = " ".join(options.given or ()), model.chain
-    shape = chain.shape if isinstance(model, TrainedScore) else model.sampler.guide.shape
+    shape = chain.shape if isinstance(model, TrainedScore) else model.observation.shape
     values, several = read_given(text, shape) if options.given else (None, False)
     output, source = options.output.expanduser(), named_file(text) if options.given else None
     check_output(output, [source] if source else [])

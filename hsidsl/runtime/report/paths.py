@@ -10,21 +10,19 @@ from hsidsl.runtime.processes.chain import Chain
 from hsidsl.runtime.report.document import Picture
 from hsidsl.runtime.report.plots import panels
 
-SHOWN = 24
 POINTS = 80
 TITLES = ("unconditioned", "conditioned", "conditioned", "conditioned")
 
 
 def picture(chain: Chain, paths: Tensor, free: Tensor, exact: Marginals | None) -> Picture:
     """`paths` are conditioned and `free` are not. Both are (draw, time, *state), on the CPU."""
-    paths, free, grid = paths[:SHOWN], free[:SHOWN], chain.process.grid
-    if grid is not None:
+    if (grid := chain.process.grid) is not None:
         return _fields(chain, paths, free) if grid.ndim == 1 else _images(paths, free, grid.ndim)
     if len(chain.shape) == 2 and chain.shape[1] == 2:
         return _shapes(paths, free)
     paths, free = (each.reshape(*each.shape[:2], -1) for each in (paths, free))
     shown = min(chain.size, 3)
-    landscape = chain.size <= 2 or (chain.process.sphere and chain.size == 3)
+    landscape = chain.size <= 2 or (chain.on_sphere and chain.size == 3)
     figure, axes = panels(1, shown + landscape)
     times = chain.times.cpu()
     for i, panel in enumerate(axes[0, :shown]):
@@ -56,7 +54,7 @@ def _span(paths: Tensor, free: Tensor, i: int) -> Tensor:
 
 
 def _drift(chain: Chain, x: Tensor) -> Tensor:
-    return chain.shift(0, chain.tensor(x)).cpu().nan_to_num(0, 0, 0) / chain.dt
+    return chain.drift(chain.times[0], chain.tensor(x)).cpu().nan_to_num(0, 0, 0)
 
 
 def _descent(slope: Tensor, x: Tensor) -> Tensor:

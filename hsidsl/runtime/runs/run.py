@@ -1,7 +1,7 @@
 """A run's folder. docs/runs.md describes the format."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -30,6 +30,7 @@ class Trained:
     digest: str
     training: Json  # batch, rate, warmup, ema_half_life, seed
     summary: Json  # steps, seconds, best_step, validation, parameters, device, ranks
+    unstored: Sequence[str] = ()  # parts of the model that an earlier format left out; see storage.completed
 
 
 class Run:
@@ -68,7 +69,7 @@ class Run:
             )
         if checkpoints and checkpoints[-1] > self._checkpoint_path(name, steps := record["summary"]["steps"]):
             warn(f"the extension of `{name}` is unfinished; using its weights as of step {steps}")
-        return Trained(weights, **{f.name: record[f.name] for f in fields(Trained)[1:]})
+        return Trained(weights, **{f.name: record[f.name] for f in fields(Trained)[1:] if f.name in record})
 
     def history(self, name: str) -> list[Json]:
         """One entry per step: step, seconds, rate, loss, scalar statistics, and validation where scored."""

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.runs.migrations.contents import UNKNOWN
+
 LONGEST_VALUE = 40
 ROUNDING = 1e-5  # between processors, of a list that was computed in float32
 
@@ -30,7 +32,7 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
     elif _are_records(old) and _are_records(new) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
             yield from _differences(pair[0], pair[1], f"{key}[{index}]")
-    elif not _same(old, new):
+    elif old != UNKNOWN and not _same(old, new):
         was, now = json.dumps(old), json.dumps(new)
         brief = max(len(was), len(now)) <= LONGEST_VALUE
         yield f"{key} was {was} and is now {now}" if brief else f"{key} has changed"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,24 @@ def read(path: Path) -> tuple[dict[str, Tensor], Json]:
     contents = Contents(tensors, json.loads(header["record"]))
     migrate(contents, int(header["format"]))
     return contents.tensors, contents.record
+
+
+def checksum(path: Path) -> str:
+    """Identifies a file that `read` has accepted. Migrations leave it alone."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return file.metadata()["sha256"]
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
+
+
+def completed(
+    weights: dict[str, Tensor], unstored: Sequence[str], new: Callable[[], Mapping[str, Tensor]]
+) -> dict[str, Tensor]:
+    """A model's state_dict, with a `new` model's tensors for the parts that its format did not store."""
+    if not (weights and unstored):
+        return weights
+    return weights | {name: t for name, t in new().items() if name.partition(".")[0] in unstored}
 
 
 def _sum(tensors: dict[str, Tensor], text: str) -> str:

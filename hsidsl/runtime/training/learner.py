@@ -1,7 +1,7 @@
 """A model with its optimiser and its moving average: one step, and the tensors that a resume needs."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from hsidsl.runtime import ranks
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, seed_of
 from hsidsl.runtime.runs import Json
+from hsidsl.runtime.runs.storage import completed
 from hsidsl.runtime.training.compiling import compiled_if_possible
 from hsidsl.runtime.training.optimiser import MuonAdam
 from hsidsl.runtime.training.order import Order
@@ -105,19 +106,23 @@ class Learner:
             parts[f"optimiser/{name}"] = self.optimiser.state.get(parameter, {})
         return {f"{part}/{name}": t for part, tensors in parts.items() for name, t in tensors.items()}
 
-    def restore(self, state: dict[str, Tensor]) -> None:
+    def restore(self, state: dict[str, Tensor], unstored: Sequence[str] = ()) -> None:
         def part(prefix: str) -> dict[str, Tensor]:
             return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
 
-        shapes = [{k: t.shape for k, t in each.items()} for each in (part("model/"), self.model.state_dict())]
+        model, average, best = (
+            completed(part(prefix), unstored, self.model.state_dict)
+            for prefix in ("model/", "average/", "best/")
+        )
+        shapes = [{k: t.shape for k, t in each.items()} for each in (model, self.model.state_dict())]
         if changed := sorted({name for name, _ in shapes[0].items() ^ shapes[1].items()}):
             raise UserError(
                 f"the network of `{self.task.name}` has changed since this run was trained, starting at "
                 f"{changed[0]}. Undo the change, or train with another --run."
             )
-        self.model.load_state_dict(part("model/"))
-        self.average.load_state_dict(part("average/"))
-        self.best = part("best/")
+        self.model.load_state_dict(model)
+        self.average.load_state_dict(average)
+        self.best = {name: t.cpu() for name, t in best.items()}
         self.task.restore({name: t.to(self.device) for name, t in part("task/").items()})
         for name, p in self.model.named_parameters():
             for moment, t in part(f"optimiser/{name}/").items():

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -75,6 +76,9 @@ class Task(ABC):
     def finish(self, model: Any, rows: int) -> Json:
         """Facts to store beside the best weights, after training on `rows` rows. It may change buffers."""
         return {}
+
+    def keep_inputs(self, folder: Path) -> None:  # noqa: B027
+        """Copy into the task's folder whatever else loading it needs. Called on the first rank alone."""
 
     def state(self) -> dict[str, Tensor]:
         """Whatever else an exact resume needs. It must be the same on every rank."""

@@ -42,6 +42,7 @@ def train_task(
         task.choices = stored["choices"]
     if source:
         ranks.on_first(lambda: keep_origin(source, run.path / task.name))
+    ranks.on_first(lambda: task.keep_inputs(run.path / task.name))
     if finished and plan.share(position.step, position.seconds) >= 1:
         say(f"{task.name}: already trained for {position.step} steps. Raise steps or minutes to go on.")
         return
@@ -52,8 +53,8 @@ def train_task(
         )
 
     learner = Learner(task, plan, device, task.compiles and _compiling_pays(plan, device))
-    if state:
-        learner.restore(state)
+    if stored:
+        learner.restore(state, stored.get("unstored", ()))
         state.clear()
     parameters = sum(p.numel() for p in learner.model.parameters())
     where = f"{device.type}{f' × {ranks.size()}' if ranks.size() > 1 else ''}"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 # A checkpoint holds the model three times, and the optimiser's moments under each parameter's name.
 MODELS = ("model/", "average/", "best/")
+UNKNOWN = "(not recorded)"  # a setting that an earlier format lacks, and that any value fits
 
 
 @dataclass

@@ -39,21 +39,21 @@ def test_the_compiler_reads_off_drift_and_diffusion(text, drift, kick, tmp_path)
     chain = compiled(
         f"{top}process {{ {text}, X0 = [1, 1], steps = 4 }}\ncondition {{ }}", tmp_path
     ).process.chain()
-    torch.testing.assert_close(chain.shift(1, x) * 4, drift)
-    torch.testing.assert_close(chain.factor(1, x).times(columns(1, 2)) * 2, kick)
+    torch.testing.assert_close(chain.increment(1, x).shift * 4, drift)
+    torch.testing.assert_close(chain.increment(1, x).factor.times(columns(1, 2)) * 2, kick)
 
 
 def test_several_noises_add_their_variances(tmp_path):
     spec = "process { dX = 3*dB[0] + 2*X*dB[1], X0 = 1, noises = 2, steps = 4 }\ncondition { }"
     chain, state = compiled(spec, tmp_path).process.chain(), torch.tensor([[2.0], [0.0]]).double()
-    assert chain.factor(0, state).times(torch.ones_like(state)).flatten().tolist() == [2.5, 1.5]
+    assert chain.increment(0, state).factor.times(torch.ones_like(state)).flatten().tolist() == [2.5, 1.5]
 
 
 def test_landmarks_share_noise_through_the_kernel(tmp_path):
     chain = compiled(SPECS / "shapes.hsi", tmp_path).process.chain()
     points, noise = chain.start.view(12, 2), torch.arange(24.0).double()[None]
     kernel = 0.2 * (-2 * torch.cdist(points, points) ** 2).exp() + 0.02 * torch.eye(12)
-    kick = chain.factor(0, chain.start).times(noise).view(12, 2) / math.sqrt(chain.dt)
+    kick = chain.increment(0, chain.start).factor.times(noise).view(12, 2) / math.sqrt(chain.dt)
     torch.testing.assert_close(kick, kernel @ noise.view(12, 2))
 
 
@@ -61,7 +61,7 @@ def test_a_fields_coefficients_may_use_its_coordinates(tmp_path):
     spec = "space { D = box(3, 2) }\nprocess { dX = (x + 10*y)*dt + (2 + X)*dB, X0 = x*y }\ncondition { }"
     chain = compiled(spec, tmp_path).process.chain()
     assert chain.start.flatten().tolist() == [0, 0, 0, 0.5, 0, 1]
-    assert (chain.shift(0, chain.start) / chain.dt)[0].tolist() == pytest.approx([0, 10, 0.5, 10.5, 1, 11])
+    assert chain.drift(chain.times[0], chain.start)[0].tolist() == pytest.approx([0, 10, 0.5, 10.5, 1, 11])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_weight_for_each_coordinate_replaces_an_inherited_name(tmp_path):
     )
     program = compiled(spec, tmp_path)
     assert program.names == ["b", "a"]
-    assert program.conditions["b"].weight(torch.tensor([0.25])).tolist() == [[1, 0.75]]
+    assert program.conditions["b"].weight.source(torch.tensor([0.25])).tolist() == [[1, 0.75]]
 
 
 def verdict(text, rule):

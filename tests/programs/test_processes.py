@@ -12,7 +12,7 @@ from processes.running import compiled
 from training.toy import in_processes
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.processes.task import PoolTask
+from hsidsl.runtime.processes.pool import PoolTask
 from hsidsl.runtime.programs import commands
 from hsidsl.runtime.programs.given import read_given
 from hsidsl.runtime.runs import Run, storage

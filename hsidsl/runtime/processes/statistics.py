@@ -1,0 +1,45 @@
+"""What simulation showed before training. It is stored with the weights, which mean nothing without it."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+PREFIX = "statistics."
+
+
+class Statistics(nn.Module):
+    """Each model has those that it uses, as `model.statistics`."""
+
+    # Of unconditioned paths.
+    mean: Tensor  # (steps + 1, size)
+    std: Tensor
+    low: Tensor
+    high: Tensor
+    shift: Tensor  # (steps, size): the mean of b dt
+    remaining: Tensor  # (steps,): the noise's variance still to come, in units of each step's own
+    relaxation: Tensor  # the time in which the process forgets a nudge
+
+    # Of Y on those paths.
+    linear: Tensor  # whether it is linear
+    curvature: Tensor  # (outputs,): the variance that linearising it leaves out
+
+    # Of paths like those that training meets: each coordinate's middle and half-width.
+    x_middle: Tensor
+    x_width: Tensor
+    anomaly_width: Tensor  # of X - mean
+    y_middle: Tensor
+    y_width: Tensor
+    y_std: Tensor
+    y_median: Tensor
+    y_reach: Tensor  # the furthest that any number of Y was from its median
+    y_validation: Tensor  # (values, outputs)
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.clone())
+
+    @classmethod
+    def within(cls, weights: Mapping[str, Tensor]) -> "Statistics":
+        """From a model's state_dict."""
+        return cls({key.removeprefix(PREFIX): t for key, t in weights.items() if key.startswith(PREFIX)})
