@@ -152,6 +152,7 @@ def init(
     ] = None,
 ) -> None:
     """Look inside a data file, and draft a spec for it."""
+    from hsidsl.atomic import write_texts
     from hsidsl.runtime.drafting import draft
     from hsidsl.runtime.errors import UserError
 
@@ -164,8 +165,7 @@ def init(
     if spec.exists():
         cure = "name another file with --out"
         _stop(Diagnostic("edited", f"{spec} exists, and is left as it is", help=cure))
-    spec.parent.mkdir(parents=True, exist_ok=True)
-    spec.write_text(drafted.spec, encoding="utf-8")
+    write_texts({spec: drafted.spec})
     print(f"\nwrote {spec}; read it, then: hsidsl run {spec}")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hsidsl import __version__
+from hsidsl.atomic import write_texts
 from hsidsl.diagnostics import Verdict
 from hsidsl.fingerprints import fingerprints
 from hsidsl.model import Program
@@ -45,9 +46,7 @@ def edited(files: Mapping[str, str], folder: Path) -> list[Path]:
 
 
 def write(files: Mapping[str, str], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in stale(files, folder):
-        path.write_text(files[path.name], encoding="utf-8", newline="\n")
+    write_texts({path: files[path.name] for path in stale(files, folder)})
 
 
 def _read(path: Path) -> str | None:

@@ -74,6 +74,12 @@ def _slices(term: Term) -> tuple[tuple[int, ...], ...]:
     return listed(pair)(term) if any(item.is_list() for item in term.items()) else (pair(term),)
 
 
+def _fill(term: Term) -> float | tuple[float, ...]:
+    if term.word(["none"]):
+        return ()
+    return listed(Term.real)(term) if term.is_list() else term.real()
+
+
 Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
 Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
 Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")]
@@ -105,7 +111,9 @@ class Field(Constructor):
         None, description="The only two values that it takes, such as `[3, 12]`."
     )
     noise: NonNegative = pydantic.Field(0.0, description=_NOISE)
-    fill: Number | None = pydantic.Field(None, description="A value that marks missing points, as NaN does.")
+    fill: Annotated[float | tuple[float, ...], PlainValidator(_fill)] | None = pydantic.Field(
+        None, description="A value that marks missing points, as NaN does; a list of all that do; or `none`."
+    )
     data: Data | None = pydantic.Field(None, description="Where it is, if not in the coupling's `data`.")
 
     @model_validator(mode="after")

@@ -16,5 +16,10 @@ def warn(message: str) -> None:
         print(f"warning: {message}", file=sys.stderr, flush=True)
 
 
+def note(message: str) -> None:
+    if ranks.rank() == 0:
+        print(f"note: {message}", file=sys.stderr, flush=True)
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removeprefix("0:")

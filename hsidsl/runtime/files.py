@@ -1,32 +1,21 @@
 """Files that appear whole or not at all."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 
+from hsidsl.atomic import replacing
 from hsidsl.runtime.errors import UserError
-
-PARTIAL = ".partial-"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix, which replaces `path` if the block succeeds."""
-    temporary = path.with_name(f"{PARTIAL}{secrets.token_hex(4)}-{path.name}")
-    try:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            yield temporary
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
-            temporary.replace(path)
-    finally:
-        if os.path.exists(temporary):  # noqa: PTH110 (Path.exists raises in a folder we may not enter)
-            temporary.unlink()
+    """Yield a temporary path with the same name, which replaces `path` if the block succeeds."""
+    with writing(path), replacing(path) as temporary:
+        yield temporary
 
 
 @contextmanager

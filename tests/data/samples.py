@@ -59,6 +59,14 @@ def save_netcdf(path, arrays, engine="h5netcdf"):
     xarray.Dataset(variables).to_netcdf(path, engine=engine)
 
 
+def save_zarr(path, arrays, version=3):
+    import zarr
+
+    group = zarr.open_group(path, mode="w", zarr_format=version)
+    for key, array in arrays.items():
+        group.create_array(key, data=array)
+
+
 def save_npz(path, arrays, write=np.savez):
     with path.open("wb") as file:
         write(file, **arrays)
@@ -89,6 +97,8 @@ SAVERS = {
     "v73.mat": save_matlab_73,
     "a.nc": save_netcdf,
     "classic.nc": lambda path, arrays: save_netcdf(path, arrays, "scipy"),
+    "a.zarr": save_zarr,
+    "store": lambda path, arrays: save_zarr(path, arrays, 2),
 }
 
 

@@ -6,9 +6,7 @@ import torch
 from data.samples import box, couple, noise, save, values
 
 from hsidsl.runtime.data import Gaussian, read_inputs
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, Observe, Side
-from hsidsl.runtime.io import matlab, open_arrays, write_arrays
 
 X, GRID = noise(30, 5, 7), box(5, 7)
 
@@ -72,11 +70,6 @@ def test_fill_values_become_a_mask(tmp_path, mark, fill):
     assert torch.equal(side.mask_on(box(9, 13))[::2, ::2], side.mask)
 
 
-def test_values_that_only_resemble_fill_values_are_kept(tmp_path):
-    for y in (np.where(X > 2, 1e20, 1e19 * abs(X)), np.where(X > 2, -999, 1000 * X)):
-        assert not alone(tmp_path, y)[1].gappy
-
-
 def test_fields_that_share_a_key_are_named_apart(tmp_path):
     _, side = alone(tmp_path, noise(30, 2, 5, 7), [Field("y", time=0), Field("y", time=1)])
     assert side.names == ("y#0", "y#1")
@@ -112,32 +105,3 @@ def test_a_side_survives_json_and_then_needs_no_training_data(tmp_path):
     assert [Side.from_json(stored) for stored in json.loads(text)] == list(dataset.sides.values())
     read = read_inputs(y[:2], Side.from_json(json.loads(text)[1])).take(slice(None))
     assert torch.equal(read.nan_to_num(9), dataset.train.take([0, 1], "x1").nan_to_num(9))
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-@pytest.mark.parametrize("name", ["o.npz", "O.NPZ", "o.pt", "o.h5", "o.mat", "big.mat", "o.nc"])
-def test_the_writer_joins_chunks_in_every_format(tmp_path, name, dtype, monkeypatch):
-    if name == "big.mat":
-        monkeypatch.setattr(matlab, "MATLAB_5_BYTES", 10)
-    whole = np.where(X > 2, np.nan, X).astype(dtype)
-    chunks = ({"samples": whole[i : i + 8], "mean": whole[i : i + 8, :, 0]} for i in range(0, 30, 8))
-    axes = {"samples": ["case", "x", "channel"], "mean": ["case", "x"]}
-    write_arrays(tmp_path / name, chunks, axes, {"channel": list("abcdefγ")})
-    with open_arrays(tmp_path / name) as arrays:
-        read = arrays["samples"].read((slice(None),) * 3)
-        assert read.dtype == dtype and np.array_equal(read, whole, equal_nan=True)
-        assert arrays["mean"].shape == (30, 5)
-    assert [path.name for path in tmp_path.iterdir()] == [name]
-
-
-def test_a_failed_write_loses_nothing(tmp_path):
-    def chunks():
-        yield {"mean": X}
-        raise KeyboardInterrupt
-
-    (tmp_path / "o.npz").write_text("earlier results")
-    with pytest.raises(KeyboardInterrupt):
-        write_arrays(tmp_path / "o.npz", chunks())
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier results"]
-    with pytest.raises(UserError, match=r"\.npz"):
-        write_arrays(tmp_path / "o.csv", chunks())

@@ -1,6 +1,7 @@
 import errno
 import math
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -61,8 +62,11 @@ def test_with_no_whole_checkpoint_nothing_is_overwritten(tmp_path, monkeypatch, 
         checkpoint.write_bytes(b"junk")
     before = contents(tmp_path)
     assert train(tmp_path, steps=20) == 1
-    assert "No whole checkpoint is left" in capsys.readouterr().err
+    pattern = re.search(r"No whole checkpoint is left.* delete (\S+) and run", capsys.readouterr().err)[1]
     assert contents(tmp_path) == before
+    for checkpoint in Path(pattern).parent.glob(Path(pattern).name):
+        checkpoint.unlink()
+    assert_recovers(tmp_path)
 
 
 def test_damaged_weights_are_refused_and_made_again(tmp_path):

@@ -84,7 +84,8 @@ class Setup:
         settings: Json = {
             "space": {"axes": [asdict(axis) for axis in self.grid.axes], "H": self.space},
             "coupling": {
-                side: [asdict(replace(one, data=None)) for one in fields]
+                # `fill = none` keeps an earlier run's reading of its data, and the digest shows if not.
+                side: [asdict(replace(f, data=None, fill=None if f.fill == () else f.fill)) for f in fields]
                 for side, fields in self.coupling.fields.items()
             },
             "observe": asdict(replace(source, of=())) if isinstance(source, Observe) else None,

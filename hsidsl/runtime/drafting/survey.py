@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hsidsl.runtime.fields.blocks import with_gaps
+from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.records import grouped_keys
 from hsidsl.runtime.io import Array, open_arrays, reading, scratch
 
@@ -55,7 +55,7 @@ def _entry(path: Path, key: str, array: Array, copies: int, grouped: bool) -> En
         kept[axis] = max(1, min(kept[axis], scratch.LARGE * kept[axis] // math.prod(kept)))
     with reading(f"`{key}` in {path}"):
         stored = np.asarray(array.read(tuple(map(slice, kept))))
-    values = with_gaps(stored.reshape(1, -1, 1), (), guess=stored.ndim > 1).reshape(stored.shape)
+    values = Flags().clean(stored.reshape(-1, 1), array, key, stored.ndim < 2).reshape(stored.shape)
     return Entry(key, array.shape, array.dims, copies, grouped, stored.dtype, values)
 
 

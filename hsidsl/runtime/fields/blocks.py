@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.layout import Selection
 from hsidsl.runtime.fields.records import Record
 from hsidsl.runtime.io import Array, reading, scratch
@@ -14,50 +15,18 @@ from hsidsl.runtime.io.hdf5 import tiles_on_disk
 
 Ranges = tuple[range, ...]
 
-HUGE_MARKS = (1e20, 1e30, 1e34, 1e35, 1e36, 9.969209968386869e36)
-# The usual marks for a missing value, each with how near to it a real value would have to come to cast doubt.
-SENTINELS = {
-    **{sign * mark: 1e-3 for mark in HUGE_MARKS for sign in (1, -1)},
-    **dict.fromkeys([-999.0, -999.9, -9999.0, -9999.9, -99999.0, -32767.0, -32768.0], 0.5),
-}
 
-
-def frames(record: Record, selection: Selection, fill: float | None) -> Iterator[np.ndarray]:
+def frames(record: Record, selection: Selection, flags: Flags) -> Iterator[np.ndarray]:
     """Blocks of shape (frame, *grid, channel), in order of sample and then time, with NaN where missing."""
     roles = ("sample", "time") if selection.series else ("sample",)
     leading = [selection.axes.index(role) for role in roles if role in selection.axes]
-    fills = () if fill is None else (fill,)
     with reading(record.name):
         for block in _in_order(record.array, selection.ranges, leading):
             block = np.asarray(block).transpose(selection.order).reshape(-1, *selection.shape[2:])
-            block = with_gaps(block, fills, guess=not selection.scalar)
+            block = flags.clean(block, record.array, record.name, selection.scalar)
             if np.isinf(block).any():
                 raise UserError(f"{record.name} has infinite values. Remove those cases, or put NaN there")
             yield block
-
-
-def with_gaps(stored: np.ndarray, fills: tuple[float, ...], guess: bool) -> np.ndarray:
-    """A copy in native floats, with NaN for the fill values and, if `guess`, for the usual marks."""
-    dtype = np.result_type(stored.dtype.newbyteorder("="), np.float32)
-    block = np.array(stored, {"g": "d", "G": "D"}.get(dtype.char, dtype.char), order="C")
-
-    def equal(mark: float) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return (block == block.dtype.type(mark)) | (block == np.float32(mark))
-
-    for fill in fills:
-        block[equal(fill)] = np.nan
-    if guess and block.dtype.kind == "f":
-        low, high = np.fmin.reduce(block, None), np.fmax.reduce(block, None)
-        grid = tuple(range(1, block.ndim - 1))
-        for mark, nearness in SENTINELS.items():
-            rounding = abs(mark) * 1e-6
-            if low <= mark + rounding and mark - rounding <= high and (hit := equal(mark)).any():
-                doubt = (~hit & (block / mark > nearness)).any(grid, keepdims=True)
-                block[hit & ~doubt] = np.nan
-    gaps = np.isnan(block)  # one NaN for all, whatever its bits, so that equal data hash equally
-    block[gaps] = complex(np.nan, np.nan) if block.dtype.kind == "c" else np.nan
-    return block
 
 
 def _in_order(array: Array, ranges: Ranges, leading: list[int]) -> Iterator[np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.blocks import frames
+from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.layout import Layout, Selection, first_layout, select_like_first, select_new
 from hsidsl.runtime.fields.records import Record, Source, records
 from hsidsl.runtime.fields.settings import Field
@@ -32,6 +33,7 @@ class Column:
         self.blank: list[bool] = []  # rows with no value at all
         self.gappy = False  # some other row has a gap
         self._file: IO[bytes] = io.BytesIO()
+        self._flags = Flags(layout.field.fill, layout.flags)
 
     def __len__(self) -> int:
         return len(self.blank)
@@ -42,7 +44,7 @@ class Column:
         elif selection.shape[2:] != self.selection.shape[2:]:
             raise UserError(f"{record.name} has shape {record.array.shape}, unlike {self.name}")
         self.counts.append((selection.shape[0], selection.shape[1]))
-        for block in frames(record, selection, self.layout.field.fill):
+        for block in frames(record, selection, self._flags):
             if not len(self):
                 self._dtype = block.real.dtype
             if self.layout.complex is None:
@@ -50,6 +52,11 @@ class Column:
             if block.dtype.kind == "c" and not self.layout.complex:
                 raise UserError(f"{record.name} is complex, but the field's first training data was real")
             self._write(_split_complex(block) if self.layout.complex else block)
+
+    def finished(self) -> "Column":
+        """After the last record, since only then can a flag be told from a real value."""
+        self.layout = replace(self.layout, flags=self._flags.settle())
+        return self
 
     def make_series(self) -> None:
         """Take the samples of each record for its times."""
@@ -101,7 +108,7 @@ def read_first(source: Source, field: Field, grid: tuple[int, ...], lagged: bool
             column = Column(first_layout(field, record, grid, lagged))
         column.append(record, select_like_first(column.layout, record))
     assert column is not None
-    return column
+    return column.finished()
 
 
 def read_new(
@@ -115,4 +122,4 @@ def read_new(
     column = Column(layout)
     for record in records(source, layout.field.key):
         column.append(record, narrow(select_new(layout, record, grid, need_time), record.grouped))
-    return column
+    return column.finished()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.flags import Verdicts
 from hsidsl.runtime.fields.records import Record
 from hsidsl.runtime.fields.settings import Field
 
@@ -24,6 +25,7 @@ class Layout:
     channels: int
     dims: tuple[str, ...] | None
     complex: bool | None = None  # None until values have been read
+    flags: Verdicts = ()
 
 
 @dataclass(frozen=True)

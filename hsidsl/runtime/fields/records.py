@@ -11,7 +11,9 @@ from hsidsl.runtime import problems
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.settings import Problem
 from hsidsl.runtime.io import Array, in_memory, open_arrays, reading
-from hsidsl.runtime.io.formats import KEYLESS, OPENERS
+from hsidsl.runtime.io.contents import Contents, key_pattern
+from hsidsl.runtime.io.formats import KEYLESS, data_among
+from hsidsl.runtime.io.zarr_stores import is_store
 
 Source = tuple[Path, ...] | Problem | Mapping[str, Any]
 
@@ -37,12 +39,12 @@ def find_files(pattern: Path) -> tuple[Path, ...]:
 def _find_files(pattern: Path) -> tuple[Path, ...]:
     if ".." in pattern.parts[:-1]:  # as generated programs' paths are, which would clutter every message
         pattern = pattern.parent.resolve() / pattern.name
-    if pattern.is_file():
+    if pattern.is_file() or is_store(pattern):
         return (pattern,)
     root = next((folder for folder in (pattern, *pattern.parents) if folder.is_dir()), Path())
     glob = "*" if root == pattern else str(pattern.relative_to(root))
     found = root.glob(re.sub(r"\*\*(?=[^/])", "*", glob))
-    files = [f for f in found if f.is_file() and f.suffix.lower() in OPENERS and not f.name.startswith(".")]
+    files = data_among(found)
     if not files:
         near = difflib.get_close_matches(pattern.name, [f.name for f in root.glob("*")], n=1)
         hint = f"; did you mean {root / near[0]}?" if near else ""
@@ -77,12 +79,8 @@ def files_of(files: tuple[Path, ...], key: str) -> tuple[Path, ...]:
     return tuple(f for f in files if f.suffix.lower() in KEYLESS and pattern.fullmatch(f.stem)) or files
 
 
-def key_pattern(key: str) -> re.Pattern[str]:
-    return re.compile("[^/]*".join(map(re.escape, re.split(r"\*+", key.strip("/")))))
-
-
-def _matches(arrays: dict[str, Array], key: str, where: str, only_file: bool) -> Iterator[Record]:
-    keys = sorted(filter(key_pattern(key).fullmatch, arrays), key=natural_order)
+def _matches(arrays: Contents, key: str, where: str, only_file: bool) -> Iterator[Record]:
+    keys = sorted(arrays.matching(key), key=natural_order)
     if not keys:
         raise unknown_key(key, where, arrays)
     grouped = "*" in key and keys != [key]
@@ -105,6 +103,10 @@ def unknown_key(key: str, where: str, arrays: Mapping[str, Array | None]) -> Use
     known = {name: arrays[members[0]] for name, members in grouped_keys(arrays).items()}
     listed = [f"`{name}`" + (f" {array.shape}" if array else "") for name, array in known.items()]
     near = [name for name in known if name.lower().split("/")[-1] == key.lower()]
+    if f"{key}/0" in arrays and f"{key}/1" in arrays:
+        shapes = {array.shape for name, array in arrays.items() if array and name.startswith(f"{key}/")}
+        ragged = f" whose shapes differ, from {min(shapes)} to {max(shapes)}" * (len(shapes) > 1)
+        return UserError(f"`{key}` in {where} is a list of arrays{ragged}. `{key}/*` takes each as a case")
     near = near or difflib.get_close_matches(key, known, n=1)
     return UserError(
         f"there is no numeric array `{key}` in {where}. It has {', '.join(listed[:40]) or 'none'}"

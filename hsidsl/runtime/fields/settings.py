@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+Fill = float | tuple[float, ...] | None  # a value that marks a missing one, or a list of all that do
+
 
 @dataclass(frozen=True)
 class File:
@@ -32,7 +34,7 @@ class Field:
     slice: tuple[tuple[int, int], ...] | None = None  # (start, stop) for each axis of the space
     values: tuple[float, ...] | None = None  # the only two values that it takes
     noise: float = 0.0  # the instrument's standard deviation, in physical units
-    fill: float | None = None  # marks a missing value
+    fill: Fill = None
     data: File | Problem | None = None  # where it is, if not in the coupling's data
 
 

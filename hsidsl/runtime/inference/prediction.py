@@ -4,13 +4,13 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hsidsl.atomic import workspace
 from hsidsl.runtime import ranks
 from hsidsl.runtime.data import read_inputs
 from hsidsl.runtime.errors import UserError
@@ -86,12 +86,9 @@ class Predictor:
             for number, chunk in enumerate(self.chunks(ranks.share(self.count))):
                 write_arrays(folder / f"{ranks.rank():06d}-{number:09d}.npz", [chunk])
 
-        with writing(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            scratch = TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent)
-        with scratch as mine:
-            ranks.together(lambda: keep_my_share(Path(mine)))
-            parts = [part for folder in ranks.gather(mine) for part in sorted(Path(folder).iterdir())]
+        with writing(path), workspace(path) as mine:
+            ranks.together(lambda: keep_my_share(mine))
+            parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*.npz"))]
             ranks.on_first(lambda: write_arrays(path, (dict(np.load(part)) for part in parts), axes, labels))
 
     def chunks(self, cases: range) -> Iterator[dict[str, np.ndarray]]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from hsidsl.runtime.io.arrays import NUMERIC, Array, reading
+from hsidsl.runtime.io.contents import Contents
 from hsidsl.runtime.io.dates import as_seconds
 from hsidsl.runtime.io.labels import DATE_UNITS, Coordinate, Labels, Role
 from hsidsl.runtime.io.packing import is_flagged, read_unpacked, valid_range
@@ -40,7 +41,7 @@ CIRCULAR = re.compile(r"direction|azimuth|bearing|heading|phase|(^|[ _])w?dir($|
 TURNS = {r"deg(rees?)?([ _]?(true|t))?|°": 360.0, r"rad(ians?)?": 2 * math.pi}
 
 
-def interpret(variables: Variables, where: object) -> dict[str, Array]:
+def interpret(variables: Variables, where: object) -> Contents:
     """The numeric variables, unpacked and labelled."""
     catalogue = _Catalogue(variables)
 
@@ -48,19 +49,23 @@ def interpret(variables: Variables, where: object) -> dict[str, Array]:
         with reading(f"the coordinates of `{key}` in {where}"):
             return catalogue.labels(key)
 
-    return {
-        key: Array(
-            variable.shape,
-            functools.partial(read_unpacked, variable),
-            variable.chunks,
-            variable.dims,
-            is_flagged(variable),
-            valid_range(variable),
-            functools.partial(describe, key),
-        )
-        for key, variable in variables.items()
-        if variable.dtype.kind in NUMERIC
-    }
+    contents = Contents(where)
+    for key, variable in variables.items():
+        if variable.fault:
+            contents.faults[key] = variable.fault
+        elif variable.dtype.kind in NUMERIC:
+            contents[key] = Array(
+                variable.shape,
+                functools.partial(read_unpacked, variable),
+                variable.chunks,
+                variable.dims,
+                is_flagged(variable),
+                valid_range(variable),
+                functools.partial(describe, key),
+            )
+        if variable.alias_of:
+            contents.aliases[key] = variable.alias_of
+    return contents
 
 
 def role_by_name(name: str) -> Role | None:

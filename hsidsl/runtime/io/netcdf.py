@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 
 from hsidsl.runtime.io.datasets import as_dataset, variables_of
+from hsidsl.runtime.io.hdf5_storage import guarded
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.io.variables import Variables
 
@@ -23,6 +24,13 @@ def open_netcdf(path: Path, stack: ExitStack) -> Variables:
     variables: Variables = {}
     for group, dataset in groups.items():
         variables |= variables_of(stack.enter_context(dataset), group)
+    if h5py.is_hdf5(path):
+        file = stack.enter_context(h5py.File(path, "r"))
+        for key, variable in variables.items():
+            # netCDF renames a variable that shares a dimension's name without being its coordinate.
+            renamed = "/_nc4_non_coord_".join(f"/{key}".rsplit("/", 1))
+            if variable.dims is not None:
+                variables[key] = guarded(variable, file, renamed if renamed in file else key, key)
     return variables
 
 

@@ -1,7 +1,7 @@
 """An array as a format stores it, before any convention is applied."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ class Variable:
     dims: tuple[str, ...] | None = None
     chunks: tuple[int, ...] | None = None
     packing: Mapping[str, Any] = field(default_factory=dict)  # attributes that xarray has applied already
+    fault: str | None = None  # why it cannot be read, as a clause
+    alias_of: str | None = None  # its own key, if this one leads through a link to its group
 
     def text(self, name: str) -> str | None:
         """An attribute that is text and not blank."""
@@ -46,6 +48,11 @@ def held(values: Any, attrs: Mapping[str, Any] | None = None) -> Variable:
     return Variable(array.shape, array.dtype, array.__getitem__, attrs or {})
 
 
+def unreadable(fault: str) -> Variable:
+    """It is refused only if a field asks for it."""
+    return replace(held(None), fault=fault)
+
+
 def attributes(group: str, attrs: Mapping[str, Any]) -> Variables:
     """The attributes of a group that are one number or one text, under keys such as `run@Nu`."""
     single = {
@@ -54,4 +61,4 @@ def attributes(group: str, attrs: Mapping[str, Any]) -> Variables:
         if isinstance(value, np.generic | str | bytes | int | float)
         or (isinstance(value, np.ndarray) and value.size == 1)
     }
-    return {f"{group}@{name}": held(value) for name, value in single.items() if not name.startswith("_")}
+    return {f"{group}@{name}": held(value) for name, value in single.items()}

@@ -10,6 +10,7 @@ import numpy as np
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import atomic, writing
+from hsidsl.runtime.io import zarr_stores
 from hsidsl.runtime.io.formats import WRITERS
 from hsidsl.runtime.io.labels import Coordinate, Labels
 from hsidsl.runtime.io.results import Results
@@ -20,10 +21,15 @@ Chunks = Iterable[Mapping[str, np.ndarray]]
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, a path that cannot take the results or is one of the inputs."""
     with writing(path):
-        if path.suffix.lower() not in WRITERS or path.is_dir():
+        store = path.suffix.lower() == ".zarr"
+        if store:
+            zarr_stores.library()
+        if store and path.is_dir() and not zarr_stores.is_store(path) and any(path.iterdir()):
+            raise UserError(f"cannot write {path}: it is a folder of other things than a Zarr store")
+        if path.suffix.lower() not in WRITERS or (path.is_dir() and not store):
             suffixes = " ".join(WRITERS)
             raise UserError(f"cannot write {path}: several arrays need a file that ends in {suffixes}")
-        if path.is_file() and any(map(path.samefile, inputs)):
+        if any(_overlap(path, read) for read in inputs):
             raise UserError(f"--output {path} would overwrite data that this program reads. Name another.")
 
 
@@ -47,6 +53,12 @@ def write_arrays(
     with atomic(path) as whole, ExitStack() as stack:
         results = Results(_gather(chunks, path.parent, stack), axes or {}, along, labels or {})
         WRITERS[path.suffix.lower()](whole, results)
+
+
+def _overlap(output: Path, read: Path) -> bool:
+    """Either may be a store, and hold the other."""
+    output, read = output.resolve(), read.resolve()
+    return (output.exists() and output.samefile(read)) or output in read.parents or read in output.parents
 
 
 def _gather(chunks: Chunks, folder: Path, stack: ExitStack) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """A run's folder. docs/runs.md describes the format."""
 
 import json
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -9,10 +10,11 @@ from pathlib import Path
 import filelock
 from torch import Tensor
 
+from hsidsl.atomic import PARTIAL
 from hsidsl.runtime import ranks
 from hsidsl.runtime.console import warn
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.files import PARTIAL, writing
+from hsidsl.runtime.files import writing
 from hsidsl.runtime.runs import storage
 from hsidsl.runtime.runs.settings import differences
 from hsidsl.runtime.runs.storage import Json
@@ -107,8 +109,9 @@ class Run:
         path = self._checkpoint_path(name, step)
         storage.save(path, tensors, record)
         with writing(path.parent):
+            # The run's lock is held, so whatever is half written here was left by a killed trainer.
             for old in [*self.checkpoints(name)[:-CHECKPOINTS_KEPT], *path.parent.glob(f"{PARTIAL}*")]:
-                old.unlink()
+                shutil.rmtree(old) if old.is_dir() else old.unlink()
 
     def last_checkpoint(self, name: str) -> tuple[dict[str, Tensor], Json] | None:
         """The newest whole checkpoint. Damaged ones are named and set aside."""
@@ -125,9 +128,11 @@ class Run:
                     bad.replace(bad.with_suffix(".damaged"))
             return checkpoint
         if damaged:
+            then = "keeps its finished weights" if self.weights_path(name).is_file() else "starts afresh"
             raise UserError(
-                f"{'; '.join(map(str, damaged.values()))}. No whole checkpoint is left: restore one from a "
-                "backup, or start again with another --run."
+                f"{'; '.join(map(str, damaged.values()))}. No whole checkpoint is left, and nothing was "
+                f"touched. Restore one from a backup, or delete {self.path / name / 'checkpoint-*'} and run "
+                f"train.py again: `{name}` then {then}, and the rest of the run stays as it is."
             )
         return None
 

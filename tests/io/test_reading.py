@@ -14,6 +14,7 @@ from hsidsl.runtime.data import Coupling, Gaussian, load, pairs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File, Problem
 from hsidsl.runtime.fields.blocks import frames
+from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.layout import Selection
 from hsidsl.runtime.fields.records import Record
 from hsidsl.runtime.io import Array, scratch
@@ -96,7 +97,7 @@ def test_blocks_equal_the_whole_array_however_it_is_stored(axes, data):
     selection = Selection(tuple(axes), ranges, series=True, ndim=1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scratch, "LARGE", 8)
-        read = list(frames(Record("a", Array(array.shape, array.__getitem__, chunks)), selection, None))
+        read = list(frames(Record("a", Array(array.shape, array.__getitem__, chunks)), selection, Flags()))
     expected = array[np.ix_(*ranges)].transpose([axes.index(a) for a in ("sample", "time", "x", "channel")])
     assert np.array_equal(np.concatenate(read), expected.reshape(-1, *expected.shape[2:]))
 
@@ -112,7 +113,7 @@ def test_no_stored_chunk_is_read_more_than_once(chunks, monkeypatch):
         return array[index]
 
     selection = Selection(("sample", "x", "y"), (range(64),) * 3, series=False, ndim=2)
-    blocks = list(frames(Record("a", Array(array.shape, read, chunks)), selection, None))
+    blocks = list(frames(Record("a", Array(array.shape, read, chunks)), selection, Flags()))
     assert np.array_equal(np.concatenate(blocks)[..., 0], array) and (touched == 1).all()
 
 
@@ -173,7 +174,7 @@ def test_a_built_in_problem_takes_the_space_s_size():
 
 
 @pytest.mark.parametrize("kept", [0, 0.05, 0.6, 0.97])
-@pytest.mark.parametrize("name", [name for name in SAVERS if name != "folder"])
+@pytest.mark.parametrize("name", [name for name in SAVERS if name not in ("folder", "a.zarr", "store")])
 def test_a_truncated_file_is_named(tmp_path, name, kept):
     path = save(tmp_path, name, x=X, y=Y)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
