@@ -207,6 +207,9 @@ class Coupling(Block):
     pairing: Annotated[Literal["paired", "independent", "optimal_transport"], Word] = pydantic.Field(
         "paired", description="`paired` by index, `independent`, or `optimal_transport` within each batch."
     )
+    match: Annotated[Literal["labels", "position"], Word] = pydantic.Field(
+        "labels", description="`position` ignores the files' coordinates, times and units, as tiles may need."
+    )
 
     @property
     def source_fields(self) -> tuple[Field, ...]:

@@ -8,7 +8,7 @@ from data.samples import SHARED, box, couple, load_spec, needs_shared, noise, sa
 from hsidsl.runtime.data import Gaussian
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, Side
-from hsidsl.runtime.fields.column import read_first, read_new
+from hsidsl.runtime.fields.reading import read_first, read_new
 
 X = noise(40, 6, 8)
 GAPS = np.random.default_rng(1).random(X.shape) < 0.03
@@ -20,7 +20,7 @@ def rows(column):
 
 def read(y, fill=None, **attrs):
     source = y if isinstance(y, tuple) else {"y": xarray.DataArray(y, attrs=attrs)}
-    return read_first(source, Field("y", fill=fill), X.shape[1:], lagged=False)
+    return read_first(source, Field("y", fill=fill), box(*X.shape[1:]), lagged=False)
 
 
 PACKED = np.clip(np.rint(100 + 25 * X), 0, 200)
@@ -43,7 +43,7 @@ def test_values_outside_the_valid_range_are_missing(tmp_path, capsys, name, dtyp
     stored = np.where(GAPS, 254, PACKED).astype("i2").astype(dtype)
     data = xarray.Dataset({"y": (("case", "a", "b"), stored, attrs)})
     if name == "decoded":
-        column = read_first(xarray.decode_cf(data), Field("y"), X.shape[1:], lagged=False)
+        column = read_first(xarray.decode_cf(data), Field("y"), box(*X.shape[1:]), lagged=False)
     else:
         data.to_netcdf(tmp_path / name, engine="scipy" if name[0] == "3" else "h5netcdf")
         column = read((tmp_path / name,))
@@ -60,9 +60,9 @@ def test_a_value_on_a_limit_of_another_precision_is_valid():
 @needs_shared
 def test_real_rain_beyond_its_stated_range_is_dropped_unless_the_spec_keeps_it(tmp_path, capsys):
     path = SHARED / "data/geocat/pre.8912.mon.nc"
-    assert np.isnan(rows(read_first((path,), Field("pre"), (62, 59), False))).sum() == 53
+    assert np.isnan(rows(read_first((path,), Field("pre"), box(62, 59), False))).sum() == 53
     assert "`fill = none` keeps them" in capsys.readouterr().err
-    assert rows(read_first((path,), Field("pre", fill=()), (62, 59), False)).max() > 1300
+    assert rows(read_first((path,), Field("pre", fill=()), box(62, 59), False)).max() > 1300
 
 
 @pytest.mark.parametrize("flags", [[-999], [1e20], [-999, -9999], [-999.9, -1e30], [9.969209968386869e36]])
@@ -119,7 +119,7 @@ def test_new_inputs_are_read_as_the_training_data_was(tmp_path):
     for y, gaps in ((depths, 0), (np.where(GAPS, -999, X), GAPS[:2].sum())):
         side = couple(save(tmp_path, y=y), box(6, 8), Gaussian()).sides["x1"]
         layout = Side.from_json(json.loads(json.dumps(side.to_json()))).layouts[0]
-        assert np.isnan(rows(read_new({"y": new}, layout, (6, 8), need_time=False))).sum() == gaps
+        assert np.isnan(rows(read_new([{"y": new}], [layout], box(6, 8))[0])).sum() == gaps
 
 
 @pytest.mark.parametrize("fill, gaps", [("none", 0), ("[-999, 7]", GAPS.sum() + 1), ("-999", GAPS.sum())])

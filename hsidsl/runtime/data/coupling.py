@@ -20,6 +20,7 @@ class Coupling:
     split: tuple[float, ...] | None = None  # counts or fractions for training, validation and test
     lag: int | None = None  # pairs x0 at time t with x1 at time t + lag
     pairing: Literal["paired", "independent", "optimal_transport"] = "paired"
+    match: Literal["labels", "position"] = "labels"
 
     @property
     def fields(self) -> dict[str, tuple[Field, ...]]:

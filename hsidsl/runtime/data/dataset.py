@@ -1,6 +1,5 @@
 """From a coupling to its three sets of pairs: read, line up, split, and fit on the training part alone."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -9,18 +8,16 @@ import torch
 
 from hsidsl.runtime.data.coupling import Coupling
 from hsidsl.runtime.data.fitting import fit_side
-from hsidsl.runtime.data.inputs import grid_of
+from hsidsl.runtime.data.pairing import Columns, Paired, pair_up
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
 from hsidsl.runtime.data.sources import find_sources
-from hsidsl.runtime.data.splits import pair_starts, split_pairs
+from hsidsl.runtime.data.splits import split_pairs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, Observe, Side
 from hsidsl.runtime.fields.channel_fitting import fit_channels
-from hsidsl.runtime.fields.column import Column, read_first, read_new
-from hsidsl.runtime.fields.frames import Frames, line_up
-
-Columns = dict[str, list[Column]]  # by side
+from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.reading import grid_of, interpolation_notes, read_first, read_new
 
 
 @dataclass(frozen=True)
@@ -40,48 +37,63 @@ class Dataset:
 def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> Dataset:
     lag, device = coupling.lag or 0, torch.device(device)
     fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
-    sources, test_sources = find_sources(coupling, _distinct(fields), grid)
-    read = {f: read_first(sources[f], replace(f, data=None), grid.array_shape, lag > 0) for f in sources}
+    sources, test_sources = find_sources(coupling, dict.fromkeys(sum(fields.values(), [])), grid)
+    read: dict[Field, Column] = {}
+    for field, source in sources.items():
+        labelled, before = coupling.match == "labels", list(read.values())
+        read[field] = read_first(source, replace(field, data=None), grid, lag > 0, labelled, before)
     if lag:
         _find_time(read)
     columns = {side: [read[field] for field in own] for side, own in fields.items()}
-    frames, starts = _pair_up(coupling, columns)
+    paired = pair_up(coupling, columns)
 
     times_are_cases = not lag and any(column.selection.series for column in read.values())
     mix = any(map(_is_parameter, read.values())) and not times_are_cases
     splits = {
-        side: split_pairs(starts[side], frames[side].sample, lag, coupling.split, bool(test_sources), mix)
-        for side in columns
+        side: split_pairs(
+            own.starts, own.frames.sample, lag, coupling.split, bool(test_sources), mix, own.lost
+        )
+        for side, own in paired.items()
     }
     parts = [{side: splits[side].parts[part] for side in columns} for part in range(3)]
 
     stores, masks = {}, {}
     for column in read.values():
         readers = [side for side in columns if column in columns[side]]
-        used = [frames[side].rows[column][parts[0][side] + lag * (side == "x1")] for side in readers]
+        used = [paired[side].frames.rows[column][parts[0][side] + lag * (side == "x1")] for side in readers]
         channels, masks[column] = fit_channels(column, np.unique(np.concatenate(used)))
         stores[column] = Store(column, channels, device)
-    train, validation, test = (_pairs(grid, columns, stores, frames, part, lag) for part in parts)
-    sides = {}
+    train, validation, test = (_pairs(grid, columns, stores, paired, part) for part in parts)
+    sides, clock = {}, paired["x1"].clock
     for side, own in coupling.fields.items():
         observe = coupling.x0 if side == "x0" and isinstance(coupling.x0, Observe) else None
-        sides[side] = fit_side(train.sides[side], own, observe, [masks[column] for column in columns[side]])
-    description = splits["x1"].description
+        fitted = fit_side(train.sides[side], own, observe, [masks[column] for column in columns[side]])
+        sides[side] = replace(fitted, clock=clock and replace(clock, lag=lag if side == "x0" else -lag))
+    description = [splits["x1"].description, *_notes(paired, list(read.values()))]
 
     if test_sources:
-        new = {f: read_new(test_sources[f], read[f].layout, grid.shape, need_time=lag > 0) for f in read}
+        layouts = [column.layout for column in read.values()]
+        new = dict(zip(read, read_new([test_sources[f] for f in read], layouts, grid, lag > 0), strict=True))
         stores = {new[field]: Store(new[field], stores[read[field]].channels, device) for field in read}
         columns = {side: [new[field] for field in own] for side, own in fields.items()}
+        paired = pair_up(coupling, columns, clock)
         for field in fields["x0"] if "x0" in sides and not sides["x0"].gappy else ():
             if new[field].gappy:
                 raise UserError(f"{new[field].name} has missing values, but the training data has none")
-        test = _pairs(grid_of(list(new.values()), grid), columns, stores, *_pair_up(coupling, columns), lag)
-        description += f"; {len(test):,} test pairs from data of their own"
-    return Dataset(train, validation, test, sides, description)
+        starts = {side: own.starts for side, own in paired.items()}
+        test = _pairs(grid_of(list(new.values()), grid), columns, stores, paired, starts)
+        description += [
+            f"{len(test):,} test pairs from data of their own",
+            *_notes(paired, list(new.values())),
+        ]
+    return Dataset(train, validation, test, sides, "; ".join(description))
 
 
-def _distinct(by_side: dict[str, list[Field]]) -> Iterable[Field]:
-    return dict.fromkeys(field for fields in by_side.values() for field in fields)
+def _notes(paired: dict[str, Paired], columns: list[Column]) -> list[str]:
+    return [
+        *dict.fromkeys(note for own in paired.values() for note in own.notes),
+        *interpolation_notes(columns),
+    ]
 
 
 def _is_parameter(column: Column) -> bool:
@@ -91,45 +103,28 @@ def _is_parameter(column: Column) -> bool:
 
 
 def _find_time(columns: dict[Field, Column]) -> None:
-    """With a lag, a lone leading axis that nobody named is time."""
+    """With a lag, a lone leading axis that nobody named is time, and failing that each file is one."""
     if not any(column.selection.series for column in columns.values()):
-        unnamed = [
-            c for f, c in columns.items() if f.axes is None and f.time is None and "sample" in c.layout.axes
-        ]
+        plain = [column for field, column in columns.items() if field.time is None]
+        unnamed = [c for c in plain if c.layout.field.axes is None and "sample" in c.layout.axes]
+        unnamed = unnamed or [c for c in plain if "sample" not in c.layout.axes and len(c.parts) > 1]
         if not unnamed:
             raise UserError("`lag` needs a field with several times: name `time` in its `axes`")
         for column in unnamed:
             column.make_series()
 
 
-def _pair_up(coupling: Coupling, columns: Columns) -> tuple[dict[str, Frames], dict[str, np.ndarray]]:
-    """Each side's frames, and those at which a pair begins, but for pairs with a wholly missing field."""
-    lag = coupling.lag or 0
-    together = coupling.pairing == "paired" or lag or isinstance(coupling.x0, Observe)
-    frames, starts = {}, {}
-    for group in [list(columns)] if together else [[side] for side in columns]:
-        lined = line_up([column for side in group for column in columns[side]], lag > 0)
-        kept = pair_starts(lined.sample, lag)
-        for side in group:
-            kept = kept[~lined.blank(columns[side])[kept + lag * (side == "x1")]]
-            if not len(kept):
-                emptiest = max(columns[side], key=lambda column: np.mean(column.blank))
-                raise UserError(f"{emptiest.name} has no values: all are NaN or a fill value")
-        for side in group:
-            frames[side], starts[side] = lined, kept
-    return frames, starts
-
-
 def _pairs(
     grid: Grid,
     columns: Columns,
     stores: dict[Column, Store],
-    frames: dict[str, Frames],
+    paired: dict[str, Paired],
     starts: dict[str, np.ndarray],
-    lag: int,
 ) -> Pairs:
+    lag = paired["x1"].lag
+
     def cases(side: str) -> Cases:
-        own, rows = columns[side], frames[side].rows
+        own, rows = columns[side], paired[side].frames.rows
         chosen = starts[side] + lag * (side == "x1")
         return Cases(grid, [stores[column] for column in own], [rows[column] for column in own], chosen)
 

@@ -17,11 +17,13 @@ from hsidsl.runtime.data.sources import refuse_keyless_twins
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Side
-from hsidsl.runtime.fields.column import Column, read_new
+from hsidsl.runtime.fields.chronology import files_in_order
+from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.frames import line_up
 from hsidsl.runtime.fields.guard import refuse_unfamiliar
-from hsidsl.runtime.fields.layout import SPACE, Selection
-from hsidsl.runtime.fields.records import Source, files_of, find_files, records
+from hsidsl.runtime.fields.layout import Selection
+from hsidsl.runtime.fields.reading import grid_of, read_new
+from hsidsl.runtime.fields.records import Record, Source, files_of, find_files, records
 from hsidsl.runtime.fields.sensors import FixedSensors
 from hsidsl.runtime.io import reading, scratch
 
@@ -50,14 +52,11 @@ def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Te
     """From a file or glob, arrays by key, or one array. Raises if any case is unlike the training data."""
     sources = _sources(given, side)
     tables = _read_tables(sources, side)
-    columns = tables or [
-        read_new(source, layout, side.grid.shape, need_time=False, narrow=_first_time)
-        for source, layout in zip(sources, side.layouts, strict=True)
-    ]
+    columns = tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, narrow=_first_time)
     channels, stores = iter(side.scales), []
     for column in columns:
         stores.append(Store(column, tuple(itertools.islice(channels, column.shape[-1])), torch.device("cpu")))
-    frames = line_up(columns, lagged=False)
+    frames = files_in_order(line_up(columns, lagged=False))
     grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
     cases = Cases(grid, stores, [frames.rows[column] for column in columns], frames.sample)
     stride = side.observation.stride if isinstance(side.observation, FixedSensors) else None
@@ -79,32 +78,6 @@ def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Te
     return inputs
 
 
-def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
-    """The training domain at the resolution of these fields."""
-    shape = list(trained.shape)
-    for i, axis in enumerate(SPACE[: trained.ndim]):
-        having = [column for column in columns if axis in column.selection.axes]
-        for column in having:
-            shape[i] = column.shape[i]
-            if shape[i] != having[0].shape[i] or shape[i] < min(2, trained.shape[i]):
-                wanted = having[0].shape[:-1] if shape[i] > 1 else trained.shape
-                raise UserError(
-                    f"{column.name} is on a grid of {_sizes(column.shape[:-1])}, not {_sizes(wanted)}"
-                )
-
-    def distortion(sizes: Sequence[int]) -> float:
-        ratios = [new / old for new, old in zip(sizes, trained.shape, strict=True)]
-        return max(ratios) / min(ratios)
-
-    as_given, reordered = distortion(shape), min(map(distortion, itertools.permutations(shape)))
-    if as_given > 1.001 and reordered < as_given**0.2:
-        raise UserError(
-            f"{columns[0].name} is on a grid of {_sizes(shape)}, but the space is {_sizes(trained.shape)}: "
-            "its axes seem to be swapped. Store them in the training data's order"
-        )
-    return trained.resized(shape)
-
-
 def _read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
     """The fields, if they are given with a column for each sensor. The sensors then lie along x."""
     fixed = side.observation if isinstance(side.observation, FixedSensors) else None
@@ -120,11 +93,11 @@ def _read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
                 return None
             field = replace(layout.field, time=None, stride=None, slice=None)
             axes, stored = ("sample", "x", *["channel"] * channel), (count, *[0] * len(grid[1:]))
-            layouts[i] = replace(layout, field=field, axes=axes, stored=stored, series=False, dims=None)
-    columns = [
-        read_new(source, layout, grid, need_time=False, narrow=_first_time)
-        for source, layout in zip(sources, layouts, strict=True)
-    ]
+            labels = layout.labels and replace(layout.labels, space=(None,) * len(grid), corners=())
+            layouts[i] = replace(
+                layout, field=field, axes=axes, stored=stored, series=False, dims=None, labels=labels
+            )
+    columns = read_new(sources, layouts, side.grid.resized(grid), narrow=_first_time)
     if fixed:
         return columns
     if any(column.gappy or any(column.blank) for column in columns):
@@ -133,10 +106,6 @@ def _read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
         f"{columns[0].name} seems to list {count} readings a case, but not where they were taken. Put them "
         f"in an array (case, {', '.join(map(str, side.grid.shape))}), with NaN at the points not read"
     )
-
-
-def _sizes(shape: Sequence[int]) -> str:
-    return " × ".join(map(str, shape))
 
 
 def _sources(given: Any, side: Side) -> list[Source]:
@@ -155,9 +124,9 @@ def _sources(given: Any, side: Side) -> list[Source]:
     return [given] * len(fields)
 
 
-def _first_time(selection: Selection, grouped: bool) -> Selection:
+def _first_time(selection: Selection, record: Record) -> Selection:
     """A set of trajectories gives their initial states. A single history gives all its frames."""
-    if not (selection.series and (grouped or "sample" in selection.axes)):
+    if not (selection.series and (record.grouped or "sample" in selection.axes)):
         return selection
     kept = zip(selection.axes, selection.ranges, strict=True)
     return replace(selection, ranges=tuple(times[:1] if axis == "time" else times for axis, times in kept))

@@ -31,21 +31,24 @@ def split_pairs(
     wanted: tuple[float, ...] | None,
     tested: bool,
     mix: bool,
+    lost: np.ndarray | None = None,
 ) -> Split:
     """`sample` gives each frame's trajectory. `tested` says that the test cases come from elsewhere.
 
     Cases keep their order, because neighbours in a file are often neighbours in time. `mix` is for sets that
-    are likelier to be sorted by a parameter, whose extremes training would otherwise never see.
+    are likelier to be sorted by a parameter, whose extremes training would otherwise never see. Counts may
+    include the pairs that were `lost`, which training then goes without.
     """
     samples = np.unique(sample[starts])
+    lost = starts[:0] if lost is None else lost
     if lag and len(samples) < 3:
         gaps = lag * (1 if tested else 2)
-        sizes = _sizes(len(starts) - gaps, "pairs of times", wanted, tested)
+        sizes = _sizes(len(starts) - gaps, "pairs of times", wanted, tested, len(lost))
         firsts = np.cumsum([0, sizes[0] + lag, sizes[1] + lag])
         parts = [starts[first : first + size] for first, size in zip(firsts, sizes, strict=True)]
         return Split(parts, _describe(sizes, "pairs", "in order of time, sharing no frame"))
     unit = "trajectories" if lag else "cases"
-    sizes = _sizes(len(samples), unit, wanted, tested)
+    sizes = _sizes(len(samples), unit, wanted, tested, len(np.setdiff1d(sample[lost], samples)))
     mix = mix and not _are_counts(wanted)
     if mix:
         samples = samples[torch.randperm(len(samples), generator=generator("split")).numpy()]
@@ -62,7 +65,9 @@ def _held_out(total: int) -> int:
     return min(max(total // 10, min(total // 5, 24), 1), 1000)
 
 
-def _sizes(total: int, unit: str, wanted: tuple[float, ...] | None, tested: bool) -> list[int]:
+def _sizes(total: int, unit: str, wanted: tuple[float, ...] | None, tested: bool, lost: int) -> list[int]:
+    if wanted and _are_counts(wanted) and 0 < (short := sum(wanted) - total) <= min(lost, wanted[0] - 1):
+        wanted = (wanted[0] - short, *wanted[1:])
     if wanted is None:
         test = 0 if tested else _held_out(total)
         train, validation = total - test, 0

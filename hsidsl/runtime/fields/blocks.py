@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.layout import Selection
 from hsidsl.runtime.fields.records import Record
@@ -24,8 +23,6 @@ def frames(record: Record, selection: Selection, flags: Flags) -> Iterator[np.nd
         for block in _in_order(record.array, selection.ranges, leading):
             block = np.asarray(block).transpose(selection.order).reshape(-1, *selection.shape[2:])
             block = flags.clean(block, record.array, record.name, selection.scalar)
-            if np.isinf(block).any():
-                raise UserError(f"{record.name} has infinite values. Remove those cases, or put NaN there")
             yield block
 
 

@@ -4,18 +4,20 @@ import hashlib
 import io
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import curvilinear
+from hsidsl.runtime.fields.alignment import Alignment
 from hsidsl.runtime.fields.blocks import frames
 from hsidsl.runtime.fields.flags import Flags
-from hsidsl.runtime.fields.layout import Layout, Selection, first_layout, select_like_first, select_new
-from hsidsl.runtime.fields.records import Record, Source, records
-from hsidsl.runtime.fields.settings import Field
+from hsidsl.runtime.fields.layout import Layout
+from hsidsl.runtime.fields.records import Record, Source
+from hsidsl.runtime.fields.stamps import Part
 from hsidsl.runtime.io import scratch
 from hsidsl.runtime.io.scratch import no_room, scratch_file
 
@@ -26,25 +28,37 @@ class Column:
     An axis of the grid that the field lacks has size 1. Small columns stay in memory, large ones go to disk.
     """
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.counts: list[tuple[int, int]] = []  # the samples and times of each record
+    def __init__(self, layout: Layout, source: Source) -> None:
+        self.layout, self.source = layout, source
+        self.parts: list[Part] = []
         self.hashes = bytearray()  # 16 bytes a row, of its values alone
         self.blank: list[bool] = []  # rows with no value at all
+        self.interpolated: list[str] = []  # the records that lay on other points
         self.gappy = False  # some other row has a gap
+        self._gaps: list[bool] = []
+        self._extremes: list[np.ndarray] = []
         self._file: IO[bytes] = io.BytesIO()
         self._flags = Flags(layout.field.fill, layout.flags)
 
     def __len__(self) -> int:
         return len(self.blank)
 
-    def append(self, record: Record, selection: Selection) -> None:
-        if not self.counts:
-            self.name, self.selection = record.name, selection
-        elif selection.shape[2:] != self.selection.shape[2:]:
+    @property
+    def counts(self) -> list[tuple[int, int]]:
+        """The samples and times of each record."""
+        return [(part.samples, part.times) for part in self.parts]
+
+    def append(self, record: Record, alignment: Alignment) -> None:
+        selection, field = alignment.selection, self.layout.field
+        if not self.parts:
+            self.name, self.selection, self.alignment = record.name, selection, alignment
+            self.dims, self.labels = record.array.dims, record.labels
+            self.curvilinear = curvilinear.coordinates(record, selection)
+        elif alignment.grid != self.alignment.grid:
             raise UserError(f"{record.name} has shape {record.array.shape}, unlike {self.name}")
-        self.counts.append((selection.shape[0], selection.shape[1]))
-        for block in frames(record, selection, self._flags):
+        self.parts.append(Part.of(record, selection, chosen_time=field.time is not None))
+        self.interpolated += [record.name] * alignment.interpolates
+        for block in map(alignment, frames(record, selection, self._flags)):
             if not len(self):
                 self._dtype = block.real.dtype
             if self.layout.complex is None:
@@ -63,7 +77,25 @@ class Column:
         axes = tuple("time" if axis == "sample" else axis for axis in self.layout.axes)
         self.layout = replace(self.layout, axes=axes, series=True)
         self.selection = replace(self.selection, axes=axes, series=True)
-        self.counts = [(1, samples) for samples, _ in self.counts]
+        self.parts = [part.as_series() for part in self.parts]
+
+    def extremes(self) -> np.ndarray:
+        """The least and greatest values, (2, row, channel), which are NaN where there is none."""
+        return np.concatenate(self._extremes, 1).astype(float)
+
+    def leave_out(self, rows: np.ndarray) -> None:
+        """Their gaps then say nothing about the field."""
+        self.gappy = bool(np.delete(self._gaps, rows).any())
+
+    def describe(self, row: int) -> str:
+        """Where a row came from, counting from 0."""
+        for part in self.parts:
+            if row < part.samples * part.times:
+                break
+            row -= part.samples * part.times
+        sample, time = divmod(row, part.times)
+        within = [f"case {sample}"] * (part.samples > 1) + [f"time {time}"] * (part.times > 1)
+        return " of ".join([", ".join(within)] * bool(within) + [part.name])
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         values = np.empty((len(rows), *self.shape), self._dtype)
@@ -81,7 +113,10 @@ class Column:
         self.shape = block.shape[1:]
         gaps = np.isnan(block).reshape(len(block), -1)
         self.blank += gaps.all(1).tolist()
-        self.gappy |= bool((gaps.any(1) & ~gaps.all(1)).any())
+        self._gaps += (partly := gaps.any(1) & ~gaps.all(1)).tolist()
+        self.gappy |= bool(partly.any())
+        by_channel = np.moveaxis(block.reshape(len(block), -1, block.shape[-1]), 1, 2).copy()
+        self._extremes.append(np.stack([np.fmin.reduce(by_channel, -1), np.fmax.reduce(by_channel, -1)]))
         for row in block:
             self.hashes += hashlib.sha256(row.astype("<f8")).digest()[:16]
         try:
@@ -98,28 +133,3 @@ class Column:
 def _split_complex(block: np.ndarray) -> np.ndarray:
     imaginary = np.where(np.isnan(block), np.nan, block.imag)
     return np.stack([block.real, imaginary], -1).reshape(*block.shape[:-1], -1)
-
-
-def read_first(source: Source, field: Field, grid: tuple[int, ...], lagged: bool) -> Column:
-    """Training data, whose first array settles the layout."""
-    column = None
-    for record in records(source, field.key):
-        if column is None:
-            column = Column(first_layout(field, record, grid, lagged))
-        column.append(record, select_like_first(column.layout, record))
-    assert column is not None
-    return column.finished()
-
-
-def read_new(
-    source: Source,
-    layout: Layout,
-    grid: tuple[int, ...],
-    need_time: bool,
-    narrow: Callable[[Selection, bool], Selection] = lambda selection, grouped: selection,
-) -> Column:
-    """Test data or new inputs for a field that training has seen."""
-    column = Column(layout)
-    for record in records(source, layout.field.key):
-        column.append(record, narrow(select_new(layout, record, grid, need_time), record.grouped))
-    return column.finished()

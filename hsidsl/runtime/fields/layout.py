@@ -1,11 +1,11 @@
 """Which of an array's axes is which, and which of its entries a field keeps."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.flags import Verdicts
+from hsidsl.runtime.fields.labels import FieldLabels
 from hsidsl.runtime.fields.records import Record
 from hsidsl.runtime.fields.settings import Field
 
@@ -26,6 +26,7 @@ class Layout:
     dims: tuple[str, ...] | None
     complex: bool | None = None  # None until values have been read
     flags: Verdicts = ()
+    labels: FieldLabels | None = None  # None if the field is read by position alone
 
 
 @dataclass(frozen=True)
@@ -71,82 +72,19 @@ def first_layout(field: Field, record: Record, grid: Shape, lagged: bool) -> Lay
     series = "time" in axes and not isinstance(field.time, int) and (lagged or one_history)
     if field.time is not None and "time" not in axes:
         raise UserError(f"{_found(record, axes)}: `time` is set, but it has no time axis. Name one in `axes`")
-    stored = _stored(axes, record.array.shape, len(grid))
+    stored = stored_sizes(axes, record.array.shape, len(grid))
     layout = Layout(field, axes, stored, series, 0, record.array.dims)
-    selection = _select(layout, axes, record, crop=True)
+    selection = select(layout, axes, record, crop=True)
     if not selection.fits(grid):
         raise _wrong_shape(field, record, grid, selection)
     return replace(layout, channels=selection.shape[-1])
 
 
-def select_like_first(layout: Layout, record: Record) -> Selection:
-    """A further record of the same data."""
-    shape = record.array.shape
-    axes = _named_order(layout, record)
-    if len(shape) == len(axes) and _stored(axes, shape, len(layout.stored)) == layout.stored:
-        selection = _select(layout, axes, record, crop=True)
-        if selection.shape[-1] == layout.channels:
-            return selection
-    raise UserError(f"{record.name} has shape {shape}, unlike the arrays before it: {_expected(layout)}")
-
-
-def select_new(layout: Layout, record: Record, grid: Shape, need_time: bool) -> Selection:
-    """Test data or new inputs: laid out as in training or plainly as (case, *grid, channel), at any size."""
-    shape, options, faults = record.array.shape, [], []
-    for variant in _variants(layout, record):
-        axes = _space_by_name(variant, layout, record.array.dims)
-        if len(axes) == len(shape) and ("time" in axes or not (need_time and layout.series)):
-            as_trained = _stored(axes, shape, len(grid)) == layout.stored
-            try:
-                selection = _select(layout, axes, record, crop=as_trained)
-            except UserError as fault:  # such as a time past the end; another reading may still fit
-                faults.append(fault)
-                continue
-            if selection.shape[-1] == layout.channels:
-                options.append(selection)
-    # A slice counts points, so at another size it would cut out another region.
-    usable = [option for option in options if option.fits(grid)] or ([] if layout.field.slice else options)
-    if faults and not usable:
-        raise faults[0]
-    if not usable:
-        plain = ", ".join(["case", *(str(n) for n, kept in zip(grid, layout.stored, strict=False) if kept)])
-        plain += f", {layout.channels}" if layout.channels > 1 else ""
-        raise UserError(
-            f"{record.name} has shape {shape}. Expected ({plain}), or as in training: {_expected(layout)}"
-        )
-    return usable[0]
-
-
-def _variants(layout: Layout, record: Record) -> Iterator[Axes]:
-    trained, space = _named_order(layout, record), tuple(a for a in SPACE if a in layout.axes)
-    for dropped in ((), ("time",), ("sample",), ("sample", "time")):
-        yield tuple(axis for axis in trained if axis not in dropped)
-    yield from (("sample", *space), ("sample", *space, "channel"), ("sample", "channel", *space))
-    yield from (space, (*space, "channel"), ("channel", "sample", *space))
-
-
-def _named_order(layout: Layout, record: Record) -> Axes:
-    """Files that name their axes may store them in different orders."""
-    dims = record.array.dims
-    if dims and layout.dims and sorted(dims) == sorted(layout.dims) and len(set(dims)) == len(dims):
-        return tuple(layout.axes[layout.dims.index(dim)] for dim in dims)
-    return layout.axes
-
-
-def _space_by_name(axes: Axes, layout: Layout, dims: tuple[str, ...] | None) -> Axes:
-    """The names of the space's axes hold even where the other axes are renamed or gone."""
-    if not (dims and layout.dims and len(dims) == len(axes)):
-        return axes
-    roles = {dim: axis for dim, axis in zip(layout.dims, layout.axes, strict=True) if axis in SPACE}
-    named = tuple(roles.get(dim, axis) for dim, axis in zip(dims, axes, strict=True))
-    return named if sorted(named) == sorted(axes) and roles.keys() <= set(dims) else axes
-
-
-def _stored(axes: Axes, shape: Shape, ndim: int) -> Shape:
+def stored_sizes(axes: Axes, shape: Shape, ndim: int) -> Shape:
     return tuple(shape[axes.index(axis)] if axis in axes else 0 for axis in SPACE[:ndim])
 
 
-def _select(layout: Layout, axes: Axes, record: Record, crop: bool) -> Selection:
+def select(layout: Layout, axes: Axes, record: Record, crop: bool) -> Selection:
     field, ndim, ranges = layout.field, len(layout.stored), []
     for axis, size in zip(axes, record.array.shape, strict=True):
         if axis == "time" and field.time is not None:
@@ -248,12 +186,6 @@ def _usual_axes(record: Record, start: int, ndim: int, timed: bool) -> Axes | No
 
 def _found(record: Record, axes: Axes) -> str:
     return f"{record.name} has shape {record.array.shape}, read as [{', '.join(axes)}]"
-
-
-def _expected(layout: Layout) -> str:
-    stored = dict(zip(SPACE, layout.stored, strict=False))
-    sizes = [f"{axis} = {stored[axis]}" if axis in stored else axis for axis in layout.axes]
-    return f"[{', '.join(sizes)}] with {layout.channels} channel{'s' * (layout.channels != 1)}"
 
 
 def _wrong_shape(field: Field, record: Record, grid: Shape, selection: Selection | None) -> UserError:

@@ -2,20 +2,22 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hsidsl.runtime import problems
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.numbering import natural_order, order_of
 from hsidsl.runtime.fields.settings import Problem
-from hsidsl.runtime.io import Array, in_memory, open_arrays, reading
+from hsidsl.runtime.io import Array, Labels, in_memory, open_arrays, reading
 from hsidsl.runtime.io.contents import Contents, key_pattern
 from hsidsl.runtime.io.formats import KEYLESS, data_among
 from hsidsl.runtime.io.zarr_stores import is_store
 
 Source = tuple[Path, ...] | Problem | Mapping[str, Any]
+Named = TypeVar("Named", str, Path)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Record:
     array: Array
     grouped: bool = False  # it is one sample, in a group of its own
     alone: bool = False  # it is the field's only record
+
+    @property
+    def labels(self) -> Labels:
+        return self.array.labels
 
 
 def find_files(pattern: Path) -> tuple[Path, ...]:
@@ -52,25 +58,26 @@ def _find_files(pattern: Path) -> tuple[Path, ...]:
     return tuple(sorted(files, key=natural_order))
 
 
-def natural_order(name: object) -> list[int | str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(name)))]
-
-
-def records(source: Source, key: str) -> Iterator[Record]:
+def records(source: Source, key: str, labelled: bool = True) -> Iterator[Record]:
+    """In the order of the numbers in their names. Unless `labelled`, as counts, and with no label read."""
     if isinstance(source, Problem):
         for shard in problems.shards(source.name, source.samples, source.seed, source.size, keys=[key]):
             yield Record(f"`{key}` of {source.name}", in_memory(shard)[key])
     elif isinstance(source, Mapping):
         with reading("the given arrays"):
             arrays = in_memory(source)
-        yield from _matches(arrays, key, "the given arrays", only_file=True)
+        yield from _matches(arrays, key, "the given arrays", True, labelled)
     else:
-        for path in source:
+        for path in _ordered(source, labelled):
             with open_arrays(path) as arrays:
                 if "" in arrays:
                     yield Record(str(path), arrays[""], alone=len(source) == 1)
                 else:
-                    yield from _matches(arrays, key, str(path), only_file=len(source) == 1)
+                    yield from _matches(arrays, key, str(path), len(source) == 1, labelled)
+
+
+def _ordered(items: Sequence[Named], labelled: bool) -> Sequence[Named]:
+    return [items[index] for index in order_of(list(map(str, items)))] if labelled else items
 
 
 def files_of(files: tuple[Path, ...], key: str) -> tuple[Path, ...]:
@@ -79,13 +86,14 @@ def files_of(files: tuple[Path, ...], key: str) -> tuple[Path, ...]:
     return tuple(f for f in files if f.suffix.lower() in KEYLESS and pattern.fullmatch(f.stem)) or files
 
 
-def _matches(arrays: Contents, key: str, where: str, only_file: bool) -> Iterator[Record]:
+def _matches(arrays: Contents, key: str, where: str, only_file: bool, labelled: bool) -> Iterator[Record]:
     keys = sorted(arrays.matching(key), key=natural_order)
     if not keys:
         raise unknown_key(key, where, arrays)
     grouped = "*" in key and keys != [key]
-    for name in keys:
-        yield Record(f"`{name}` in {where}", arrays[name], grouped, alone=only_file and not grouped)
+    for name in _ordered(keys, labelled):
+        array = arrays[name] if labelled else replace(arrays[name], describe=Labels)
+        yield Record(f"`{name}` in {where}", array, grouped, alone=only_file and not grouped)
 
 
 def grouped_keys(keys: Iterable[str]) -> dict[str, list[str]]:

@@ -18,6 +18,7 @@ from hsidsl.runtime.fields.envelope import Envelope
 from hsidsl.runtime.fields.export import export
 from hsidsl.runtime.fields.layout import Layout
 from hsidsl.runtime.fields.sensors import StoredObservation
+from hsidsl.runtime.fields.timeline import Clock
 from hsidsl.runtime.fields.transforms import model_value
 from hsidsl.runtime.randomness import Draws
 
@@ -33,6 +34,7 @@ class Side:
     gappy: bool  # NaN may occur
     packed_mask: str | None = None
     envelopes: tuple[Envelope, ...] = ()
+    clock: Clock | None = None  # of a lag, if the data has times; its lag leads to the other side
 
     @property
     def channels(self) -> int:

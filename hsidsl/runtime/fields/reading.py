@@ -1,0 +1,119 @@
+"""Reading a field's records into a column."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields import further, labelling
+from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.layout import SPACE, Layout, Selection, first_layout
+from hsidsl.runtime.fields.records import Record, Source, records
+from hsidsl.runtime.fields.settings import Field
+
+BY_POSITION = (
+    "To take the arrays as they lie, whatever their labels say, set `match = position` in the coupling"
+)
+
+
+def read_first(
+    source: Source,
+    field: Field,
+    grid: Grid,
+    lagged: bool,
+    labelled: bool = True,
+    before: Sequence[Column] = (),
+) -> Column:
+    """Training data, whose first array settles the layout, on the points of the fields `before` it."""
+    column = None
+    for record in records(source, field.key, labelled):
+        if column is None:
+            layout = first_layout(field, record, grid.array_shape, lagged)
+            column = Column(
+                labelling.labelled(layout, record, _leader(source, before)) if labelled else layout, source
+            )
+        try:
+            alignment = further.like_first(column.layout, record, grid)
+        except UserError as error:
+            if not record.labels.axes and not record.labels.units:
+                raise
+            first = column.name if column.parts else before[0].name
+            raise UserError(f"{error}. The training data begins with {first}. {BY_POSITION}") from error
+        if labels := column.layout.labels:
+            column.layout = replace(
+                column.layout, labels=labelling.agreed(labels, record, alignment.selection)
+            )
+        column.append(record, alignment)
+    assert column is not None
+    return column.finished()
+
+
+def read_new(
+    sources: Sequence[Source],
+    layouts: Sequence[Layout],
+    grid: Grid,
+    need_time: bool = False,
+    sparse: bool = False,
+    narrow: Callable[[Selection, Record], Selection] = lambda selection, record: selection,
+) -> list[Column]:
+    """Test data or new inputs, for fields that training has seen. The first sets the resolution."""
+    columns: list[Column] = []
+    sizes: list[int | None] = [None] * grid.ndim
+    for source, layout in zip(sources, layouts, strict=True):
+        columns.append(column := Column(layout, source))
+        for record in records(source, layout.field.key, layout.labels is not None):
+            found = further.as_new(layout, record, grid, sizes, need_time, sparse)
+            column.append(record, replace(found, selection=narrow(found.selection, record)))
+            present = [
+                size if role in found.selection.axes else None
+                for role, size in zip(SPACE, found.grid, strict=False)
+            ]
+            sizes = [size or own for size, own in zip(sizes, present, strict=True)]
+    return [column.finished() for column in columns]
+
+
+def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
+    """The training domain at the resolution of these fields."""
+    shape = list(trained.shape)
+    for i, axis in enumerate(SPACE[: trained.ndim]):
+        having = [column for column in columns if axis in column.selection.axes]
+        for column in having:
+            shape[i] = column.shape[i]
+            if shape[i] != having[0].shape[i] or shape[i] < min(2, trained.shape[i]):
+                wanted = having[0].shape[:-1] if shape[i] > 1 else trained.shape
+                raise UserError(
+                    f"{column.name} is on a grid of {_sizes(column.shape[:-1])}, not {_sizes(wanted)}"
+                )
+
+    def distortion(sizes: Sequence[int]) -> float:
+        ratios = [new / old for new, old in zip(sizes, trained.shape, strict=True)]
+        return max(ratios) / min(ratios)
+
+    as_given, reordered = distortion(shape), min(map(distortion, itertools.permutations(shape)))
+    by_label = any(any(column.alignment.matches) for column in columns)
+    if not by_label and as_given > 1.001 and reordered < as_given**0.2:
+        raise UserError(
+            f"{columns[0].name} is on a grid of {_sizes(shape)}, but the space is {_sizes(trained.shape)}: "
+            "its axes seem to be swapped. Store them in the training data's order"
+        )
+    return trained.resized(shape)
+
+
+def interpolation_notes(columns: Sequence[Column]) -> list[str]:
+    return [
+        f"{names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)} lay on other points, and "
+        f"{'were' if len(names) > 1 else 'was'} interpolated"
+        for column in columns
+        if (names := column.interpolated)
+    ]
+
+
+def _sizes(shape: Sequence[int]) -> str:
+    return " × ".join(map(str, shape))
+
+
+def _leader(source: Source, before: Sequence[Column]) -> Layout | None:
+    """The first field that has coordinates, if it is from other files. One file's fields belong together."""
+    placed = [column for column in before if column.layout.labels and any(column.layout.labels.space)]
+    return placed[0].layout if placed and placed[0].source != source else None
