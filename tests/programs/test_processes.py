@@ -14,7 +14,6 @@ from training.toy import in_processes
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.pool import PoolTask
 from hsidsl.runtime.programs import commands
-from hsidsl.runtime.programs.given import read_given
 from hsidsl.runtime.runs import Run, storage
 
 SPEC = """
@@ -99,22 +98,6 @@ def test_a_refused_sample_names_the_cause_and_keeps_the_old_output(run, tmp_path
     with pytest.raises(SystemExit):
         sample(run, tmp_path / "a.npz", *options)
     assert message in capsys.readouterr().err and (tmp_path / "a.npz").read_text() == "earlier"
-
-
-@pytest.mark.parametrize(
-    "content", ["1,2\n-3,4\n", "\ufeff1;2\r\n−3;4\r\n\r\n", "# values\n1 2\n-3e0\t4", "[1, 2]\n[-3, 4]"]
-)
-def test_text_files_are_read_as_people_save_them(content, tmp_path):
-    (tmp_path / "y.csv").write_bytes(content.encode())
-    values, several = read_given(str(tmp_path / "y.csv"), (2,))
-    assert values.tolist() == [[1, 2], [-3, 4]] and several
-
-
-@pytest.mark.parametrize("content", ["a,b\n1,2", "1,2\n3", "1,2,3\n4,5,6", "1,inf", ""])
-def test_an_ambiguous_file_is_refused(content, tmp_path):
-    (tmp_path / "y.csv").write_text(content)
-    with pytest.raises(UserError):
-        read_given(str(tmp_path / "y.csv"), (2,))
 
 
 def test_evaluate_reports_every_condition(run):

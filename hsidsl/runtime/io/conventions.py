@@ -70,7 +70,7 @@ def interpret(variables: Variables, where: object) -> Contents:
 
 def role_by_name(name: str) -> Role | None:
     """What the name of a coordinate or of a dimension usually means."""
-    return _matching(NAMES, name)
+    return None if name == "T" else _matching(NAMES, name)  # It is a temperature, or the final time.
 
 
 def _matching(patterns: dict[Role, str], text: str | None) -> Role | None:

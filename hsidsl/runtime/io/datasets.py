@@ -63,7 +63,6 @@ def as_dataset(results: Results) -> Any:
 
     dataset = xarray.Dataset(attrs={"Conventions": "CF-1.11"})
     spanning: list[tuple[tuple[str, ...], Coordinate]] = []
-    along = dict(results.coordinates)
     for key, array in results.arrays.items():
         dims, labels = tuple(results.axes[key]), results.labels.get(key, Labels())
         attrs = {name: getattr(labels, name) for name in ("units", "standard_name", "long_name")}
@@ -71,10 +70,9 @@ def as_dataset(results: Results) -> Any:
             "temperature: difference" if labels.difference and _is_heat(labels) else None
         )
         dataset[key] = (dims, array, {name: text for name, text in attrs.items() if text})
-        along = {dims[axis]: coordinate for axis, coordinate in labels.axes.items()} | along
         spanning += [((), scalar) for scalar in labels.scalars]
         spanning += [(tuple(dims[axis] for axis in axes), one) for axes, one in labels.auxiliary]
-    for dim, coordinate in along.items():
+    for dim, coordinate in results.along().items():
         if dim in dataset.dims:
             dataset.coords[dim] = (dim, coordinate.values, _attributes(coordinate), {"_FillValue": None})
     for dims, coordinate in spanning:

@@ -5,13 +5,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hsidsl.atomic import PARTIAL
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.io import hdf5, matlab, netcdf, npy, pytorch, zarr_stores
 from hsidsl.runtime.io.arrays import reading
 from hsidsl.runtime.io.contents import Contents
 from hsidsl.runtime.io.conventions import interpret
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.io.signatures import CLASSIC_NETCDF, signature
+from hsidsl.runtime.io.table_writer import write_table
+from hsidsl.runtime.io.tables import Table
 from hsidsl.runtime.io.variables import Variables
 from hsidsl.runtime.io.zarr_stores import is_store
 
@@ -31,31 +32,36 @@ WRITERS: dict[str, Callable[[Path, Results], None]] = {
     ".mat": matlab.write_matlab,
     **dict.fromkeys([".nc", ".nc4"], netcdf.write_netcdf),
     ".zarr": zarr_stores.write_zarr,
+    **dict.fromkeys([".csv", ".tsv"], write_table),
 }
-KEYLESS = (".npy", ".pt", ".pth", ".zarr")  # the formats that may hold one array with no key
+TABLES = (".csv", ".tsv")
+KEYLESS = (".npy", ".pt", ".pth", ".zarr", *TABLES)  # the formats that may hold one array with no key
 
 
 def data_among(paths: Iterable[Path]) -> list[Path]:
-    """Of what a folder or a glob gives, the files of arrays; failing those, the stores."""
+    """Of what a folder or a glob gives, the files of arrays; failing those the stores, then the tables."""
     shown = [path for path in paths if not any(part.startswith(PARTIAL) for part in path.parts)]
     shown = [path for path in shown if not path.name.startswith(".")]
     files = [path for path in shown if path.suffix.lower() in OPENERS and path.is_file()]
-    return files or [path for path in shown if is_store(path) and not is_store(path.parent)]
+    files = files or [path for path in shown if is_store(path) and not is_store(path.parent)]
+    tables = [path for path in shown if path.suffix.lower() in TABLES and path.is_file()]
+    one_kind = len({path.suffix for path in shown}) == 1  # as a glob such as `*.dat` gives
+    return files or tables or [path for path in shown if one_kind and path.suffix.lower() in (".txt", ".dat")]
 
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Contents]:
     with ExitStack() as stack:
         with reading(path):
-            contents = interpret(_opener(path)(path, stack), path)
+            opener = _opener(path)
+            contents = interpret(opener(path, stack), path) if opener else Table(path)
         yield contents
 
 
-def _opener(path: Path) -> Callable[[Path, ExitStack], Variables]:
+def _opener(path: Path) -> Callable[[Path, ExitStack], Variables] | None:
+    """None for text, whatever its suffix."""
     if path.is_dir() or path.suffix.lower() == ".zarr":
         return zarr_stores.open_zarr
-    if signature(path).startswith(CLASSIC_NETCDF):
-        return netcdf.open_netcdf
-    if path.suffix.lower() not in OPENERS:
-        raise UserError(f"cannot tell the format of {path}: its suffix is not one of {' '.join(OPENERS)}")
-    return OPENERS[path.suffix.lower()]
+    return (
+        netcdf.open_netcdf if signature(path).startswith(CLASSIC_NETCDF) else OPENERS.get(path.suffix.lower())
+    )

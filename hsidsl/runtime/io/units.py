@@ -44,6 +44,14 @@ def conversion(source: str | None, target: str | None, difference: bool = False)
     return float(f"{scale / target_factor:.14g}"), 0.0 if difference else float(offset / target_factor)
 
 
+def is_unit(text: str) -> bool:
+    try:
+        _parse(text)
+    except UserError:
+        return False
+    return True
+
+
 @functools.cache
 def _registry() -> Any:
     import pint

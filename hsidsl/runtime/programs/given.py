@@ -9,9 +9,11 @@ import numpy as np
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.io import open_arrays, reading
-from hsidsl.runtime.io.formats import OPENERS
+from hsidsl.runtime.io.tables import Table
 
 NUMBERS = re.compile(r"[\[(\s]*[-−+]?\.?\d[-−+\d.eE,;\s\[\]()]*")
+NAMES = ("given", "Y")
+DECIMAL_COMMA = "If a comma is the decimal mark, write a point instead."
 
 
 def named_file(text: str) -> Path | None:
@@ -22,44 +24,57 @@ def read_given(text: str, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
     """The values (count, *shape), and whether they came as a list of values rather than as one."""
     path, size = named_file(text), math.prod(shape)
     if path is None:
-        values = _numbers(text, "--given")
+        values, cure = _typed(text), "For several values, pass a file with one a row."
+        cure = f"{DECIMAL_COMMA} {cure}" if re.search(r"\d,\d", text) else cure
         fits = values.size == size
-    elif not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a long list with a typo in it)
+    elif not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long list with a typo in it)
         raise UserError(f"--given takes numbers, such as -1 or [1, 0.5], or a file; there is no file {path}")
     else:
-        values = _array(path) if path.suffix.lower() in OPENERS else _table(path)
+        values, cure = _stored(path, size), "Give one value a row."
         squeezed, wanted = np.squeeze(values).shape, np.empty(shape).squeeze().shape
         fits = any(form in (wanted, (size,) * (size > 1)) for form in (squeezed, squeezed[1:]))
     if not (fits and values.size):
         form = f"has shape {shape}" if shape else "is one number"
-        cure = "For several values, pass a file with one a row." if path is None else "Give one value a row."
         raise UserError(f"Y {form}, but --given has shape {values.shape}. {cure}")
     if np.iscomplexobj(values) or not np.isfinite(values).all():
         raise UserError("--given must hold finite real numbers")
     return values.astype(np.float64).reshape(-1, *shape), values.size > size
 
 
-def _numbers(text: str, source: object) -> np.ndarray:
+def _typed(text: str) -> np.ndarray:
+    if bracketed := re.search(r"\(\s*[\d.][^\s,;()]*\s*\)", text):
+        raise UserError(f"--given {bracketed[0]} may be negative, as in accounts, or not. Drop the brackets")
     try:
         return np.array(re.findall(r"[^\s,;\[\]()]+", text.replace("−", "-")), dtype=np.float64)
     except ValueError as error:
-        raise UserError(f"{source} must hold only numbers, with no header: {error}") from None
+        raise UserError(f"--given must hold only numbers: {error}") from None
 
 
-def _table(path: Path) -> np.ndarray:
-    with reading(path):
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    rows = [row for line in lines if (row := _numbers(line.partition("#")[0], path)).size]
-    if len({len(row) for row in rows}) > 1:
-        raise UserError(f"the rows of {path} differ in length")
-    return np.array(rows)
-
-
-def _array(path: Path) -> np.ndarray:
-    with open_arrays(path) as arrays:
-        keys = [key for key in arrays if key in ("given", "Y")] or list(arrays)
-        if len(keys) != 1:
+def _stored(path: Path, size: int) -> np.ndarray:
+    with open_arrays(path) as arrays, reading(path):
+        named = [key for name in NAMES if "" not in arrays for key in arrays.matching(name)]
+        if isinstance(arrays, Table):
+            return _tabled(arrays, (named or [""] * ("" in arrays) or arrays.matching("*"))[:1], size)
+        keys = named or [key for key in arrays if "@" not in key and not arrays[key].labels.descriptive]
+        if len(keys := keys or list(arrays)) != 1:
             raise UserError(f"{path} holds {', '.join(arrays) or 'no array'}: name the values `given`")
-        array = arrays[keys[0]]
-        with reading(path):
-            return np.asarray(array.read(tuple(slice(0, size) for size in array.shape)))
+        return arrays[keys[0]].whole()
+
+
+def _tabled(table: Table, keys: list[str], size: int) -> np.ndarray:
+    if not keys and len(table.columns) != 1:
+        raise UserError(f"{table.where} has no column of values: name it `given`")
+    values = table[(keys or table.columns)[0]].whole().reshape(len(table.rows.lines), -1)
+    if (gaps := np.isnan(values).any(1)).any():
+        raise UserError(f"line {table.rows.lines[gaps][0]} of {table.where} lacks a value")
+    if table.rows.names and values.shape[1] != size:
+        raise UserError(
+            f"Y has {size} number{'s' * (size > 1)}, but {table.where} has {values.shape[1]} columns. "
+            f"Name {'its own given_1, given_2 and so on' if size > 1 else 'its own `given`'}"
+        )
+    if size == 1 and table.rows.separator == "," and values.shape[1] == 2 and (values % 1 == 0).all():
+        raise UserError(
+            f"Y is one number, and line {table.rows.lines[0]} of {table.where} may hold one or two. "
+            f"{DECIMAL_COMMA} Give one value a row."
+        )
+    return values

@@ -1,0 +1,70 @@
+"""Results as one CSV or TSV table."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.io.labels import Labels
+from hsidsl.runtime.io.results import Results
+from hsidsl.runtime.io.rows import BATCH
+
+SPREAD = re.compile(r"(.*_)?(channel|threshold)|state_\d+")  # the dimensions that are written as columns
+
+
+def write_table(path: Path, results: Results) -> None:
+    """A row for each case and draw, and a column for each channel. What lacks a dimension is repeated."""
+    sizes = {
+        dim: size
+        for key, array in sorted(results.arrays.items(), key=lambda item: -item[1].size)
+        for dim, size in zip(results.axes[key], array.shape, strict=True)
+    }
+    down = [dim for dim in sizes if not SPREAD.fullmatch(dim)]
+    count = math.prod(sizes[dim] for dim in down)
+    if count > max(array.size for array in results.arrays.values()):
+        raise UserError("these results have too many different axes for one table: write a .nc or .npz file")
+    columns = [*((dim, [dim], _entries(results, dim, sizes[dim])) for dim in down), *_columns(results)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(
+            file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", lineterminator="\n"
+        )
+        writer.writerow(name for name, _, _ in columns)
+        step = max(1, BATCH // len(columns))
+        for start in range(0, count, step):
+            rows = np.arange(start, min(start + step, count))
+            at = dict(zip(down, np.unravel_index(rows, [sizes[dim] for dim in down]), strict=True))
+            parts = (np.broadcast_to(a[tuple(at[dim] for dim in dims)], len(rows)) for _, dims, a in columns)
+            writer.writerows(zip(*(part.astype(str).tolist() for part in parts), strict=True))
+
+
+def _entries(results: Results, dim: str, size: int) -> np.ndarray:
+    coordinate = results.along().get(dim)
+    if coordinate is None:
+        return np.arange(size)
+    return (
+        np.array([one.isoformat() for one in coordinate.dates()])
+        if coordinate.calendar
+        else coordinate.values
+    )
+
+
+def _columns(results: Results) -> Iterator[tuple[str, list[str], np.ndarray]]:
+    for key, array in results.arrays.items():
+        dims, units = list(results.axes[key]), results.labels.get(key, Labels()).units
+        across = {
+            axis: _entries(results, dim, array.shape[axis])
+            for axis, dim in enumerate(dims)
+            if SPREAD.fullmatch(dim)
+        }
+        for entry in np.ndindex(*map(len, across.values())):
+            chosen = dict(zip(across, entry, strict=True))
+            values = array[(*(chosen.get(axis, slice(None)) for axis in range(array.ndim)), ...)]
+            name = "_".join([key, *(str(across[axis][i]) for axis, i in chosen.items())])
+            parts = {"_real": values.real, "_imag": values.imag} if values.dtype.kind == "c" else {"": values}
+            for suffix, part in parts.items():
+                heading = name + suffix + (f" [{units}]" if units else "")
+                yield heading, [dim for dim in dims if not SPREAD.fullmatch(dim)], part
