@@ -80,6 +80,11 @@ def _fill(term: Term) -> float | tuple[float, ...]:
     return listed(Term.real)(term) if term.is_list() else term.real()
 
 
+def _number_or_none(term: Term) -> float | str:
+    return term.word(["none"]) or term.real()
+
+
+NumberOrNone = Annotated[float | Literal["none"], PlainValidator(_number_or_none)]
 Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
 Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
 Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")]
@@ -114,6 +119,16 @@ class Field(Constructor):
     fill: Annotated[float | tuple[float, ...], PlainValidator(_fill)] | None = pydantic.Field(
         None, description="A value that marks missing points, as NaN does; a list of all that do; or `none`."
     )
+    lower: NumberOrNone | None = pydantic.Field(
+        None, description="The least value that it can take, or `none`. Found from the data if left out."
+    )
+    upper: NumberOrNone | None = pydantic.Field(None, description="The greatest, likewise.")
+    transform: Annotated[Literal["log", "asinh", "none"], Word] | None = pydantic.Field(
+        None, description="`log`, `asinh` or `none`, for heavy tails. Chosen from the data if left out."
+    )
+    period: NumberOrNone | None = pydantic.Field(
+        None, description="A full turn, if it is an angle, or `none`. Found from the file's attributes."
+    )
     data: Data | None = pydantic.Field(None, description="Where it is, if not in the coupling's `data`.")
 
     @model_validator(mode="after")
@@ -123,7 +138,24 @@ class Field(Constructor):
             raise fault("value", "only `channel` may appear twice in `axes`", self.span_of("axes"))
         if self.values and self.values[0] == self.values[1]:
             raise fault("value", "the two `values` must differ", self.span_of("values"))
+        self._refuse_clashing_limits()
         return self
+
+    def _refuse_clashing_limits(self) -> None:
+        stated = [key for key in ("values", "period", "transform", "lower", "upper") if self._states(key)]
+        if len(stated) > 1 and stated[0] in ("values", "period"):
+            message = f"a field with `{stated[0]}` takes no `{stated[1]}`"
+            raise fault("value", message, self.span_of(stated[1]))
+        if isinstance(self.period, float) and self.period <= 0:
+            raise fault("value", "`period` must be above 0", self.span_of("period"))
+        if isinstance(self.upper, float):
+            if isinstance(self.lower, float) and self.lower >= self.upper:
+                raise fault("value", "`upper` must be above `lower`", self.span_of("upper"))
+            if self.transform == "log" and self.upper <= 0:
+                raise fault("value", "`transform = log` needs positive values", self.span_of("upper"))
+
+    def _states(self, key: str) -> bool:
+        return getattr(self, key) not in (None, "none")
 
 
 def _fields(term: Term) -> tuple[Field, ...]:

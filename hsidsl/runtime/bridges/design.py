@@ -1,11 +1,12 @@
 """The parts of a bridge's model that are chosen to suit its data and its device. A run keeps its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.state_space import StateSpace
+from hsidsl.runtime.data.transforming import Transforms
 from hsidsl.runtime.domains import Grid, power_spectrum, wave_numbers
 
 ROUGH_SHARE = 0.01  # of the target's variance, in the grid's finest octave
@@ -21,6 +22,7 @@ class Design:
     flow: bool = False  # show the gradient of the inverse Laplacian, as the velocity is of the vorticity
     kriging: bool = False
     faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
+    transforms: Transforms = field(default_factory=dict)  # the channels that are not plainly standardised
 
 
 def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, width: int | None) -> Design:

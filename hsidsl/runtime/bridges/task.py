@@ -11,9 +11,12 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.objective import Objective
+from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.console import say
 from hsidsl.runtime.data import Dataset
+from hsidsl.runtime.data.transforming import Transforms, find_transforms, summary, transformed
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.subsets import spread_out
@@ -29,10 +32,12 @@ class BridgeTask(Task):
     tie = 0.02  # on a plateau, an early step wins by chance, and its weights are noisy from a higher rate
 
     def __init__(self, setup: Setup, name: str, data: Dataset, device: torch.device) -> None:
-        self.setup, self.name, self.device, self.sides = setup, name, device, data.sides
+        self.setup, self.name, self.device, self.loaded = setup, name, device, data
         self.settings, self.digest = setup.settings(name), data.digest
-        self.examples = examples = Examples(setup, name, data, device)
-        self.space, self.curriculum = examples.space, Curriculum(device)
+        bridge = setup.bridges[name]
+        ends = [list(data.sides)] * 2 if bridge.type == "marginal" else [[bridge.given], [bridge.wanted]]
+        data = self._use(find_transforms(data, *ends))
+        examples, self.curriculum = self.examples, Curriculum(device)
 
         self.matrices = setup.training.objective == "target"  # the published recipe's optimiser is Adam
         self.defaults = defaults.training(setup, len(data.train), device)
@@ -40,12 +45,23 @@ class BridgeTask(Task):
         given = data.train.take(few, examples.bridge.given) if self.space.source else None
         wanted = data.train.take(few, examples.bridge.wanted)
         self.choices = asdict(design.choose(self.space, given, wanted, defaults.width(setup, device)))
+        self.choices["transforms"] = self.transforms
         self.compiles = not self.choices["kriging"]  # its systems change size from case to case
         most = min(max(VALIDATED_POINTS // setup.grid.size, 16), 512)
         self.validated = spread_out(len(examples.validation), most)
         self.validation_cost = len(self.validated) / (self.defaults.batch or 1) / 3
 
+    def _use(self, transforms: Transforms) -> Dataset:
+        data = transformed(self.loaded, transforms)
+        self.examples = Examples(self.setup, self.name, data, self.device)
+        self.transforms, self.sides, self.space = transforms, data.sides, self.examples.space
+        return data
+
     def build(self) -> Objective:
+        if self.choices["transforms"] != self.transforms:  # a run that goes on keeps its own
+            self._use(self.choices["transforms"])
+        if self.transforms:
+            say(f"{self.name}: {summary(self.loaded, self.transforms)}")
         model = self.setup.model(self.name, self.space, design.Design(**self.choices)).to(self.device)
         most = min(max(FITTED_POINTS // self.space.grid.size, 32), 4096)
         model.fit(*self.examples.for_fitting(most), self.examples.noise)
@@ -85,6 +101,7 @@ class BridgeTask(Task):
     def finish(self, model: Objective, rows: int) -> Json:
         facts: Json = {"sides": {name: side.to_json() for name, side in self.sides.items()}}
         examples = self.examples
+        facts |= fit_physical_mean(model, examples)
         if not (
             isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative
         ):

@@ -40,7 +40,7 @@ def fit_side(
         gappy=observe is not None or any(store.column.gappy for store in cases.stores),
         packed_mask=pack_mask(mask),
     )
-    return _with_envelopes(side, cases)
+    return with_envelopes(side, cases)
 
 
 def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
@@ -51,7 +51,7 @@ def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
     )
 
 
-def _with_envelopes(side: Side, cases: Cases) -> Side:
+def with_envelopes(side: Side, cases: Cases) -> Side:
     """The range comes from every case, and the dearer statistics from an even selection of them."""
     values = side.grid.size * side.channels
     step = max(1, scratch.LARGE // 16 // values)

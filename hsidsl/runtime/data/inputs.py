@@ -1,6 +1,5 @@
 """New inputs for a trained model, read as its training data was and checked before any is used."""
 
-import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from hsidsl.runtime.data.sources import refuse_keyless_twins
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.channels import by_field
 from hsidsl.runtime.fields.chronology import files_in_order
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.frames import line_up
@@ -53,9 +53,8 @@ def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Te
     sources = _sources(given, side)
     tables = _read_tables(sources, side)
     columns = tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, narrow=_first_time)
-    channels, stores = iter(side.scales), []
-    for column in columns:
-        stores.append(Store(column, tuple(itertools.islice(channels, column.shape[-1])), torch.device("cpu")))
+    by_column = by_field(side.scales, [column.shape[-1] for column in columns])
+    stores = [Store(*pair, torch.device("cpu")) for pair in zip(columns, by_column, strict=True)]
     frames = files_in_order(line_up(columns, lagged=False))
     grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
     cases = Cases(grid, stores, [frames.rows[column] for column in columns], frames.sample)

@@ -24,8 +24,9 @@ class Store:
         self.column, self.channels, self.device = column, channels, device
         room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else RESIDENT_BYTES
         self.resident: Tensor | None = None
-        if 4 * len(column) * math.prod(column.shape) <= room:
-            self.resident, start = torch.empty(len(column), *column.shape, device=device), 0
+        shape = (len(column), *column.shape[:-1], len(channels))
+        if 4 * math.prod(shape) <= room:
+            self.resident, start = torch.empty(shape, device=device), 0
             for block in column.blocks(np.arange(len(column))):
                 self.resident[start : start + len(block)] = to_model(torch.from_numpy(block), channels)
                 start += len(block)

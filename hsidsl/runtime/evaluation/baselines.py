@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from hsidsl.runtime.data import Pairs
 from hsidsl.runtime.domains import resample
 from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.regression import Regression
+from hsidsl.runtime.fields.transforms import circular_mean
 from hsidsl.runtime.subsets import spread_out
 
 FITTED_CASES = 1024
@@ -36,13 +38,19 @@ def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:
     chosen = fitted_cases(cases)
     inputs, targets = (on_test_grid(cases, cases.data.train, chosen, side) for side in cases.sides)
     regression = Regression(inputs, targets, source.sparse)
+    usual, periods = (
+        regression.target_mean,
+        targets.new_tensor([channel.period for channel in cases.channels]),
+    )
+    if periods.any():
+        usual = torch.where(periods > 0, circular_mean(targets, periods, 0)[0].nan_to_num(), usual)
     if len(validation):
         held_out = spread_out(len(validation), min(TUNING_CASES, len(chosen)))
         inputs, targets = (on_test_grid(cases, validation, held_out, side) for side in cases.sides)
         regression.tune(cases.measure(inputs, held_out), targets)
 
     def training_mean(given: Tensor) -> Tensor:
-        return regression.target_mean.expand(len(given), *regression.target_mean.shape)
+        return usual.expand(len(given), *usual.shape)
 
     gaps, nearest = cases.gaps.nan_to_num(float("inf")).min(0)
 

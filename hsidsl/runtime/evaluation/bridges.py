@@ -55,10 +55,11 @@ def evaluate_bridges(
             )
     dataset, warnings = _unseen(dataset) if setup.coupling.pairing == "paired" else (dataset, [])
 
-    findings = [
-        _examine(setup, Trial(trained, Cases(dataset, trained.simulator.bridge.given, options.seed), options))
-        for trained in bridges
-    ]
+    def cases(trained: TrainedBridge) -> Cases:
+        transforms = records[setup.task_of(trained.name)].choices["transforms"]
+        return Cases(dataset, trained.simulator.bridge.given, options.seed, transforms)
+
+    findings = [_examine(setup, Trial(trained, cases(trained), options)) for trained in bridges]
     metrics = {
         found.name: plain(found.metrics) | {"training": records[setup.task_of(found.name)].summary}
         for found in findings

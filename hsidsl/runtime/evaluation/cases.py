@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime import ranks
+from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.data import Dataset
+from hsidsl.runtime.data.transforming import Transforms, transformed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
+from hsidsl.runtime.fields.transforms import circular_mean, wrapped
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 
@@ -39,19 +42,21 @@ class Chunk:
 
 
 class Cases:
-    def __init__(self, data: Dataset, given: str, seed: int) -> None:
+    def __init__(self, data: Dataset, given: str, seed: int, transforms: Transforms | None = None) -> None:
+        """`data` is plainly standardised, as all scores are. `transforms` are the model's."""
         self.data, self.grid, self.seed = data, data.test.grid, seed
+        self.for_model = Cases(transformed(data, transforms), given, seed) if transforms else self
         self.sides = (given, "x1" if given == "x0" else "x0")
         self.source, self.target = data.sides.get(given), data.sides[self.sides[1]]
         if self.source and not self.source.gappy:
             for store in data.test.sides[given].stores:
                 if store.column.gappy:
                     raise UserError(f"{store.column.name} has missing values, but the training data has none")
-        side = self.target
+        side, periods = self.target, [c.period for c in self.for_model.target.physical_scales]
         self.channels = [
-            Channel(name, mean, std or 1.0, levels, scalar or not std)
-            for name, mean, std, levels, scalar in zip(
-                side.names, side.mean, side.std, side.levels, side.scalar, strict=True
+            Channel(name, mean, std or 1.0, levels, scalar or not std, period / (std or 1.0))
+            for name, mean, std, levels, scalar, period in zip(
+                side.names, side.mean, side.std, side.levels, side.scalar, periods, strict=False
             )
         ]
         self.values = self.grid.size * side.channels
@@ -78,6 +83,31 @@ class Cases:
             denoising = left.isnan().flatten(1).all(1) & bool(self.source and self.source.noise[source])
             scored[~denoising, ..., target] = left[~denoising]
         return Chunk(first, indices, given, truth, scored)
+
+    def shown(self, chunk: Chunk) -> Tensor:
+        """The chunk's inputs in the model's units, from the data: standardising rounds small values away."""
+        if self.for_model is self or not self.source:
+            return chunk.given
+        clean = self.for_model.data.test.take(chunk.indices, self.sides[0])
+        return self.for_model.measure(clean, chunk.indices)
+
+    def as_scored(self, found: Ensemble, truth: Tensor | None) -> Ensemble:
+        """Given a truth, angles are moved by whole turns to lie around it."""
+        if (model := self.for_model.target) == self.target:
+            return found
+        periods = found.samples.new_tensor([channel.period for channel in self.channels])
+
+        def converted(x: Tensor) -> Tensor:
+            x = self.target.standardise(model.physical(x))
+            if truth is None or not periods.any() or not x.numel():
+                return x
+            # The cut lies opposite the draws' own mean. Opposite the truth, it would flatter its rank.
+            centre, anchor = circular_mean(x, periods, 1), truth[:, None].nan_to_num()
+            moved = anchor + wrapped(centre - anchor, periods) + wrapped(x - centre, periods)
+            return torch.where(periods > 0, moved, x)
+
+        mean = None if found.mean is None else converted(found.mean[:, None])[:, 0]
+        return replace(found, mean=mean, samples=converted(found.samples))
 
     def each(self, indices: Tensor, draws: int, score: Callable[[Chunk], T]) -> list[T]:
         """Scores the chosen test cases chunk by chunk, each rank its share. All ranks get every result."""

@@ -29,10 +29,10 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
             name: predict(chunk.given) for name, predict in baselines.items() if "regression" not in name
         }
         static, sums = chunk.scored.isnan() & ~chunk.truth.isnan(), {}
-        ensembles = trained.rollout(chunk.given, cases.grid, DRAWS, sampler, cases.seed, chunk.first)
+        ensembles = trained.rollout(cases.shown(chunk), cases.grid, DRAWS, sampler, cases.seed, chunk.first)
         for step, ensemble in zip(range(1, steps + 1), ensembles, strict=False):
-            samples = ensemble.samples
             truth = cases.truth(chunk.indices, step).masked_fill(static, math.nan)
+            samples = cases.as_scored(ensemble, truth).samples
             for name, guess in {"average": samples.mean(1), **guesses}.items():
                 sums[step, name] = error_sums(guess[:, None], truth, cases.channels)
             sums[step, "calibration"] = ensemble_sums(samples, truth)

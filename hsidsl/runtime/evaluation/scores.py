@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.evaluation.estimates import Estimate, ratio
+from hsidsl.runtime.fields.transforms import wrapped
 
 Name = TypeVar("Name")
 Sums = dict[str, Tensor]  # each (case, channel, ...)
@@ -32,11 +33,14 @@ class Channel:
     scale: float = 1.0
     levels: tuple[float, ...] | None = None
     scalar: bool = False  # one number for each case, or for all
+    period: float = 0.0  # standardised, if it is an angle
 
     @property
     def convention(self) -> str:
         """The error that heads the report. One number near the data's mean has no useful relative error."""
-        return "wrong_points" if self.levels else "rmse" if self.scalar else "relative_l2_standardised"
+        if self.levels:
+            return "wrong_points"
+        return "rmse" if self.scalar or self.period else "relative_l2_standardised"
 
 
 def by_name(chunks: Sequence[dict[Name, Sums]]) -> dict[Name, Sums]:
@@ -60,11 +64,11 @@ def error_sums(guesses: Tensor, truth: Tensor, channels: Sequence[Channel]) -> S
     """For guesses (case, draw, *grid, channel). Each sum is (case, channel, draw or 1)."""
     x, y = _by_channel(guesses, 2), _by_channel(truth, 1)
     scored = ~y.isnan()
-    constants = [(c.offset / c.scale, sum(c.levels or ()) / 2) for c in channels]
-    shift, middle = y.new_tensor(constants).T[..., None, None]
+    constants = [(c.offset / c.scale, sum(c.levels or ()) / 2, c.period) for c in channels]
+    shift, middle, period = y.new_tensor(constants).T[..., None, None]
     return {
         "points": _total(torch.ones_like(y), scored),
-        "squared": _total((x - y).square(), scored),
+        "squared": _total(wrapped(x - y, period).square(), scored),
         "wrong": _total(((x > middle) != (y > middle)) + 0 * x, scored),
         "standardised": _total(y.square(), scored),
         # A field of physical zeros comes back from float32 as rounding, which must not become a denominator.

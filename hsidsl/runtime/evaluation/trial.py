@@ -44,8 +44,10 @@ class Trial:
     options: Namespace
 
     def ensemble(self, chunk: Chunk, draws: int, sampler: str | None = None, trace: bool = False) -> Ensemble:
-        cases = self.cases
-        return self.trained.ensemble(chunk.given, cases.grid, draws, sampler, cases.seed, chunk.first, trace)
+        cases, given = self.cases, self.cases.shown(chunk)
+        found = self.trained.ensemble(given, cases.grid, draws, sampler, cases.seed, chunk.first, trace)
+        paired = found.mean is not None and self.trained.model.space.informative
+        return cases.as_scored(found, chunk.truth if paired else None)
 
     def point_errors(self, baselines: dict[str, Predictor]) -> dict[str, Metrics]:
         """The errors on every case of the baselines, and of the mean if it takes no draws."""
@@ -133,7 +135,7 @@ class Trial:
 
     def theory(self) -> Metrics:
         """On validation cases, which are held out and, unlike test cases, always on the training grid."""
-        cases, validation = self.cases, self.cases.data.validation
+        cases, validation = self.cases.for_model, self.cases.for_model.data.validation
         truth = validation.take(spread_out(len(validation), ROUGHNESS_CASES), cases.sides[1])
         roughness = theory.cameron_martin(self.trained, truth)
         chosen = spread_out(len(validation), BOUND_CASES)

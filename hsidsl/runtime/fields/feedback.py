@@ -17,15 +17,16 @@ def feedback(source: Side, target: Side) -> list[int]:
     """For each channel of the next input, its place among this input's channels followed by the output's."""
     if source.sparse:
         raise UserError("a rollout feeds whole fields back in, but this model takes sparse readings")
-    keys = [channel.key for channel in source.scales + target.scales]
-    inputs, outputs = range(source.channels), range(source.channels, len(keys))
+    given = source.physical_scales
+    keys = [channel.key for channel in given + target.physical_scales]
+    inputs, outputs = range(len(given)), range(len(given), len(keys))
     shared = {keys[i] for i in inputs} & {keys[i] for i in outputs}
     groups = [
         ([i for i in inputs if keys[i] == key], [i for i in outputs if keys[i] == key]) for key in shared
     ]
     if not groups:  # two arrays, such as `initial` and `final`
-        groups = [([i for i in inputs if not source.scalar[i]], list(outputs))]
-        if len(groups[0][0]) != target.channels:
+        groups = [([i for i in inputs if not given[i].scalar], list(outputs))]
+        if len(groups[0][0]) != len(outputs):
             raise UserError(
                 f"a rollout feeds the output back in, but its channels ({', '.join(target.names)}) "
                 f"match the input's ({', '.join(source.names)}) neither by key nor in number"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 Fill = float | tuple[float, ...] | None  # a value that marks a missing one, or a list of all that do
 
@@ -36,6 +37,11 @@ class Field:
     noise: float = 0.0  # the instrument's standard deviation, in physical units
     fill: Fill = None
     data: File | Problem | None = None  # where it is, if not in the coupling's data
+    # These four are found from the data where they are None.
+    lower: float | Literal["none"] | None = None
+    upper: float | Literal["none"] | None = None
+    transform: Literal["log", "asinh", "none"] | None = None
+    period: float | Literal["none"] | None = None
 
 
 @dataclass(frozen=True)

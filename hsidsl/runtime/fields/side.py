@@ -13,13 +13,14 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.fields.channels import Channel, to_model, to_physical
+from hsidsl.runtime.fields.channels import Channel, reshaped, to_model, to_physical
 from hsidsl.runtime.fields.envelope import Envelope
 from hsidsl.runtime.fields.export import export
 from hsidsl.runtime.fields.layout import Layout
+from hsidsl.runtime.fields.observations import ReadingNoise
 from hsidsl.runtime.fields.sensors import StoredObservation
 from hsidsl.runtime.fields.timeline import Clock
-from hsidsl.runtime.fields.transforms import model_value
+from hsidsl.runtime.fields.transforms import Shaped, circular_mean, model_value, wrapped
 from hsidsl.runtime.randomness import Draws
 
 
@@ -39,6 +40,15 @@ class Side:
     @property
     def channels(self) -> int:
         return len(self.scales)
+
+    @property
+    def physical_scales(self) -> tuple[Channel, ...]:
+        """One for each channel in physical units, where an angle is one and not the model's two."""
+        return tuple(channel for channel in self.scales if not channel.is_sine)
+
+    @property
+    def affine(self) -> bool:
+        return all(channel.transform.affine for channel in self.scales)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -108,14 +118,44 @@ class Side:
     def physical(self, x: Tensor) -> Tensor:
         return to_physical(x, self.scales)
 
+    def average(self, x: Tensor, dim: int) -> Tensor:
+        """In the model's units, but of the physical values."""
+        if self.affine:
+            return x.mean(dim)
+        physical = self.physical(x)
+        return self.standardise(circular_mean(physical, self._periods(physical), dim).squeeze(dim))
+
+    def deviations(self, physical: Tensor, dim: int) -> Tensor:
+        """From the average along an axis. An angle's are the shorter way round."""
+        if not (periods := self._periods(physical)).any():
+            return physical - physical.mean(dim, keepdim=True)
+        return wrapped(physical - circular_mean(physical, periods, dim), periods)
+
+    def confined(self, draws: Tensor) -> Tensor:
+        return reshaped(Shaped.confined, self.scales, draws)
+
     def export(self, physical: Tensor, spread: bool = False) -> np.ndarray:
         return export(physical, self.layouts, self.scales, spread)
 
     def measure(self, x: Tensor, draws: Draws, vary: bool = False) -> Tensor:
         """What the instrument gives: noise added, and NaN where there is no sensor. Training sets `vary`."""
         grid = self.grid.resized(x.shape[1:-1])
-        x = self.observation.read(self.observation.noise.added(x, draws), grid, draws, vary)
+        if any(c.period or not c.transform.affine for c in self.scales) and any(self.noise):
+            x = self.standardise(self._physical_noise.added(self.physical(x), draws))
+        else:
+            x = self.observation.noise.added(x, draws)
+        x = self.observation.read(x, grid, draws, vary)
         return x if grid == self.grid or not self.sparse else self.masked(x, grid)
+
+    @functools.cached_property
+    def _physical_noise(self) -> ReadingNoise:
+        own = [
+            (std * c.unit, c.scalar) for c, std in zip(self.scales, self.noise, strict=True) if not c.is_sine
+        ]
+        return ReadingNoise(*zip(*own, strict=True))
+
+    def _periods(self, like: Tensor) -> Tensor:
+        return like.new_tensor([channel.period for channel in self.physical_scales])
 
     def to_json(self) -> dict[str, Any]:
         return _adapter().dump_python(self, mode="json")

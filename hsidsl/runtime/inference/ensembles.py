@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.calibration import Calibration
 from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.simulation import Ensemble, Randomness, Simulator
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
@@ -21,8 +22,8 @@ RUNAWAY = 100.0  # standard deviations
 
 
 class Ensembles:
-    def __init__(self, simulator: Simulator, calibration: Calibration) -> None:
-        self.simulator, self.calibration = simulator, calibration
+    def __init__(self, simulator: Simulator, calibration: Calibration, physical_mean: PhysicalMean) -> None:
+        self.simulator, self.calibration, self.physical_mean = simulator, calibration, physical_mean
         self.name, self.model, self.device = simulator.name, simulator.model, simulator.device
         self.grid, self.source, self.target = simulator.grid, simulator.source, simulator.target
         self.noise = simulator.noise
@@ -81,7 +82,7 @@ class Ensembles:
                 )
             given = advance(given, latest, self.source, self.target)
             each = self._draw(given, 1, settings, partial(later, step))
-            mean = None if each.mean is None else each.mean.unflatten(0, members).mean(1)
+            mean = None if each.mean is None else self.target.average(each.mean.unflatten(0, members), 1)
             found = replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
             yield outside.leaving(found)
 
@@ -91,4 +92,5 @@ class Ensembles:
         found = self.simulator.simulate(
             given, draws, sampler, randomness, trace, self.calibration.case_factors
         )
-        return self.calibration.inflated(found)
+        found = self.calibration.inflated(found)
+        return replace(found, mean=self.physical_mean(self.model, given, found.mean))

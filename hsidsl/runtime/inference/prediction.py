@@ -55,7 +55,7 @@ class Predictor:
         if source is None and (inputs is not None or rollout):
             raise UserError("this bridge starts from noise, so it takes no input and has no rollout")
         if source and inputs is None:
-            raise UserError(f"this bridge needs an input that holds {', '.join(source.names)}")
+            raise UserError(f"this bridge needs an input that holds {', '.join(dict.fromkeys(source.names))}")
         if source and rollout:
             feedback(source, bridge.target)
         self.inputs = read_inputs(inputs, source) if source else None
@@ -96,7 +96,7 @@ class Predictor:
         for first in cases[:: self.chunk]:
             mean, samples = self._draw(first, min(first + self.chunk, cases.stop))
             physical = target.physical(samples)
-            squares = (physical - physical.mean(1, keepdim=True)).square().sum(1)
+            squares = target.deviations(physical, 1).square().sum(1)
             yield {
                 "samples": target.export(physical),
                 "mean": target.export(target.physical(mean)),
@@ -108,7 +108,9 @@ class Predictor:
         given = self.inputs.take(slice(first, stop)) if self.inputs else torch.empty(1, *self.grid.shape, 0)
         ensembles = bridge.rollout(given, self.grid, self.draws, self.sampler, self.seed, first)
         steps = list(itertools.islice(ensembles, self.rollout or 1))
-        means = torch.stack([step.samples.mean(1) if step.mean is None else step.mean for step in steps], 1)
+        means = torch.stack(
+            [bridge.target.average(s.samples, 1) if s.mean is None else s.mean for s in steps], 1
+        )
         samples = torch.stack([step.samples for step in steps], 2)
         return (means, samples) if self.rollout else (means[:, 0], samples[:, :, 0])
 
@@ -117,7 +119,7 @@ def _dimensions(side: Side) -> tuple[list[str], dict[str, list[str]]]:
     """The names of an exported field's axes, and of its channels if it has several."""
     # The file's own names, since its first dimension is often y, and xarray aligns by name.
     named: dict[str, str] = {}
-    channels, names = [], iter(side.names)
+    channels, names = [], (channel.name for channel in side.physical_scales)
     for layout in side.layouts:
         named.update(zip(layout.axes, layout.dims or (), strict=False))
         own = list(itertools.islice(names, layout.channels * (2 if layout.complex else 1)))

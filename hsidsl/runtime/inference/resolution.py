@@ -11,6 +11,8 @@ from hsidsl.runtime.bridges.simulation import Ensemble, Simulator, snapped
 from hsidsl.runtime.domains import Grid, nearest, power_spectrum, resample
 from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.channels import reshaped
+from hsidsl.runtime.fields.transforms import Shaped
 from hsidsl.runtime.randomness import Draws
 
 
@@ -43,7 +45,7 @@ class Regridding:
 
     def leaving(self, found: Ensemble, random: Draws | None = None) -> Ensemble:
         """On the caller's grid, and with the target's permanent gaps."""
-        grid = self.grid
+        grid, target = self.grid, self.simulator.target
 
         def moved(x: Tensor, random: Draws | None = None) -> Tensor:
             if grid == self.own or not x.numel():
@@ -54,11 +56,26 @@ class Regridding:
                 result = result + finer_detail(fields, self.own, grid, random)
             return result.unflatten(0, x.shape[: -1 - grid.ndim])
 
-        mean = None if found.mean is None else self._masked(self.simulator.pooled(moved(found.mean)), grid)
+        def moved_mean(x: Tensor) -> Tensor:
+            if grid == self.own and not any(target.scalar):
+                return x
+            closed = self.simulator.pooled(moved(reshaped(Shaped.without_gaps, target.scales, x)))
+            return reshaped(Shaped.with_gaps, target.scales, closed)
+
+        def moved_draws(x: Tensor) -> Tensor:
+            """An interpolant would ring at each jump over a gap, so the jumps only say what is on a bound."""
+            if grid == self.own or not any(channel.has_gap for channel in target.scales):
+                return moved(x, random)
+            closed = moved(reshaped(Shaped.without_gaps, target.scales, x), random)
+            return reshaped(
+                Shaped.rejoined, target.scales, closed, moved(reshaped(Shaped.jumps, target.scales, x))
+            )
+
+        mean = None if found.mean is None else self._masked(moved_mean(found.mean), grid)
         if not found.samples.numel():
             return replace(found, mean=mean)
         samples, path = (
-            self._masked(self.simulator.admissible(moved(found.samples, random)), grid),
+            self._masked(target.confined(self.simulator.admissible(moved_draws(found.samples))), grid),
             found.path,
         )
         if path:  # calibration comes after the last step

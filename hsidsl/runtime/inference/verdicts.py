@@ -33,7 +33,7 @@ def refuse_unfamiliar(bridge: Simulator, inputs: Inputs) -> None:
             )
         if noise.any():
             case, channel = divmod(int(noise.argmax()), noise.shape[1])
-            size = f"{float(noise.max()) * bridge.source.std[channel]:.2g}"
+            size = f"{float(noise.max()) * bridge.source.scales[channel].unit:.2g}"
             raise UserError(
                 f"`{bridge.source.names[channel]}` of case {first + case} is rougher than the training "
                 f"data, like noise of standard deviation {size} from an instrument, rounding or "

@@ -12,6 +12,7 @@ import torch
 from hsidsl.runtime import data
 from hsidsl.runtime.bridges.calibration import Calibration
 from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.bridges.task import BridgeTask
@@ -62,8 +63,9 @@ class BridgeProgram(Setup):
             model.load_state_dict(trained.weights)
         except RuntimeError as error:
             raise UserError(f"the network of `{task}` has changed since it was trained: {error}") from error
+        simulator = Simulator(self, name, model.to(device).eval(), device)
         return TrainedBridge(
-            Simulator(self, name, model.to(device).eval(), device), Calibration.of(trained.facts, device)
+            simulator, Calibration.of(trained.facts, device), PhysicalMean.of(trained.facts, device)
         )
 
     def add_sample_options(self, parser: ArgumentParser) -> None:

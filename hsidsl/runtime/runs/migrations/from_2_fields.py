@@ -8,6 +8,7 @@ Json = dict[str, Any]
 
 
 def migrate(contents: Contents) -> None:
+    contents.record["choices"]["transforms"] = {}  # every channel was plainly standardised
     # A checkpoint has no facts: training fits the sides to the data again.
     for side in contents.record.get("facts", {}).get("sides", {}).values():
         side["observation"] = _observation(side)

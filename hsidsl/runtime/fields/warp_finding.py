@@ -1,0 +1,62 @@
+"""Whether a channel's tails are heavy enough for a warp to pay, and which."""
+
+import numpy as np
+
+from hsidsl.runtime.fields.survey import Survey
+from hsidsl.runtime.fields.warps import Warp
+
+FEWEST_CASES = 20
+LEAST_GAIN = 0.15  # nats a value; a logarithm with a standard deviation of 0.45 gains that
+FEW = 0.05  # of the cases
+HEAVY_SHARE = 0.4  # of the variance, held by those few; for one Gaussian number a case it is 0.28
+
+
+def find_warp(survey: Survey) -> Warp:
+    if len(survey.lows) < FEWEST_CASES:
+        return Warp()
+    if survey.lows.min() > 0 and _is_multiplicative(survey):
+        return Warp("log")
+    return fitted_asinh(survey) if _few_cases_dominate(survey) else Warp()
+
+
+def fitted_asinh(survey: Survey) -> Warp:
+    """Linear for the values of a typical case, so that only the large ones are drawn in."""
+    origin, sizes = _sizes(survey)
+    return Warp("asinh", origin, float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0)
+
+
+def _is_multiplicative(survey: Survey) -> bool:
+    """Its logarithm is far nearer to Gaussian, and has the longer reach upwards.
+
+    A plume on a background of nearly 0 passes the first test alone. Its logarithm would be all background.
+    """
+    values = survey.values / survey.values.max()
+    logs = np.log(values.clip(1e-300))
+    if not logs.std():
+        return False
+    gain = np.log(values.std() / logs.std()) - logs.mean()
+    low, middle, high = np.quantile(logs, [0.01, 0.5, 0.99])
+    return bool(
+        gain > LEAST_GAIN and high - middle > 0.75 * (middle - low) and _tops_vary(survey, logs.std())
+    )
+
+
+def _tops_vary(survey: Survey, spread: float) -> bool:
+    """A boundary layer's logarithm spans decades too, but all its cases reach nearly the same height."""
+    return bool(np.log(survey.highs).std() > 0.1 * spread)
+
+
+def _few_cases_dominate(survey: Survey) -> bool:
+    # Cases that rest on a bound are left out, or any rare event would count as a heavy tail.
+    sizes = _sizes(survey)[1]
+    energies = np.sort(sizes[sizes > 0]) ** 2
+    if len(energies) < FEWEST_CASES // 2:
+        return False
+    share = energies[-max(round(FEW * len(energies)), 1) :].sum() / energies.sum()
+    return bool(share > HEAVY_SHARE + 0.8 / np.sqrt(len(energies)))  # beyond what chance gives a small set
+
+
+def _sizes(survey: Survey) -> tuple[float, np.ndarray]:
+    """The middle of the values, and each sampled case's root-mean-square distance from it."""
+    origin = float(np.median(survey.values))
+    return origin, np.sqrt(np.nanmean((survey.sample - origin) ** 2, 1))
