@@ -247,6 +247,7 @@ def test_a_law_is_scored_by_distances(tmp_path, blocks):
         assert found["mean"] is None and "errors" not in found["samplers"]["ensemble"]
         perfect, collapsed = (next(iter(row["distances"].values())) for row in found["baselines"].values())
         assert perfect["energy_distance"]["high"] < collapsed["energy_distance"]["low"]
+        assert found["baselines"]["training_mean"]["classifier"]["accuracy"]["value"] > 0.9
 
 
 def test_netcdf_output_labels_its_channels(tmp_path):

@@ -4,7 +4,7 @@ from processes.running import sde
 
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.evaluation.exact import Marginals
-from hsidsl.runtime.report import pictures
+from hsidsl.runtime.report import pictures, scalars
 from hsidsl.runtime.report.paths import picture
 
 
@@ -30,3 +30,10 @@ def test_a_legend_tells_the_kinds_of_path_apart():
         "conditioned": "C0",
         "exact mean ± one standard deviation": "k",
     }
+
+
+def test_a_pair_plot_marks_the_truth():
+    draws, truth = torch.arange(60.0).view(20, 3), torch.tensor([[1.0, 2.0, 3.0]])
+    figure = scalars.pair_plot(["a", "$b$", "c"], draws, truth)
+    marks = [panel.lines[-1].get_xydata()[0].tolist() for panel in figure.axes]
+    assert marks == [[1, 0], [1, 2], [2, 0], [1, 3], [2, 3], [3, 0]]

@@ -89,8 +89,23 @@ def test_files_of_draws_have_no_axis_of_space(vectors, suffix, read):
         assert read(output)["samples"].shape == shape
 
 
-def test_vectors_are_reported(vectors):
-    assert list(vectors.evaluate()["bridges"]) == ["forward", "inverse"]
+def test_vectors_are_reported_without_what_needs_points(vectors):
+    found = vectors.evaluate()["bridges"]["forward"]
+    page = (vectors.run / "report.html").read_text(encoding="utf-8")
+    assert "with the truth in black" in page and "Spectra" not in page and "Cameron" not in page
+    sampler = found["samplers"]["ensemble"]
+    for name, tests in sampler["whole_draws"].items():
+        assert tests["value"]["rank_histogram"] == pytest.approx(sampler["rank_histogram"][name])
+
+
+def test_dozens_of_scalars_beside_a_field_are_summarised_together(tmp_path, capsys):
+    text = "space { D = box(6) }\n" + coupling(x1='[field("theta", axes = [sample, channel]), field("u")]')
+    made = Trained(tmp_path, text, theta=normal(200, 40), y=normal(200, 6, seed=1), u=normal(200, 6, seed=2))
+    capsys.readouterr()
+    tests = made.evaluate()["bridges"]["forward"]["samplers"]["ensemble"]["whole_draws"]
+    assert (len(tests), list(tests["theta[39]"]), len(tests["u"])) == (41, ["value"], 4)
+    printed = capsys.readouterr().out
+    assert "forward: 40 scalars" in printed and "forward: u" in printed and len(printed.splitlines()) < 28
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def evaluate_bridges(
         found.name: plain(found.metrics) | {"training": records[setup.task_of(found.name)].summary}
         for found in findings
     }
-    warnings += [warning for found in findings for warning in cautions.about(found)]
+    warnings += cautions.about(findings)
     whole = {"bridges": metrics, "split": dataset.split, "test_data": dataset.test.digest}
     return Evaluation(findings, dataset, records, whole, warnings)
 

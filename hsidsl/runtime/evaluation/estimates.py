@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.evaluation.evidence import Departure
+
 BLOCKS = 20
 
 
@@ -50,4 +52,4 @@ def plain(metrics: Any) -> Any:
     """Nested metrics with each estimate spelled out for JSON."""
     if isinstance(metrics, dict):
         return {key: plain(value) for key, value in metrics.items()}
-    return metrics._asdict() if isinstance(metrics, Estimate) else metrics
+    return metrics._asdict() if isinstance(metrics, Estimate | Departure) else metrics

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 import torch
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.evaluation.scores import FEWEST_FOR_COVERAGE
+from hsidsl.runtime.evaluation.ranks import FEWEST_FOR_COVERAGE
 
 WORK = {"cpu": 2**24, "cuda": 2**29}  # for each sampler: grid points times network evaluations
 FEWEST_CASES, MOST_CASES = 4, 256
@@ -44,3 +44,8 @@ def default_draws(work: int, device: torch.device, main: bool) -> int:
     """For this `work` a draw. Other samplers than the main one give up coverage before they give up cases."""
     quick = affordable(FEWEST_FOR_COVERAGE * work, device) > FEWEST_CASES
     return FEWEST_FOR_COVERAGE if main or quick else FEW_DRAWS
+
+
+def pictured_draws(work: int, device: torch.device) -> int:
+    """For one case's histograms, which need more than the scores do: an eighth as many as all of theirs."""
+    return max(affordable(FEWEST_FOR_COVERAGE * work, device) // 8, 1) * FEWEST_FOR_COVERAGE

@@ -14,14 +14,12 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.evaluation.estimates import Estimate, ratio
+from hsidsl.runtime.evaluation.ranks import coverage, rank_counts
 from hsidsl.runtime.fields.transforms import wrapped
 
 Name = TypeVar("Name")
 Sums = dict[str, Tensor]  # each (case, channel, ...)
 Scores = dict[str, Estimate]
-
-TAIL = 0.05
-FEWEST_FOR_COVERAGE = 19  # whose range is a 90% interval; with fewer, a miss would earn part of a hit
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,12 @@ def errors(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
     return scores
 
 
+def rmse_ratios(sums: Sums, other: Sums, channels: Sequence[Channel]) -> Scores:
+    """Both are on the same cases, so this interval is far narrower than each error's own."""
+    pairs = zip(channels, sums["squared"].mean(2).T, other["squared"].mean(2).T, strict=True)
+    return {channel.name: ratio(above, below).map(math.sqrt) for channel, above, below in pairs}
+
+
 def _relative(squared: Tensor, reference: Tensor) -> Estimate:
     """‖guess − truth‖ / ‖truth‖ for each case, then averaged over the cases whose truth is not zero."""
     return ratio((squared / reference).sqrt().mean(1), reference[:, 0] > 0)
@@ -107,34 +111,25 @@ def ensemble_sums(samples: Tensor, truth: Tensor) -> Sums:
     weights = torch.arange(1 - draws, draws, 2, device=x.device) / max(draws * (draws - 1), 1)
     crps = (misses.abs() / draws - weights * misses).sum(-1, keepdim=True)
     variance = (misses - average).square().sum(-1, keepdim=True) / max(draws - 1, 1)
-    # Where draws equal the truth, it takes each of their ranks in equal shares.
-    below, up_to = (misses < 0).sum(-1), (misses <= 0).sum(-1)
-    share = scored[..., 0].double() / (up_to - below + 1) + 0 * variance[..., 0].where(scored[..., 0], 0)
-    rises = share.new_zeros(*share.shape[:2], draws + 2).scatter_add(2, below, share)
     return {
         "points": _total(torch.ones_like(y), scored)[..., 0],
         "crps": _total(crps, scored)[..., 0],
         "variance": _total(variance, scored)[..., 0],
         "squared": _total(average.square(), scored)[..., 0],
-        "ranks": rises.scatter_add(2, up_to + 1, -share).cumsum(2)[..., :-1].cpu(),
+        "ranks": rank_counts(misses, (1 + 0 * variance).where(scored, 0)[..., 0]).cpu(),
     }
 
 
 def calibration(sums: Sums, channels: Sequence[Channel]) -> dict[str, Scores]:
     """Fair CRPS in physical units, spread over skill, and the coverage of 90% intervals."""
     draws = sums["ranks"].shape[-1] - 1
-    # A calibrated truth is uniform on the ranks, so the central 90% of them hold 90% for any ensemble size.
-    edges = torch.linspace(0, 1, draws + 2, dtype=torch.float64).clamp(TAIL, 1 - TAIL)
-    inside = edges.diff() * (draws + 1)
     scores = {}
     for index, channel in enumerate(channels):
         s = {key: value[:, index] for key, value in sums.items()}
-        has_intervals = draws >= FEWEST_FOR_COVERAGE and not channel.levels
         spread_over_skill = ratio((draws + 1) / draws * s["variance"], s["squared"]).map(math.sqrt)
-        coverage = ratio(s["ranks"] @ inside, s["points"], share=True)
         scores[channel.name] = {
             "crps": ratio(s["crps"] * channel.scale, s["points"]),
             "spread_over_skill": spread_over_skill if draws > 1 else Estimate(),
-            "coverage_90": coverage if has_intervals else Estimate(),
+            "coverage_90": Estimate() if channel.levels else coverage(s["ranks"], s["points"]),
         }
     return scores

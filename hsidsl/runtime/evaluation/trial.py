@@ -3,6 +3,7 @@
 import math
 from argparse import Namespace
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,9 +14,22 @@ from hsidsl.runtime.domains import radial_spectrum
 from hsidsl.runtime.evaluation import theory
 from hsidsl.runtime.evaluation.baselines import Predictor, fitted_cases, on_test_grid
 from hsidsl.runtime.evaluation.cases import Cases, Chunk
+from hsidsl.runtime.evaluation.coordinates import Coordinates
 from hsidsl.runtime.evaluation.distances import distances
-from hsidsl.runtime.evaluation.options import MOST_CASES, affordable, default_draws
-from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
+from hsidsl.runtime.evaluation.joint import JointTest, joint_test
+from hsidsl.runtime.evaluation.options import MOST_CASES, affordable, default_draws, pictured_draws
+from hsidsl.runtime.evaluation.scores import (
+    Sums,
+    by_name,
+    calibration,
+    ensemble_sums,
+    error_sums,
+    errors,
+    rmse_ratios,
+)
+from hsidsl.runtime.evaluation.summaries import summary_sums, summary_tests
+from hsidsl.runtime.evaluation.two_sample import two_sample_test
+from hsidsl.runtime.fields.transforms import wrapped
 from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.subsets import spread_out
 
@@ -35,6 +49,7 @@ class Drawn:
     shown: list[tuple[Chunk, Tensor, Tensor]]  # a few single cases, each with its mean and its draws
     powers: dict[str, Tensor]  # (shell, channel) for each kind of field
     path: tuple[Tensor, Tensor]  # times, and the first case's states
+    scalars: tuple[Tensor, Tensor] | None  # physical draws and truths, each (case, channel)
 
 
 @dataclass(frozen=True)
@@ -59,11 +74,11 @@ class Trial:
                 guesses["mean"] = mean
             return {name: error_sums(x[:, None], chunk.scored, cases.channels) for name, x in guesses.items()}
 
-        parts = cases.each(torch.arange(count), 1 + len(baselines), score)
-        return {
-            name: {"cases": count, "errors": errors(sums, cases.channels)}
-            for name, sums in by_name(parts).items()
-        }
+        sums = by_name(cases.each(torch.arange(count), 1 + len(baselines), score))
+        rows = {name: {"cases": count, "errors": errors(own, cases.channels)} for name, own in sums.items()}
+        for name in baselines if "mean" in sums else ():
+            rows[name]["rmse_over_mean"] = rmse_ratios(sums[name], sums["mean"], cases.channels)
+        return rows
 
     def paired(self, sampler: str, main: bool) -> Drawn:
         """Scores each case's ensemble against its truth."""
@@ -84,6 +99,8 @@ class Trial:
                 "ensemble": ensemble_sums(found.samples, chunk.scored),
                 "powers": {name: self._power(x, chunk.truth) for name, x in fields.items()},
             }
+            if draws > 1:
+                sums |= self._whole_draws(chunk, found.samples)
             return sums, _shown(chunk, mean, found.samples, len(chosen))
 
         parts, shown = zip(*cases.each(chosen, draws, score), strict=True)
@@ -100,7 +117,18 @@ class Trial:
                 c.name: (r / r.sum()).tolist() for c, r in zip(cases.channels, ranks, strict=True)
             },
         }
-        return Drawn(metrics, sum(shown, []), {k: power.mean(0) for k, power in sums["powers"].items()}, path)
+        if draws > 1:
+            metrics["whole_draws"] = summary_tests(sums["summaries"], cases.channels)
+            metrics["classifier"] = joint_test(sums["joint"])
+        scalars = None
+        if main and any(cases.target.scalar):
+            first = cases.chunk(torch.arange(1))
+            many = self.ensemble(
+                first, pictured_draws(work, self.trained.device) if draws > 1 else 1, sampler
+            )
+            scalars = self._scalars(many.samples[0], first.truth)
+        powers = {kind: power.mean(0) for kind, power in sums["powers"].items()}
+        return Drawn(metrics, sum(shown, []), powers, path, scalars)
 
     def unpaired(self, sampler: str) -> Drawn:
         """Compares one draw for each case, as a set, with the test set."""
@@ -121,13 +149,14 @@ class Trial:
             **self._distances(fields["draws"], fields["truth"]),
         }
         powers = {name: self._power(x, fields["truth"]).mean(0) for name, x in fields.items()}
-        return Drawn(metrics, sum(shown, []), powers, path)
+        return Drawn(metrics, sum(shown, []), powers, path, self._scalars(fields["draws"], fields["truth"]))
 
     def law_baselines(self) -> dict[str, Metrics]:
         """Training fields stand for a perfect model, and their mean for one that has learned nothing."""
         cases, side = self.cases, self.cases.sides[1]
         train, test = cases.data.train, cases.data.test
-        count = min(train.count(side), test.count(side), len(fitted_cases(cases)), MOST_CASES)
+        most = min(len(fitted_cases(cases)), max(self.options.cases or 0, MOST_CASES))
+        count = min(train.count(side), test.count(side), most)
         fields = on_test_grid(cases, train, spread_out(train.count(side), count), side).cpu()
         truth = cases.truth(spread_out(test.count(side), count)).cpu()
         sets = {"training_fields": fields, "training_mean": fields.nanmean(0).expand_as(fields)}
@@ -137,7 +166,7 @@ class Trial:
         """On validation cases, which are held out and, unlike test cases, always on the training grid."""
         cases, validation = self.cases.for_model, self.cases.for_model.data.validation
         truth = validation.take(spread_out(len(validation), ROUGHNESS_CASES), cases.sides[1])
-        roughness = theory.cameron_martin(self.trained, truth)
+        roughness = None if all(cases.target.scalar) else theory.cameron_martin(self.trained, truth)
         chosen = spread_out(len(validation), BOUND_CASES)
         truth = validation.take(chosen, cases.sides[1])
         given = truth[..., :0]
@@ -145,12 +174,44 @@ class Trial:
             given = cases.measure(validation.take(chosen, cases.sides[0]), chosen)
         return {
             "wasserstein_bound": asdict(theory.wasserstein_bound(self.trained, given, truth)),
-            "cameron_martin": asdict(roughness) | {"inside": roughness.inside},
+            "cameron_martin": roughness and asdict(roughness) | {"inside": roughness.inside},
         }
 
     def _distances(self, fields: Tensor, truth: Tensor) -> Metrics:
-        fields = fields.masked_fill(truth.isnan(), math.nan)
-        return {"cases": len(truth), "distances": distances(fields, truth, self.cases.channels)}
+        cases, fields = self.cases, fields.masked_fill(truth.isnan(), math.nan)
+        return {
+            "cases": len(truth),
+            "distances": distances(fields, truth, cases.channels),
+            "classifier": two_sample_test(fields, truth, cases.grid, cases.target.scalar),
+        }
+
+    def _whole_draws(self, chunk: Chunk, samples: Tensor) -> dict[str, Sums]:
+        """Angles go back into one fixed turn, since these tests must treat the truth as they treat a draw."""
+        cases = self.cases
+        periods = samples.new_tensor([channel.period for channel in cases.channels])
+        samples, truth = wrapped(samples, periods), wrapped(chunk.scored, periods)
+        return {
+            "summaries": summary_sums(
+                cases.target.physical(samples), cases.target.physical(truth), cases.grid
+            ),
+            "joint": self._joint.sums(chunk.given, samples, truth),
+        }
+
+    @cached_property
+    def _joint(self) -> JointTest:
+        cases, chosen = self.cases, fitted_cases(self.cases)
+        assert cases.source is not None
+        inputs, targets = (on_test_grid(cases, cases.data.train, chosen, side) for side in cases.sides)
+        source, target = Coordinates(inputs, cases.source.scalar), Coordinates(targets, cases.target.scalar)
+        return JointTest(source, target, cases.measure(inputs, chosen), targets)
+
+    def _scalars(self, draws: Tensor, truth: Tensor) -> tuple[Tensor, Tensor] | None:
+        if not any(self.cases.target.scalar):
+            return None
+        drawn, true = (
+            self.cases.target.physical(x.flatten(1, -2).nanmedian(1).values) for x in (draws, truth)
+        )
+        return drawn.cpu(), true.cpu()
 
     def _probe(self, sampler: str) -> tuple[int, tuple[Tensor, Tensor]]:
         """The first case's first draw: what it cost, and the path that it took."""

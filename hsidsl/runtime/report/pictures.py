@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.report.plots import literal, panels
+from hsidsl.runtime.report.plots import literal, panels, short
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,7 @@ def fields(examples: Sequence[Example], grid: Grid) -> "Figure":
     rows: list[dict[str, Any]] = [(_curves if grid.ndim == 1 else _images)(example) for example in examples]
     figure, axes = _sheet(len(rows), len(rows[0]), grid)
     for example, row, drawings in zip(examples, axes, rows, strict=True):
-        row[0].set_ylabel(f"{literal(_short(example.name))}\ncase {example.case}", fontsize=8)
+        row[0].set_ylabel(f"{literal(short(example.name))}\ncase {example.case}", fontsize=8)
         for panel, (title, content) in zip(row, drawings.items(), strict=True):
             panel.set_title(literal(title), fontsize=9)
             if grid.ndim == 1:
@@ -47,7 +47,7 @@ def fields(examples: Sequence[Example], grid: Grid) -> "Figure":
 
 def _images(example: Example) -> dict[str, tuple[Tensor, str, tuple[float, float]]]:
     limits = _limits(example.truth)
-    images = {f"given {_short(name)}": (x, "viridis", _limits(x)) for name, x in example.inputs.items()}
+    images = {f"given {short(name)}": (x, "viridis", _limits(x)) for name, x in example.inputs.items()}
     images["a test field" if example.mean is None else "truth"] = (example.truth, "viridis", limits)
     if example.mean is not None:
         images["mean"] = (example.mean, "viridis", limits)
@@ -86,14 +86,17 @@ def evolution(times: Tensor, states: Tensor, grid: Grid) -> "Figure":
     return figure
 
 
-def rank_histograms(counts: Mapping[str, Tensor]) -> "Figure":
-    figure, axes = _wrapped(len(counts))
-    for panel, (title, ranks) in zip(axes, counts.items(), strict=True):
-        panel.bar(range(len(ranks)), (ranks / ranks.mean()).numpy(), width=0.9)
+def rank_histograms(counts: Sequence[tuple[str, Tensor]], columns: int) -> "Figure":
+    figure, axes = _wrapped(len(counts), columns, width=2.3, height=1.8)
+    wide, tall = figure.get_size_inches()
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(0.4 / wide, 0.3 / tall, 1 - 0.1 / wide, 1 - 0.3 / tall, 0.25, 0.5)
+    for panel, (title, ranks) in zip(axes, counts, strict=True):
+        panel.stairs((ranks / ranks.mean()).nan_to_num().numpy(), np.arange(len(ranks) + 1) - 0.5, fill=True)
         panel.axhline(1, color="black", lw=0.8, ls="--")
-        panel.locator_params(axis="x", integer=True)
-        panel.set_title(literal(title), fontsize=10)
-        panel.set_xlabel("draws below the truth", fontsize=9)
+        panel.set_xticks([0, len(ranks) - 1])
+        panel.locator_params(axis="y", nbins=3)
+        panel.set_title(literal(title), fontsize=9)
     return figure
 
 
@@ -115,8 +118,8 @@ def spectra(wave_numbers: Tensor, powers: Mapping[str, Mapping[str, Tensor]]) ->
     return figure
 
 
-def _wrapped(count: int, **size: float) -> tuple["Figure", Any]:
-    columns = min(count, 3)
+def _wrapped(count: int, columns: int = 3, **size: float) -> tuple["Figure", Any]:
+    columns = min(count, columns)
     figure, axes = panels(-(-count // columns), columns, **size)
     for unused in axes.flat[count:]:
         unused.remove()
@@ -150,11 +153,6 @@ def _add_scale(figure: "Figure", panel: Any, image: Any) -> None:
     bar.ax.tick_params(labelsize=7, length=0)
     for label, side in zip(bar.ax.get_xticklabels(), ("left", "right"), strict=False):
         label.set(horizontalalignment=side)
-
-
-def _short(name: str) -> str:
-    """A name that fits a panel. The end stays, since it tells a field's channels apart."""
-    return name if len(name) <= 15 else f"{name[:8]}…{name[-6:]}"
 
 
 def _limits(values: Tensor) -> tuple[float, float]:

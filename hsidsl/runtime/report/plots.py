@@ -31,6 +31,11 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def short(name: str) -> str:
+    """A name that fits a panel. The end stays, since it tells a field's channels apart."""
+    return name if len(name) <= 15 else f"{name[:8]}…{name[-6:]}"
+
+
 def png(figure: "Figure") -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", metadata={"Software": None})

@@ -7,11 +7,13 @@ from hsidsl.runtime.domains import radial_spectrum
 from hsidsl.runtime.evaluation.bridges import Evaluation
 from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.trial import Drawn
-from hsidsl.runtime.report import pictures, tables
+from hsidsl.runtime.report import pictures, scalars, tables
 from hsidsl.runtime.report.document import Picture, Report, Section, Table
+from hsidsl.runtime.report.plots import short
 
 PICTURED_FIELDS = 4
 PICTURED_INPUTS = 2
+RANKS_A_ROW = 5
 
 
 def bridges_report(name: str, evaluation: Evaluation, seed: int) -> Report:
@@ -30,11 +32,18 @@ def bridges_report(name: str, evaluation: Evaluation, seed: int) -> Report:
 
 
 def of_bridge(found: Findings) -> Section:
-    blocks: list[str | Table | Picture] = [tables.errors(found) if found.paired else tables.distances(found)]
+    blocks: list[str | Table | Picture] = (
+        [tables.errors(found)] if found.paired else [*tables.distances(found)]
+    )
     if found.drawn:
         sampler, drawn = next(iter(found.drawn.items()))
-        blocks = [_fields(found, sampler, drawn), _evolution(found, sampler, drawn), *blocks]
-        blocks += [tables.calibration(found), *_ranks(found)] if found.paired else []
+        shown = (
+            [_fields(found, sampler, drawn), _evolution(found, sampler, drawn)] if _pictured(found) else []
+        )
+        blocks = [*shown, *_scalars(found, sampler, drawn), *blocks]
+        blocks += (
+            [tables.calibration(found), *tables.whole_draws(found), *_ranks(found)] if found.paired else []
+        )
         blocks += _spectra(found)
     if found.rollout:
         blocks.append(tables.rollout(found, found.rollout))
@@ -43,9 +52,33 @@ def of_bridge(found: Findings) -> Section:
     return Section(f"Bridge {found.name}", blocks)
 
 
+def _pictured(found: Findings) -> list[int]:
+    """The channels that are shown as fields."""
+    return [n for n, scalar in enumerate(found.cases.target.scalar) if not scalar][:PICTURED_FIELDS]
+
+
+def _scalars(found: Findings, sampler: str, drawn: Drawn) -> list[Picture]:
+    target = found.cases.target
+    places = [n for n, scalar in enumerate(target.scalar) if scalar]
+    if not (places and drawn.scalars):
+        return []
+    draws, truth = drawn.scalars
+    caption = f"{len(draws):,} draws by sampler {sampler}"
+    caption += " for the first test case, with the truth" if found.paired else ", with as many test cases"
+    plots = [(scalars.pair_plot, places[: scalars.PAIRED])]
+    plots += [(scalars.histograms, places[scalars.PAIRED : scalars.MOST])] * (len(places) > scalars.PAIRED)
+    rest = f" Only the first {scalars.MOST} scalars are pictured." * (len(places) > scalars.MOST)
+    return [
+        Picture(
+            plot([target.names[n] for n in own], draws[:, own], truth[:, own]), f"{caption} in black.{rest}"
+        )
+        for plot, own in plots
+    ]
+
+
 def _fields(found: Findings, sampler: str, drawn: Drawn) -> Picture:
     source, target, grid = found.cases.source, found.cases.target, found.cases.grid
-    names, examples = target.names[:PICTURED_FIELDS], []
+    names, examples = {n: target.names[n] for n in _pictured(found)}, []
     for case, mean, draws in drawn.shown[: PICTURED_FIELDS // len(names)]:
         inputs = {}
         if source:
@@ -53,7 +86,7 @@ def _fields(found: Findings, sampler: str, drawn: Drawn) -> Picture:
             fields = [n for n in range(source.channels) if not source.scalar[n]][-PICTURED_INPUTS:]
             inputs = {source.names[n]: source.physical(case.given)[..., n] for n in fields}
         truth, mean, draws = map(target.physical, (case.truth, mean, draws))
-        for n, name in enumerate(names):
+        for n, name in names.items():
             index, centre = int(case.indices), mean[..., n] if found.paired else None
             examples.append(pictures.Example(name, index, inputs, truth[..., n], centre, draws[..., n]))
     caption = f"Test cases at fixed places in the set, in physical units, drawn by sampler {sampler}."
@@ -63,31 +96,49 @@ def _fields(found: Findings, sampler: str, drawn: Drawn) -> Picture:
 
 
 def _evolution(found: Findings, sampler: str, drawn: Drawn) -> Picture:
-    times, states = drawn.path
+    (times, states), n = drawn.path, _pictured(found)[0]
     caption = (
-        f"The path of sampler {sampler} to the first draw of {found.cases.target.names[0]}, standardised and "
+        f"The path of sampler {sampler} to the first draw of {found.cases.target.names[n]}, standardised and "
         "before calibration. The times are evenly spaced in the solver's steps, and each has its own scale."
     )
-    return Picture(pictures.evolution(times, states[..., 0], found.cases.grid), caption)
+    return Picture(pictures.evolution(times, states[..., n], found.cases.grid), caption)
 
 
 def _ranks(found: Findings) -> list[Picture]:
-    counts = {
-        f"{channel.name}, {sampler}": torch.tensor(metrics["rank_histogram"][channel.name])
-        for channel in found.cases.channels[:PICTURED_FIELDS]
-        for sampler, metrics in found.samplers.items()
-        if metrics["draws"] > 1
-    }
-    caption = "Rank histograms: flat if calibrated, a U if too narrow, a dome if too wide, a slope if biased."
-    return [Picture(pictures.rank_histograms(counts), caption)] if counts else []
+    """A row for each field: its points and its summaries. Scalars follow."""
+    drawn = [(sampler, metrics) for sampler, metrics in found.samplers.items() if "whole_draws" in metrics]
+    blocks = []
+    for place, (sampler, metrics) in enumerate(drawn):
+        # Other samplers than the first are shown by one row, which keeps the report quick.
+        fields = [channel.name for channel in found.cases.channels if not channel.scalar]
+        single = [channel.name for channel in found.cases.channels if channel.scalar]
+        counts = {}
+        for name in fields[: 1 if place else PICTURED_FIELDS]:
+            counts[name, "each point"] = metrics["rank_histogram"][name]
+            counts |= {
+                (name, key): test["rank_histogram"] for key, test in metrics["whole_draws"][name].items()
+            }
+        counts |= {
+            (name, ""): metrics["rank_histogram"][name]
+            for name in single[: RANKS_A_ROW * (1 if place else 3)]
+        }
+        titled = [
+            (f"{short(name)}: {key}".removesuffix(": "), torch.tensor(x)) for (name, key), x in counts.items()
+        ]
+        caption = (
+            f"Rank histograms of sampler {sampler}, by the number of draws below the truth: flat if "
+            "calibrated, a U if too narrow, a dome if too wide, and falling if the draws are too high."
+        )
+        blocks.append(Picture(pictures.rank_histograms(titled, RANKS_A_ROW), caption))
+    return blocks
 
 
 def _spectra(found: Findings) -> list[Picture]:
     """Each sampler has a panel of its own, because it may have had other cases."""
-    grid, channels = found.cases.grid, found.cases.channels[:PICTURED_FIELDS]
+    grid, channels = found.cases.grid, {n: found.cases.channels[n] for n in _pictured(found)}
     powers = {
         f"{channel.name}, {sampler}": {kind: x[:, n] * channel.scale**2 for kind, x in drawn.powers.items()}
-        for n, channel in enumerate(channels)
+        for n, channel in channels.items()
         for sampler, drawn in found.drawn.items()
         if not channel.scalar
     }

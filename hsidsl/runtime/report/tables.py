@@ -1,12 +1,17 @@
 """The tables of a report on bridges."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
 
 from hsidsl.runtime.evaluation.baselines import fitted_cases
+from hsidsl.runtime.evaluation.cautions import FEW_CASES
 from hsidsl.runtime.evaluation.estimates import Estimate
+from hsidsl.runtime.evaluation.evidence import SMALLEST_FLAW, Departure
 from hsidsl.runtime.evaluation.findings import Findings
-from hsidsl.runtime.evaluation.scores import FEWEST_FOR_COVERAGE, Scores
+from hsidsl.runtime.evaluation.ranks import FEWEST_FOR_COVERAGE
+from hsidsl.runtime.evaluation.scores import Channel, Scores
 from hsidsl.runtime.evaluation.theory import HORIZON
 from hsidsl.runtime.evaluation.trial import Metrics
 from hsidsl.runtime.report.document import MISSING, Cell, Table, spelled
@@ -20,11 +25,11 @@ TITLES = {
     "crps": "CRPS",
     "spread_over_skill": "spread / skill",
     "coverage_90": "90% coverage",
-    "energy_distance": "energy distance",
+    "accuracy": "classifier's accuracy",
     "value_distance": "distance of values",
     "spread_ratio": "spread / test set's",
 }
-PERCENTAGES = {"relative_l2_standardised", "relative_l2_physical", "wrong_points", "coverage_90"}
+PERCENTAGES = {"relative_l2_standardised", "relative_l2_physical", "wrong_points", "coverage_90", "accuracy"}
 INTERVALS = "Brackets hold 95% confidence intervals."
 
 
@@ -41,6 +46,21 @@ def scores_of(metrics: Metrics, field: str) -> Scores:
     return {key: score for group in groups for key, score in metrics.get(group, {}).get(field, {}).items()}
 
 
+def pooled_scores(metrics: Metrics, channels: Sequence[Channel]) -> Scores:
+    """Root mean squares over the channels, with the error in standard deviations; and the mean coverage."""
+
+    def pooled(key: str, power: int, scales: Sequence[float]) -> Estimate:
+        values = torch.tensor([scores_of(metrics, c.name).get(key, Estimate()).value for c in channels])
+        return Estimate(float((values / torch.tensor(scales)).pow(power).nanmean() ** (1 / power)))
+
+    ones = [1.0] * len(channels)
+    return {
+        "rmse": pooled("rmse", 2, [channel.scale for channel in channels]),
+        "spread_over_skill": pooled("spread_over_skill", 2, ones),
+        "coverage_90": pooled("coverage_90", 1, ones),
+    }
+
+
 def summary(findings: Sequence[Findings]) -> Table:
     others = {
         "relative_l2_physical": "physical L²",
@@ -48,22 +68,54 @@ def summary(findings: Sequence[Findings]) -> Table:
         "coverage_90": "90% covers",
     }
     rows: list[list[Cell]] = []
-    notes = []
+    meanings: dict[str, list[str]] = {}
     for found in findings:
-        channels = found.cases.channels
-        for channel in channels[:SUMMARISED_FIELDS]:
-            key = channel.convention if found.paired else "energy_distance"
-            notes.append(f"Error of {channel.name}: {TITLES[key]}.")
+        for subject, key, meaning, by_label in _subjects(found):
+            meanings.setdefault(meaning, []).append(subject)
             for place, (label, metrics) in enumerate(found.predictions.items()):
-                scores, subject = scores_of(metrics, channel.name), f"{found.name}: {channel.name}"
-                row = ["" if place else subject, label, metrics["cases"], metrics.get("evaluations", 0)]
-                rows.append([*row, cell(scores, key), *(cell(scores, k, interval=False) for k in others)])
-        if len(channels) > SUMMARISED_FIELDS:
-            notes.append(f"The report has all {len(channels)} fields of {found.name}.")
+                scores, name = by_label[label], "" if place else f"{found.name}: {subject}"
+                row = [name, label, metrics["cases"], metrics.get("evaluations", 0), cell(scores, key)]
+                rows.append([*row, *(cell(scores, other, interval=False) for other in others)])
+    notes = [f"Error of {', '.join(dict.fromkeys(names))}: {meaning}." for meaning, names in meanings.items()]
+    notes += [note for found in findings for note in _notes(found)]
     header = ["field", "prediction", "cases", "evaluations", "error", *others.values()]
     used = [n for n in range(len(header)) if any(row[n] != MISSING for row in rows)]
     caption = " ".join([*dict.fromkeys(notes), INTERVALS])
     return Table([header[n] for n in used], [[row[n] for n in used] for row in rows], caption)
+
+
+def _subjects(found: Findings) -> Iterator[tuple[str, str, str, dict[str, Scores]]]:
+    """What the summary has rows for: its name, its error's key and meaning, and each prediction's scores."""
+    channels, rows = found.cases.channels, found.predictions
+    if not found.paired:
+        name = channels[0].name if len(channels) == 1 else f"all {len(channels)}"
+        meaning = "how often a classifier tells it from the test set, where 50% is chance"
+        yield name, "accuracy", meaning, {label: metrics["classifier"] for label, metrics in rows.items()}
+        return
+    pooled = [channel for channel in channels if channel.scalar and len(channels) > SUMMARISED_FIELDS]
+    pooled = pooled if len(pooled) > 1 else []
+    for channel in [channel for channel in channels if channel not in pooled][:SUMMARISED_FIELDS]:
+        by_label = {label: scores_of(metrics, channel.name) for label, metrics in rows.items()}
+        for scores in by_label.values() if channel.scalar else ():
+            del scores["relative_l2_physical"]  # one number near zero would swamp it
+        yield channel.name, channel.convention, TITLES[channel.convention], by_label
+    if pooled:
+        by_label = {label: pooled_scores(metrics, pooled) for label, metrics in rows.items()}
+        yield f"{len(pooled)} scalars", "rmse", "RMSE in the training data's standard deviations", by_label
+
+
+def _notes(found: Findings) -> Iterator[str]:
+    channels = found.cases.channels
+    if len(channels) > SUMMARISED_FIELDS:
+        yield f"The report has each of the {len(channels)} fields of {found.name}."
+    metrics = next(iter(found.samplers.values()), {})
+    if "whole_draws" in metrics and metrics["cases"] >= FEW_CASES:
+        field = next((channel.name for channel in channels if not channel.scalar), None)
+        tests = metrics["whole_draws"][field] if field and metrics["draws"] >= FEWEST_FOR_COVERAGE else {}
+        covered = ", ".join(f"{key} {cell(test, 'coverage_90', False)}" for key, test in tests.items())
+        covered = covered and f"90% intervals of {field} cover its {covered}; "
+        picked = cell(metrics["classifier"], "accuracy")
+        yield f"Whole draws of {found.name}: {covered}a classifier picks the truth in {picked} (chance: 50%)."
 
 
 def _scores(
@@ -108,15 +160,61 @@ def calibration(found: Findings) -> Table:
     return _scores(found, found.samplers, ["cases", "draws"], keys, caption)
 
 
-def distances(found: Findings) -> Table:
+def whole_draws(found: Findings) -> list[Table]:
+    samplers = {name: metrics for name, metrics in found.samplers.items() if "whole_draws" in metrics}
+    summaries = [
+        [field, sampler, summary, test["truth"], test["draws"], cell(test, "coverage_90")]
+        + [_departure(test[key]) for key in ("too_high", "too_narrow")]
+        for sampler, metrics in samplers.items()
+        for field, tests in metrics["whole_draws"].items()
+        for summary, test in tests.items()
+    ]
+    header = ["field", "sampler", "summary", "truth", "draws", "90% coverage", "too high", "too narrow"]
+    caption = (
+        "Summaries of whole draws, averaged over cases, and tests of their ranks. Roughness is total "
+        "variation. The last two columns are 0 for right draws, and negative for draws that are too low or "
+        f"too wide; at ±{SMALLEST_FLAW}, some interval's probability is off by 10 points. {INTERVALS}"
+    )
+    about_classifier = (
+        "how often a classifier, fitted on other cases, picks a case's truth over one of its draws"
+    )
+    return [Table(header, summaries, caption), _classifier(samplers, about_classifier)] if samplers else []
+
+
+def _classifier(rows: Mapping[str, Metrics], meaning: str) -> Table:
+    body = [
+        [
+            label,
+            metrics["cases"],
+            cell(test := metrics["classifier"], "accuracy"),
+            _departure(test["told_apart"]),
+        ]
+        for label, metrics in rows.items()
+    ]
+    caption = f"A test of all the fields together: {meaning}. 50% is chance. {INTERVALS}"
+    return Table(["prediction", "cases", TITLES["accuracy"], "told apart"], body, caption)
+
+
+def _departure(test: Departure) -> str:
+    if math.isnan(test.size):
+        return MISSING
+    return f"{test.size:z.2f} ({'p < 0.0001' if test.p_value < 1e-4 else f'p = {test.p_value:.2g}'})"
+
+
+def distances(found: Findings) -> list[Table]:
     caption = (
         "No case has one right answer here, so one draw for each is compared with the test set as a "
-        "whole, in standard deviations. The energy distance between whole fields is 0 for equal laws, and "
-        "the distance of values is W₁ between all their values pooled. Training fields show what a "
-        "perfect model would score."
+        "whole. The distance of values is W₁ between all their values pooled, in standard deviations. "
+        "Training fields show what a perfect model would score."
     )
-    keys = ["energy_distance", "value_distance", "spread_ratio"]
-    return _scores(found, found.predictions, ["cases", "evaluations"], keys, caption)
+    keys, meaning = (
+        ["value_distance", "spread_ratio"],
+        "how often a classifier picks a test case over one of these",
+    )
+    return [
+        _classifier(found.predictions, meaning),
+        _scores(found, found.predictions, ["cases", "evaluations"], keys, caption),
+    ]
 
 
 def rollout(found: Findings, metrics: Metrics) -> Table:
@@ -147,6 +245,10 @@ def theory(metrics: Metrics) -> list[Table]:
         "exponential in the Lipschitz constant, and the loss includes what no model could remove, so it is "
         "usually far above the real error."
     )
+    drift = [["Lipschitz constant", *bound["lipschitz"]], ["drift's loss", *bound["losses"]]]
+    bound_table = Table(["t", *map(spelled, bound["times"])], drift, about_bound)
+    if roughness is None:
+        return [bound_table]
     verdict = {
         True: "The terms fall at the finest scales, so the target looks inside it, as the theory assumes.",
         False: "The terms do not fall at the finest scales, so the target looks outside it, and the theory's "
@@ -154,9 +256,5 @@ def theory(metrics: Metrics) -> list[Table]:
         None: "This grid has too few octaves to tell whether the sum converges.",
     }[roughness["inside"]]
     about_norm = f"An estimate of the target's squared norm in the Cameron–Martin space of C. {verdict}"
-    drift = [["Lipschitz constant", *bound["lipschitz"]], ["drift's loss", *bound["losses"]]]
     octaves = ["octave up to wave number", *map(spelled, roughness["wave_numbers"])]
-    return [
-        Table(["t", *map(spelled, bound["times"])], drift, about_bound),
-        Table(octaves, [["term of the norm", *roughness["terms"]]], about_norm),
-    ]
+    return [bound_table, Table(octaves, [["term of the norm", *roughness["terms"]]], about_norm)]
