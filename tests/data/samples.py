@@ -12,6 +12,7 @@ import torch
 from hsidsl import compiler
 from hsidsl.runtime.data import Coupling, load
 from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.fields import Field, File
 
 ROOT = Path(__file__).parents[2]
@@ -129,3 +130,8 @@ def load_spec(spec, folder, *settings):
     compiler.write(files, folder / "generated", spec)
     program = runpy.run_path(str(folder / "generated/model.py"))["PROGRAM"]
     return load(program.coupling, program.grid)
+
+
+def drafted(data, folder):
+    (spec := folder / "drafted.hsi").write_text(draft(data, spec).spec, encoding="utf-8")
+    return load_spec(spec, folder)

@@ -10,21 +10,18 @@ import torch
 from data.samples import (
     ROOT,
     SHARED,
+    drafted,
     load_spec,
     needs_shared,
     noise,
-    save,
     save_hdf5,
     save_matlab_73,
     tensors,
     values,
-    waves,
 )
 from iris_sample_data import path as iris
 
 from hsidsl.runtime.data import read_inputs
-from hsidsl.runtime.drafting import draft
-from hsidsl.runtime.errors import UserError
 
 
 def diffusionpde_darcy(data):
@@ -88,11 +85,6 @@ def neuraloperator(data):
     return data / "darcy_train_16.pt", y[0, ..., None]
 
 
-def drafted(data, folder):
-    (spec := folder / "drafted.hsi").write_text(draft(data, spec).spec, encoding="utf-8")
-    return load_spec(spec, folder)
-
-
 @pytest.mark.parametrize("spec", sorted((ROOT / "specs/layouts").glob("*.hsi")), ids=lambda spec: spec.stem)
 def test_each_layout_loads_from_its_example_and_from_a_draft(tmp_path, spec):
     (tmp_path / "data").mkdir()
@@ -111,51 +103,6 @@ def test_the_sparse_specs_read_500_points(tmp_path, spec):
     assert (side.readings, side.grid.shape) == (500, (128, 128))
 
 
-@pytest.mark.parametrize(
-    "arrays, shape, names",
-    [
-        (
-            {"u": waves(9, 12, 16), "a": waves(9, 12, 16), "nu": noise(9), "id": np.arange(9)},
-            (12, 16),
-            ("a", "nu", "u"),
-        ),
-        ({'say "a\\b"': noise(9, 2, 12, 16)}, (12, 16), ('say "a\\b"[0]', 'say "a\\b"[1]') * 2),
-        ({"x": noise(9, 6, 6, 6), "y": noise(9, 6, 6, 6)}, (6, 6, 6), ("x", "y")),
-        ({"u": noise(20, 30), "x": np.arange(20.0), "t": np.arange(30.0)}, (20,), ("u", "u")),
-    ],
-)
-def test_drafts_find_the_fields(tmp_path, arrays, shape, names):
-    dataset = drafted(save(tmp_path, **arrays), tmp_path)
-    assert (dataset.train.grid.shape, dataset.sides["x0"].names + dataset.sides["x1"].names) == (shape, names)
-
-
-def test_a_draft_lists_the_data_and_says_what_it_assumed(tmp_path):
-    u = waves(40, 32, 16)[:, :20].clip(-2, 3)
-    u[:, :5] = 1e20
-    result = draft(save(tmp_path, "folder", u=u), tmp_path / "a.hsi")
-    assert " ".join(result.listing.split("\n")[1].split()) == "u (40, 20, 16) float64 -2 to 3 25% missing"
-    assert "box(20) × torus(16)" in result.spec and "has the axes [sample, x, y]" in result.spec
-    with pytest.raises(UserError, match=r"(?s)no array here.*\(5\)"):
-        draft(save(tmp_path, u=np.arange(5)), tmp_path / "a.hsi")
-
-
-@pytest.mark.parametrize(
-    "path, periodic",
-    [
-        (Path(iris, "A1B_north_america.nc"), {37: False, 49: False}),
-        (Path(iris, "ostia_monthly.nc"), {18: False, 432: True}),
-        pytest.param(SHARED / "data/neuraloperator/burgers_train_16.pt", {16: True}, marks=needs_shared),
-        pytest.param(SHARED / "data/neuraloperator/darcy_train_16.pt", {16: False}, marks=needs_shared),
-        pytest.param(SHARED / "data/pinns/burgers_shock.mat", {256: False}, marks=needs_shared),
-        pytest.param(SHARED / "data/pinns/NLS.mat", {256: True}, marks=needs_shared),
-    ],
-)
-def test_real_files_draft_load_and_pass_the_guard(tmp_path, path, periodic):
-    dataset = drafted(path, tmp_path)
-    assert {axis.size: axis.periodic for axis in dataset.train.grid.axes} == periodic
-    assert len(read_inputs(path, dataset.sides["x0"])) > len(dataset.train)
-
-
 @needs_shared
 def test_the_short_specs_load_as_written(tmp_path):
     finer = SHARED / "data/neuraloperator/darcy_test_32.pt"
@@ -166,11 +113,3 @@ def test_the_short_specs_load_as_written(tmp_path):
     shutil.copy(Path(iris, "A1B_north_america.nc"), tmp_path)
     sensors = load_spec(Path(shutil.copy(SHARED / "specs/sensors.hsi", tmp_path)), tmp_path)
     assert sensors.sides["x0"].readings == 54 and len(sensors.train) == 192
-
-
-def test_a_draft_says_which_of_the_files_dimensions_each_axis_is(tmp_path):
-    import xarray
-
-    xarray.Dataset({"u": (("time", "y", "x"), waves(9, 24, 32))}).to_netcdf(tmp_path / "u.nc")
-    spec = draft(tmp_path / "u.nc", tmp_path / "u.hsi").spec
-    assert "x, the file's 'y', is periodic" in spec and "length" in spec and "A box" not in spec

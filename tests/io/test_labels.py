@@ -77,6 +77,13 @@ def test_dates_are_decoded_in_their_calendar(value, units, calendar, date, commo
     assert (time.describe(float(time.values)), time.calendar) == (date, common)
 
 
+@pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
+def test_times_that_are_no_dates_do_not_spoil_a_file(tmp_path, engine):
+    months = ("time", [0.0, 1], {"units": "months since 2000-01-01"})
+    xarray.Dataset({"u": ("time", [1.0, 2])}, {"time": months}).to_netcdf(tmp_path / "a.nc", engine=engine)
+    assert labels_of(tmp_path / "a.nc", "u").axes[0].values.tolist() == [0, 1]
+
+
 def test_a_snapshot_s_time_is_found_wherever_it_is_kept(tmp_path):
     u = noise(5, 7)
     np.savez(tmp_path / "a.npz", u=u, t=0.05)

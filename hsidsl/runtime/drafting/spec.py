@@ -1,17 +1,22 @@
 """A first spec for a data file, with each guess stated in a comment."""
 
+import itertools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hsidsl.runtime.drafting.proposal import Guess, Proposal, propose
-from hsidsl.runtime.drafting.survey import Entry, listing, survey
+from hsidsl.runtime.drafting.axes import Guess
+from hsidsl.runtime.drafting.proposal import Proposal, propose
+from hsidsl.runtime.drafting.sides import Side
+from hsidsl.runtime.drafting.survey import Entry, listing, printable, survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
 from hsidsl.runtime.fields.records import find_files
 
 BOX_POINTS = "# A box has points at both ends. Add `points = left` if the far end is left out, or `centres`."
+MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -23,22 +28,22 @@ class Draft:
 def draft(data: Path, spec: Path) -> Draft:
     """`data` is a file, a folder or a glob. The text's paths are relative to `spec`, which is not written."""
     files = find_files(data)
-    entries = survey(files)
+    found = survey(files)
     try:
-        proposal = propose(entries)
+        proposal = propose(found)
     except UserError as error:
-        raise UserError(f"{data}: {error}\n\n{listing(entries)}") from None
-    assumptions = _assumptions(proposal)
+        faults = "".join(f"\n{printable(line)}" for line in _left_out(found.unusable))
+        raise UserError(f"{data}: {error}\n\n{listing(found.entries)}{faults}") from None
+    assumptions = [printable(line) for line in (*_readings(proposal), *_sides(proposal), _task(proposal))]
+    left_out = [printable(line) for line in _left_out(proposal.left_out)]
     coupling = [f"data = file({_path(data, spec)})"]
-    if len(files) == 1 and (test := _test_file(files[0], entries)):
+    if len(files) == 1 and (test := _test_file(files[0], found.entries)):
         coupling.append(f"test = file({_path(test, spec)})")
     lines = [
         "# Drafted by `hsidsl init`. Check what it assumed:",
-        *(f"#   {assumption}" for assumption in assumptions),
+        *(f"#   {line}" for line in assumptions + left_out),
         "",
-        "# Every side has length 1, and sensors are placed in those units. `length = […]` gives your own.",
-        *[BOX_POINTS] * (not all(proposal.periodic)),
-        f"space {{ D = {_domain(proposal)} }}",
+        *_space(proposal.sides),
         "",
         "coupling {",
         *(f"  {line}" for line in coupling + _ends(proposal)),
@@ -51,60 +56,108 @@ def draft(data: Path, spec: Path) -> Draft:
         "# To train for longer:",
         "# training { minutes = 10 }",
     ]
-    report = [listing(entries), "", *(f"Assumed: {assumption}" for assumption in assumptions)]
+    report = [listing(found.entries), "", *(f"Assumed: {line}" for line in assumptions), *left_out]
     return Draft("\n".join(report), "\n".join(lines) + "\n")
 
 
-def _assumptions(proposal: Proposal) -> list[str]:
-    guesses = {guess.entry.key: guess for guess in proposal.sources + proposal.targets}
-    lines = [
-        f"{_quoted(key)} {g.entry.shape} has the axes [{', '.join(g.axes)}]." for key, g in guesses.items()
-    ]
-    dims = dict(zip(proposal.targets[0].axes, proposal.targets[0].entry.dims or (), strict=False))
-    for axis, periodic in zip(SPACE, proposal.periodic, strict=False):
+def _readings(proposal: Proposal) -> Iterator[str]:
+    for key, guess in {guess.entry.key: guess for guess in proposal.sources + proposal.targets}.items():
+        entry = guess.entry
+        if entry.tabular and len(entry.shape) == 1 and not entry.cautions:
+            continue
+        yield f"{_quoted(key)} {entry.shape} has the axes [{', '.join(guess.axes)}]."
+        yield from (f"{_quoted(key)} {caution}." for caution in entry.cautions)
+    main = proposal.targets[0]
+    if main.entry.tabular:
+        yield f"Each row is {'one time' if main.timed else 'a case'}."
+    if main.entry.snapshots and "time" not in main.axes:
+        yield f"Each {'group' if main.entry.grouped else 'file'} is one time."
+
+
+def _sides(proposal: Proposal) -> Iterator[str]:
+    main = proposal.targets[0]
+    dims = dict(zip(main.axes, (not main.entry.tabular and main.entry.dims) or (), strict=False))
+    for axis, side in zip(SPACE, proposal.sides, strict=False):
         name = axis if dims.get(axis, axis) == axis else f"{axis}, the file's {dims[axis]!r},"
-        lines.append(
-            f"{name} is periodic: its ends join smoothly." if periodic else f"{name} is not periodic."
-        )
+        yield f"{name} is {'not ' * (not side.periodic)}periodic{': ' * bool(side.reason)}{side.reason}."
+        if side.repeats:
+            yield f"The last point of {axis} repeats the first, so `slice` leaves it out."
+        if side.uneven:
+            yield f"The points of {axis} are unevenly spaced, and the model takes them as even."
+
+
+def _task(proposal: Proposal) -> str:
     if proposal.lagged:
-        return [*lines, "The task is to forecast one step of time from the step before."]
+        return "The task is to forecast one step of time from the step before."
+    if not proposal.sources and proposal.sides:
+        return "With one field and no time, the task is to recover it from sparse readings."
     if not proposal.sources:
-        return [*lines, "With one field and no time, the task is to recover it from sparse readings."]
+        return "With nothing to be given, the task is to draw new cases like these."
     given, wanted = (
         ", ".join(_quoted(g.entry.key) for g in end) for end in (proposal.sources, proposal.targets)
     )
     last = " at its last time" if "time" in proposal.targets[0].axes else ""
-    return [*lines, f"The task is to predict {wanted}{last} from {given}."]
+    return f"The task is to predict {wanted}{last} from {given}."
 
 
-def _domain(proposal: Proposal) -> str:
-    kinds = ["torus" if periodic else "box" for periodic in proposal.periodic]
-    sizes = proposal.targets[0].grid
-    if len(set(kinds)) == 1:
-        return f"{kinds[0]}({', '.join(map(str, sizes))})"
-    return " × ".join(f"{kind}({size})" for kind, size in zip(kinds, sizes, strict=True))
+def _left_out(reasons: dict[str, str]) -> Iterator[str]:
+    for reason in dict.fromkeys(reasons.values()):
+        keys = [f'"{key}"' for key, why in reasons.items() if why == reason]
+        listed = ", ".join(keys[:MOST_LISTED]) + f" and {len(keys) - MOST_LISTED} more" * (
+            len(keys) > MOST_LISTED
+        )
+        yield f"Left out: {listed}, {'each of ' * (len(keys) > 1)}which {reason}."
+
+
+def _space(sides: list[Side]) -> list[str]:
+    if not sides:
+        return [
+            "# These are vectors, so there is no `space`. For values along a line, add one and write `x`."
+        ]
+    # A run of sides of one kind is one factor.
+    kinds = itertools.groupby(
+        sides, lambda side: (side.periodic, side.points if side.points != "nodes" else None)
+    )
+    factors = [
+        f"{'torus' if periodic else 'box'}({', '.join(str(side.size) for side in run)}"
+        + (f", points = {points})" if points else ")")
+        for (periodic, points), run in kinds
+    ]
+    return [
+        "# Every side has length 1, and sensors are placed in those units. `length = […]` gives your own.",
+        *[BOX_POINTS] * any(not (side.periodic or side.points) for side in sides),
+        f"space {{ D = {' × '.join(factors)} }}",
+    ]
 
 
 def _ends(proposal: Proposal) -> list[str]:
     final = not proposal.lagged and "time" in proposal.targets[0].axes
     sparse = "x0 = observe(x1, fraction = 0.05)"
-    lines = [f"x1 = {_fields(proposal.targets, ', time = -1' * final)}"]
+    lines = [f"x1 = {_fields(proposal.targets, proposal.sides, ', time = -1' * final)}"]
     if not proposal.sources:
-        return [*lines, f"{sparse}    # or `x0 = gaussian`, to draw new fields like these"]
-    lines.insert(0, f"x0 = {_fields(proposal.sources)}")
+        other = f"{sparse}    # or `x0 = gaussian`, to draw new fields like these"
+        return [*lines, other if proposal.sides else "x0 = gaussian"]
+    lines.insert(0, f"x0 = {_fields(proposal.sources, proposal.sides)}")
     if proposal.lagged:
         lines.append("lag = 1")
     if final:
         lines.append("# To forecast step by step: delete `time = -1`, and write `x0 = x1` and `lag = 1`.")
-    return [
-        *lines,
-        "# If inputs will be noisy, give their field `noise = …`, a standard deviation in its units.",
-        f"# To recover x1 from sparse readings, write `{sparse}`{' with no `lag`' * proposal.lagged}.",
+    lines.append(
+        "# If inputs will be noisy, give their field `noise = …`, a standard deviation in its units."
+    )
+    if proposal.sides:
+        lines.append(
+            f"# To recover x1 from sparse readings, write `{sparse}`{' with no `lag`' * proposal.lagged}."
+        )
+    return lines
+
+
+def _fields(guesses: list[Guess], sides: list[Side], options: str = "") -> str:
+    cut = f", slice = {[[0, side.size] for side in sides]}" * any(side.repeats for side in sides)
+    fields = [
+        f"field({_quoted(g.entry.key)}, axes = [{', '.join(g.axes)}]{cut * bool(g.grid)}{options})"
+        for g in guesses
     ]
-
-
-def _fields(guesses: list[Guess], options: str = "") -> str:
-    fields = [f"field({_quoted(g.entry.key)}, axes = [{', '.join(g.axes)}]{options})" for g in guesses]
     return fields[0] if len(fields) == 1 else "[\n" + "".join(f"    {field},\n" for field in fields) + "  ]"
 
 
@@ -113,7 +166,7 @@ def _test_file(path: Path, entries: list[Entry]) -> Path | None:
     test = path.with_name(re.sub("train(ing)?", "test", path.name))
     if test == path or not test.is_file():
         return None
-    shapes = [{entry.key: entry.shape[1:] for entry in found} for found in (entries, survey((test,)))]
+    shapes = [{entry.key: entry.shape[1:] for entry in found} for found in (entries, survey((test,)).entries)]
     return test if shapes[0] == shapes[1] else None
 
 

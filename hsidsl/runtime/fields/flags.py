@@ -66,6 +66,11 @@ class Flags:
         block[gaps] = complex(np.nan, np.nan) if block.dtype.kind == "c" else np.nan
         return block
 
+    @property
+    def invalid(self) -> int:
+        """How many values lay outside a valid range."""
+        return sum(count for _, _, count, _, _ in self._invalid)
+
     def doubtful(self) -> list[float]:
         return [flag for flag, suspect in self._suspects.items() if self._verdict(flag, suspect) is None]
 

@@ -16,7 +16,9 @@ from hsidsl.runtime.io.variables import Variables
 def open_netcdf(path: Path, stack: ExitStack) -> Variables:
     import xarray
 
-    options: dict[str, Any] = {"decode_cf": False, "cache": False}
+    # Each is named, since open_groups does not heed decode_cf.
+    steps = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "cache")
+    options: dict[str, Any] = dict.fromkeys(steps, False)
     if h5py.is_hdf5(path):
         groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="access", **options)
     else:

@@ -72,9 +72,10 @@ def _text(path: Path) -> str:
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise UserError(f"{path} is a workbook or an archive, and not text. Save the sheet as CSV")
     # Bytes that are not Unicode are taken as Latin-1, in which Western spreadsheets save ° and é.
-    text = content.decode(json.detect_encoding(content), "surrogateescape")
+    encoding = json.detect_encoding(content)
+    text = content.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     text = re.sub("[\udc80-\udcff]", lambda byte: chr(ord(byte[0]) & 0xFF), text)
-    if "\0" in text:
+    if "\0" in text or (not encoding.startswith("utf-8") and "\ufffd" in text):
         raise UserError(
             f"cannot tell the format of {path}: it is not text, and its suffix is not a known one"
         )
