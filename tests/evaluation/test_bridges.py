@@ -270,3 +270,21 @@ def test_regression_on_sparse_readings_is_the_gaussian_posterior_mean():
     readings[::2, 5:] = readings[1::2, :15] = np.nan
     regression.tune(readings[:4], fields[40:44])
     torch.testing.assert_close(regression(readings[4:]), fields[44:], atol=2e-3, rtol=0)
+
+
+@pytest.mark.usefixtures("unpictured")
+@pytest.mark.parametrize("argv", [["--cases", "1"], ["--cases", "3", "--draws", "2"]])
+def test_too_few_cases_or_draws_raise_no_warning_of_whole_draws(line, argv):
+    metrics = line.evaluate(*argv, "--sampler", "ensemble")
+    assert "classifier" in metrics["bridges"]["forward"]["samplers"]["ensemble"]
+    assert not [warning for warning in metrics["warnings"] if "draws" in warning]
+
+
+def test_given_and_constant_fields_pass_the_tests_of_whole_draws(tmp_path):
+    text = "space { D = box(6) }\n" + PAIRS.replace('field("u")', '[field("a"), field("c"), field("u")]')
+    made = Trained(tmp_path, text, a=normal(82, 6), c=np.full((82, 6), 3.0), u=normal(82, 6, seed=1))
+    metrics = made.evaluate()
+    tests = metrics["bridges"]["forward"]["samplers"]["ensemble"]["whole_draws"]
+    assert tests["a"]["maximum"]["too_high"] == {"size": None, "p_value": None}
+    assert tests["c"]["value"]["coverage_90"]["value"] == pytest.approx(0.9)
+    assert not [warning for warning in metrics["warnings"] if "draws of `a`" in warning or "`c`" in warning]

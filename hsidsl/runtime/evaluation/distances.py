@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,7 +58,7 @@ def _pairwise(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _quantiles(x: Tensor) -> Tensor:
-    values = x[~x.isnan()].sort().values
+    values = torch.from_numpy(np.sort(x[~x.isnan()].numpy()))  # several times as fast as torch
     places = (torch.arange(QUANTILES, dtype=torch.float64) + 0.5) / QUANTILES
     return values[(places * len(values)).long()] if len(values) else places * math.nan
 
