@@ -63,7 +63,9 @@ LAWS = {
         "transform = log, lower = 0.0001, upper = 0.1",
     ),
     "Cauchy's number": (lambda r, n: r.standard_cauchy(n), "transform = asinh"),
-    "a few huge cases": (lambda r, n: smooth(r, n) * r.lognormal(0, 1.2, (n, 1)), "transform = asinh"),
+    "signed spikes": (lambda r, n: np.sinh(2.5 * smooth(r, n)), "transform = asinh"),
+    "cases of many sizes": (lambda r, n: smooth(r, n) * r.lognormal(0, 1.2, (n, 1)), ""),
+    "and over many decades": (lambda r, n: smooth(r, n) * r.lognormal(0, 3, (n, 1)), "transform = asinh"),
 }
 
 

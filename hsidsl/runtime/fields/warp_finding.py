@@ -9,6 +9,8 @@ FEWEST_CASES = 20
 LEAST_GAIN = 0.15  # nats a value; a logarithm with a standard deviation of 0.45 gains that
 FEW = 0.05  # of the cases
 HEAVY_SHARE = 0.4  # of the variance, held by those few; for one Gaussian number a case it is 0.28
+SHARPER_PEAKS = 0.2  # in the logarithm of a case's peak over its mean
+FAINT = 0.02  # of the usual size; a network's own errors are about as large
 
 
 def find_warp(survey: Survey) -> Warp:
@@ -16,7 +18,8 @@ def find_warp(survey: Survey) -> Warp:
         return Warp()
     if survey.lows.min() > 0 and _is_multiplicative(survey):
         return Warp("log")
-    return fitted_asinh(survey) if _few_cases_dominate(survey) else Warp()
+    pays = _few_cases_dominate(survey) and not _only_amplitudes_vary(survey)
+    return fitted_asinh(survey) if pays else Warp()
 
 
 def fitted_asinh(survey: Survey) -> Warp:
@@ -54,6 +57,21 @@ def _few_cases_dominate(survey: Survey) -> bool:
         return False
     share = energies[-max(round(FEW * len(energies)), 1) :].sum() / energies.sum()
     return bool(share > HEAVY_SHARE + 0.8 / np.sqrt(len(energies)))  # beyond what chance gives a small set
+
+
+def _only_amplitudes_vary(survey: Survey) -> bool:
+    """Signed fields whose large cases are shaped like the others, and whose small ones are not lost.
+
+    The local scale serves those better: a warp would bend their linear relations, and blur the large cases.
+    """
+    origin, sizes = _sizes(survey)
+    if survey.scalar or survey.lows.min() >= 0 or survey.highs.max() <= 0:
+        return False
+    order = sizes.argsort()[np.count_nonzero(sizes == 0) :]
+    distances, count = abs(survey.sample[order] - origin), len(order)
+    peaks = np.log(np.nanmax(distances, 1) / np.nanmean(distances, 1))
+    sharper = peaks[-max(round(FEW * count), 1) :].mean() - peaks[count // 4 : 3 * count // 4].mean()
+    return bool(sharper < SHARPER_PEAKS and sizes[order[count // 4]] > FAINT * np.sqrt(np.mean(sizes**2)))
 
 
 def _sizes(survey: Survey) -> tuple[float, np.ndarray]:
