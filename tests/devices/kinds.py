@@ -80,6 +80,12 @@ BRIDGES = {
     "lag": bridge("line", QUICK, "coupling { lag = 1 }", x0=HISTORY, x1="x0", sampling=("--rollout", "2")),
     "two-valued": bridge("square", QUICK, x1='field("sign")'),
     "masked": bridge("holes", QUICK),
+    "bounds, warps and angles": bridge(
+        "line",
+        QUICK,
+        x0='[field("a", period = 20, noise = 0.1), field("u", transform = asinh, noise = 0.1)]',
+        x1='[field("u", period = 20), field("a", transform = asinh, lower = -50)]',
+    ),
     "complex": bridge("line", QUICK, x1='field("wave")'),
     "parameters": bridge(
         "line",

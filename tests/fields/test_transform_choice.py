@@ -5,6 +5,7 @@ import pytest
 import torch
 import xarray
 from bounds import gaussian_fields
+from data.labelled import LON, channels_last, trained_on, wind
 from data.samples import SHARED, needs_shared
 
 from hsidsl.runtime import data
@@ -24,9 +25,8 @@ MASS = " (with values on it)"
 
 def chosen(values, noise=0.0, drawn=True, **keys):
     values = np.asarray(values, float).reshape(len(values), -1)
-    survey = Survey(values.min(1), values.max(1), values.mean(1), values)
     channel = Channel("u", "u", False, Standardise(values.mean(), values.std()))
-    return choose(channel, Field("u", **keys), survey, None, noise, drawn)
+    return choose(channel, Field("u", **keys), Survey.of(values), None, noise, drawn)
 
 
 def found(values, **keys):
@@ -96,14 +96,27 @@ def test_keys_override_the_data():
 @pytest.mark.parametrize(
     "keys, message",
     [
-        ({"lower": 0.0}, "lower = 0, but runs from -1 to 2, and passes that bound in 1 of 3"),
+        ({"lower": 0.0}, "lower = 0, but runs from -1 to 2, and passes that bound in 1 of 30"),
         ({"upper": 1.5}, "upper = 1.5"),
         ({"transform": "log"}, "goes down to -1, which has no logarithm"),
     ],
 )
-def test_data_that_break_a_declaration_are_refused(keys, message):
+def test_data_that_break_a_declaration_are_refused_even_in_a_test_case(tmp_path, keys, message):
+    np.savez(tmp_path / "data.npz", u=np.r_[np.random.default_rng(0).uniform(0.5, 1, (29, 2)), [[-1, 2]]])
+    coupling = data.Coupling(File(tmp_path / "data.npz"), data.Gaussian(), (Field("u", **keys),))
     with pytest.raises(UserError, match=message):
-        chosen([-1, 0.5, 2], **keys)
+        find_transforms(data.load(coupling, Grid((Axis(2),))), [], ["x1"])
+
+
+def test_an_angle_is_interpolated_the_short_way_round(tmp_path):
+    def direction(field):
+        return ((10 * field - 100) % 360).assign_attrs(units="degree", standard_name="wind_from_direction")
+
+    loaded = trained_on(tmp_path, direction(wind()))
+    side = transformed(loaded, find_transforms(loaded, ["x0"], ["x1"])).sides["x0"]
+    inputs = data.read_inputs(direction(wind(3, lon=LON + 9, seed=1)), side)
+    errors = side.physical(inputs.take(slice(None))).numpy() - channels_last(direction(wind(3, seed=1)))
+    assert abs((errors + 180) % 360 - 180).max() < 10
 
 
 @pytest.mark.parametrize("low, start", [(0, 0), (-180, -180), (90, 90)])

@@ -10,6 +10,7 @@ from bounds import gaussian_fields, rms
 from exact_answers import trained
 from harness import compiled
 
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.programs import commands
 
 SHAPE = (12,)
@@ -104,3 +105,32 @@ def test_a_marginal_bridge_keeps_both_ends_within_their_bounds(tmp_path):
     there, back = load("there").sample(a[:4], draws=4), load("back").sample(u[:4], draws=4)
     assert there.samples.min() > 0 and back.samples.min() == 0
     np.testing.assert_allclose(there.mean, there.samples.mean(1), rtol=1e-4)
+
+
+def test_noisy_readings_of_a_positive_field_may_be_negative(tmp_path):
+    random, u = np.random.default_rng(0), np.exp(1.5 * gaussian_fields(0, 1100, SHAPE))
+    spec = LINE + 'coupling { x1 = field("u"), x0 = observe(x1, stride = 2, noise = 0.3) }'
+    bridge = trained(tmp_path, spec + "\ntraining { steps = 300 }", u=u[:1000])()
+    readings = u[1000:, ::2] + 0.3 * random.standard_normal((100, 6))
+    found = bridge.sample(readings, draws=32)
+    assert readings.min() < 0 < found.samples.min()
+    assert bounds.coverage(found.samples, u[1000:]) == pytest.approx(0.9, abs=0.05)
+
+
+def test_an_input_with_no_logarithm_is_refused(weather):
+    program, run, fields = weather
+    given = {key: values[:, 0] for key, values in fields(1).items()}
+    given["tracer"][3, 5] = 0
+    with pytest.raises(UserError, match="`tracer` of case 3 has values of 0 or less"):
+        program.load(run).sample(given)
+
+
+def test_an_extended_run_keeps_the_units_that_it_began_with(tmp_path, monkeypatch):
+    """As one of format 2 does, all of whose channels were plainly standardised."""
+    a = gaussian_fields(0, 200, SHAPE)
+    spec = LINE + 'coupling { x0 = field("a"), x1 = field("u") }\ntraining { steps = %d }'
+    with monkeypatch.context() as patch:
+        patch.setattr("hsidsl.runtime.bridges.task.find_transforms", lambda *_: {})
+        trained(tmp_path, spec % 3, a=a, u=np.exp(a))
+    bridge = trained(tmp_path, spec % 6, a=a, u=np.exp(a))()
+    assert bridge.target.scales[0].transform.kind == "standardise"

@@ -205,6 +205,10 @@ def test_a_set_that_would_do_nothing_is_an_error(setting, cure):
         (DATA + "coupling { x0 = observe(x1, fraction = 2) }", "value", "2"),
         (DATA + "coupling { x0 = observe(x1) }", "missing_key", "observe(x1)"),
         (DATA + 'coupling { x1 = field("u", 3) }', "type", "3"),
+        (DATA + 'coupling { x1 = field("u", lower = 1, upper = 0) }', "value", "upper = 0"),
+        (DATA + 'coupling { x1 = field("u", period = 360, lower = 0) }', "value", "lower = 0"),
+        (DATA + 'coupling { x1 = field("u", period = 0) }', "value", "period = 0"),
+        (DATA + 'coupling { x1 = field("u", transform = sqrt) }', "type", "sqrt"),
         (DATA + 'coupling { data = darcy_1d(9), x0 = field("forcing") }', "value", '"u"'),
     ],
 )

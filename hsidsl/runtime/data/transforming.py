@@ -11,13 +11,14 @@ from pydantic import TypeAdapter
 from hsidsl.runtime.data.dataset import Dataset
 from hsidsl.runtime.data.fitting import with_envelopes
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Side
 from hsidsl.runtime.fields.channels import Channel, physical_places
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.observations import ReadingNoise
 from hsidsl.runtime.fields.side import pack_mask
 from hsidsl.runtime.fields.survey import Survey, survey
-from hsidsl.runtime.fields.transform_choice import choose, describe
+from hsidsl.runtime.fields.transform_choice import choose, describe, refuse_breaches
 from hsidsl.runtime.fields.transforms import StoredTransform
 
 MOST_DESCRIBED = 8
@@ -28,6 +29,7 @@ Transforms = dict[str, dict[str, list[dict[str, Any]]]]
 
 def find_transforms(data: Dataset, given: Collection[str], drawn: Collection[str]) -> Transforms:
     """From all that training sees, so that no validation case lies beyond a bound."""
+    _refuse_contradictions(data)
     surveys = {column: survey(column, rows) for column, rows in _seen_rows(data).items()}
     found: Transforms = {}
     for name, side in data.sides.items():
@@ -96,6 +98,18 @@ def _descriptions(data: Dataset, transforms: Transforms) -> Iterator[str]:
 
 
 _ADAPTER: TypeAdapter[list[StoredTransform]] = TypeAdapter(list[StoredTransform])
+
+
+def _refuse_contradictions(data: Dataset) -> None:
+    """In any case, so that a test case's does not wait until training is over."""
+    parts = (data.train, data.test)
+    for store in {store: None for pairs in parts for cases in pairs.sides.values() for store in cases.stores}:
+        column, field = store.column, store.column.layout.field
+        if column.layout.complex and (field.limited or field.turn(None)):
+            raise UserError(f"`{field.key}` is complex, so it can have no bound, logarithm or period")
+        if field.limited:
+            for channel, own in zip(store.channels, survey(column, np.arange(len(column))), strict=True):
+                refuse_breaches(channel.name, field, own)
 
 
 def _seen_rows(data: Dataset) -> dict[Column, np.ndarray]:

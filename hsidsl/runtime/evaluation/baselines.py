@@ -38,10 +38,8 @@ def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:
     chosen = fitted_cases(cases)
     inputs, targets = (on_test_grid(cases, cases.data.train, chosen, side) for side in cases.sides)
     regression = Regression(inputs, targets, source.sparse)
-    usual, periods = (
-        regression.target_mean,
-        targets.new_tensor([channel.period for channel in cases.channels]),
-    )
+    usual = regression.target_mean
+    periods = targets.new_tensor([channel.period for channel in cases.channels])
     if periods.any():
         usual = torch.where(periods > 0, circular_mean(targets, periods, 0)[0].nan_to_num(), usual)
     if len(validation):

@@ -52,11 +52,11 @@ class Cases:
             for store in data.test.sides[given].stores:
                 if store.column.gappy:
                     raise UserError(f"{store.column.name} has missing values, but the training data has none")
-        side, periods = self.target, [c.period for c in self.for_model.target.physical_scales]
+        side, periods = self.target, {c.name: c.period for c in self.for_model.target.scales}
         self.channels = [
-            Channel(name, mean, std or 1.0, levels, scalar or not std, period / (std or 1.0))
-            for name, mean, std, levels, scalar, period in zip(
-                side.names, side.mean, side.std, side.levels, side.scalar, periods, strict=False
+            Channel(name, mean, std or 1.0, levels, scalar or not std, periods[name] / (std or 1.0))
+            for name, mean, std, levels, scalar in zip(
+                side.names, side.mean, side.std, side.levels, side.scalar, strict=True
             )
         ]
         self.values = self.grid.size * side.channels

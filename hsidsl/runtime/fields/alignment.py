@@ -30,6 +30,7 @@ class Alignment:
     scale: float = 1.0
     offset: float = 0.0
     sparse: bool = False
+    period: float | None = None  # in the array's own units, if it is an angle
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -41,8 +42,16 @@ class Alignment:
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
         block = AxisMap(self.channels)(block, -1)
-        moved = self.moved(block)
-        moved = kept_in_kind(moved, block) if self.interpolates else moved
+        if self.interpolates and self.period:
+            # Halfway from 359° to 1° is 0°, and not 180°.
+            radians, least = block * (2 * np.pi / self.period), np.fmin.reduce(block, None)
+            moved = (
+                np.arctan2(self.moved(np.sin(radians)), self.moved(np.cos(radians))) * self.period / 2 / np.pi
+            )
+            moved = moved if least < 0 else moved % self.period
+        else:
+            moved = self.moved(block)
+            moved = kept_in_kind(moved, block) if self.interpolates else moved
         if (self.scale, self.offset) != (1, 0):
             moved = moved.astype(np.result_type(moved, float)) * self.scale + self.offset
         with np.errstate(over="ignore"):
@@ -85,7 +94,10 @@ def align(
             matches.append(match)
             maps.append(entering)
         selection, channels = _channels(labels, record, replace(selection, ranges=tuple(ranges)))
-        found = Alignment(selection, tuple(matches), tuple(maps), channels, scale, offset, sparse)
+        period = layout.field.turn(given.period and given.period * scale)
+        found = Alignment(
+            selection, tuple(matches), tuple(maps), channels, scale, offset, sparse, period and period / scale
+        )
         return _turned(found, labels, record) if labels.corners else found
 
 

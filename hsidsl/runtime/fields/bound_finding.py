@@ -37,7 +37,7 @@ def bound_at(value: float, survey: Survey) -> Bound:
     # A field that was scaled to [0, 1] case by case has one value on each bound.
     areas = survey.scalar or moving.sum() > 2 * moving.any(1).sum()
     massive = moving.sum() >= LEAST_MASS * len(survey.values) and areas and not fading
-    return Bound(value, reached=bool(survey.lows.min() <= value + near), gap=GAP * bool(massive))
+    return Bound(value, bool(massive or np.mean(survey.lows <= value + near) > 0.1), GAP * bool(massive))
 
 
 def rounding(survey: Survey) -> float:

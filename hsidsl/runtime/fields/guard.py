@@ -8,7 +8,8 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.channels import Channel
 from hsidsl.runtime.fields.envelope import ROUNDING, Envelope, extremes, high_pass, noise_floor, variation
 from hsidsl.runtime.fields.side import Side
-from hsidsl.runtime.fields.transforms import physical_value
+from hsidsl.runtime.fields.transforms import Shaped, model_value, physical_value
+from hsidsl.runtime.fields.warps import TINY
 
 CURE = "Convert it to the training data's units, mark gaps with NaN, or train on data like it"
 
@@ -49,8 +50,16 @@ def refuse_range(x: Tensor, channel: Channel, envelope: Envelope, first: int, ex
 
     lows, highs = (ends[:, 0] for ends in extremes(x[..., None]))
     if (case := _first((lows < envelope.allowed[0]) | (highs > envelope.allowed[1]))) is not None:
+        which = f"`{channel.name}` of case {first + case}"
+        if channel.period:
+            raise UserError(f"{which} points far from every direction in the training data. {CURE}")
+        if _is_logarithmic(channel) and lows[case] < model_value(channel.transform, 1e10 * TINY):
+            raise UserError(
+                f"{which} has values of 0 or less, but the training data were positive, and the model takes "
+                f'their logarithm. Mark gaps with NaN, or use field("{channel.key}", transform = asinh)'
+            )
         raise UserError(
-            f"`{channel.name}` of case {first + case} runs from {span(lows[case], highs[case])}, "
+            f"{which} runs from {span(lows[case], highs[case])}, "
             f"far outside the training data's range, {span(*envelope.seen)}. {CURE}"
         )
     if (values := channel.transform.values) and exact:
@@ -89,6 +98,10 @@ def refuse_roughness(
                     "rounding or interpolation. This model would amplify it. Train with that noise: "
                     f'field("{channel.key}", noise = {noise})'
                 )
+
+
+def _is_logarithmic(channel: Channel) -> bool:
+    return isinstance(channel.transform, Shaped) and channel.transform.warp.name == "log"
 
 
 def _first(cases: Tensor) -> int | None:

@@ -43,6 +43,17 @@ class Field:
     transform: Literal["log", "asinh", "none"] | None = None
     period: float | Literal["none"] | None = None
 
+    @property
+    def limited(self) -> bool:
+        """It declares where its values can be."""
+        return self.transform == "log" or any(key not in (None, "none") for key in (self.lower, self.upper))
+
+    def turn(self, in_file: float | None) -> float | None:
+        """Its period, if it is an angle. A key that suits no angle overrules the file."""
+        if self.period is None:
+            return None if self.limited or self.transform == "asinh" else in_file
+        return None if self.period == "none" else self.period
+
 
 @dataclass(frozen=True)
 class Observe:

@@ -27,12 +27,10 @@ def choose(
     `period` is the file's, and `noise` that of the instrument if the channel is an input. Only a channel
     that is `drawn` gets bounds.
     """
-    _refuse_breaches(channel.name, field, survey)
     plain = channel.transform
     if plain.values or not plain.std:
         return ()
-    stated = any(key not in (None, "none") for key in (field.lower, field.upper, field.transform))
-    if isinstance(turn := field.period or (None if stated else period), int | float):
+    if turn := field.turn(period):
         return _angle(survey, turn)
     warp = _warp(field, survey, noise)
     lower = _bound(field.lower, survey, warp, 1) if drawn else None
@@ -59,7 +57,9 @@ def describe(transform: Transform) -> str:
     return ", ".join(keys)
 
 
-def _refuse_breaches(name: str, field: Field, survey: Survey) -> None:
+def refuse_breaches(name: str, field: Field, survey: Survey) -> None:
+    if not len(survey.lows):
+        return
     low, high = float(survey.lows.min()), float(survey.highs.max())
     for key, stated, excess in (("lower", field.lower, -survey.lows), ("upper", field.upper, survey.highs)):
         if isinstance(stated, int | float):

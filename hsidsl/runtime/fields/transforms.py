@@ -92,7 +92,7 @@ class TwoValues:
 @dataclass(frozen=True)
 class Bound:
     value: float
-    reached: bool = False  # some values lie on it
+    reached: bool = False  # many cases have values on it
     gap: float = 0.0  # how far beyond it the model has those values, if they are many
 
 
@@ -155,7 +155,7 @@ class Shaped:
         return x
 
     def confined(self, draws: Tensor) -> Tensor:
-        """Reflected at each bound that the data never reach, where clipped draws would pile up."""
+        """Reflected at each bound that the data do not reach, where clipped draws would pile up."""
         for bound, edge, inward in self._ends:
             if not bound.reached:
                 draws = torch.where(inward * (draws - edge) < 0, 2 * edge - draws, draws)

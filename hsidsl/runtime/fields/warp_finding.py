@@ -9,7 +9,7 @@ FEWEST_CASES = 20
 LEAST_GAIN = 0.15  # nats a value; a logarithm with a standard deviation of 0.45 gains that
 FEW = 0.05  # of the cases
 HEAVY_SHARE = 0.4  # of the variance, held by those few; for one Gaussian number a case it is 0.28
-SHARPER_PEAKS = 0.2  # in the logarithm of a case's peak over its mean
+SHARPER_PEAKS = 1.03  # the power of a case's size by which its peak grows; sinh of a smooth field has 1.06
 FAINT = 0.02  # of the usual size; a network's own errors are about as large
 
 
@@ -67,14 +67,12 @@ def _only_amplitudes_vary(survey: Survey) -> bool:
     origin, sizes = _sizes(survey)
     if survey.scalar or survey.lows.min() >= 0 or survey.highs.max() <= 0:
         return False
-    order = sizes.argsort()[np.count_nonzero(sizes == 0) :]
-    distances, count = abs(survey.sample[order] - origin), len(order)
-    peaks = np.log(np.nanmax(distances, 1) / np.nanmean(distances, 1))
-    sharper = peaks[-max(round(FEW * count), 1) :].mean() - peaks[count // 4 : 3 * count // 4].mean()
-    return bool(sharper < SHARPER_PEAKS and sizes[order[count // 4]] > FAINT * np.sqrt(np.mean(sizes**2)))
+    peaks, sizes = np.maximum(survey.highs - origin, origin - survey.lows)[sizes > 0], sizes[sizes > 0]
+    growth = np.polyfit(np.log(sizes), np.log(peaks), 1)[0]
+    return bool(growth < SHARPER_PEAKS and np.quantile(sizes, 0.25) > FAINT * np.sqrt(np.mean(sizes**2)))
 
 
 def _sizes(survey: Survey) -> tuple[float, np.ndarray]:
-    """The middle of the values, and each sampled case's root-mean-square distance from it."""
+    """The middle of the values, and each case's root-mean-square distance from it."""
     origin = float(np.median(survey.values))
-    return origin, np.sqrt(np.nanmean((survey.sample - origin) ** 2, 1))
+    return origin, np.hypot(survey.means - origin, survey.stds)
