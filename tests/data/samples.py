@@ -10,9 +10,10 @@ import scipy.io
 import torch
 
 from hsidsl import compiler
-from hsidsl.runtime.data import Coupling, load
+from hsidsl.runtime.data import Coupling, load, read_inputs
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.drafting import draft
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File
 
 ROOT = Path(__file__).parents[2]
@@ -116,6 +117,14 @@ def couple(path, grid, x0="x", x1="y", **options):
         )
 
     return load(Coupling(File(path), side(x0), side(x1), **options), grid)
+
+
+def accepted(given, side):
+    """The inputs, or an error with the first reason if any case is refused."""
+    inputs = read_inputs(given, side)
+    if inputs.refusals:
+        raise UserError(inputs.refusals[min(inputs.refusals)].reason)
+    return inputs
 
 
 def values(dataset, side, *parts):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from data.samples import box, couple, noise, save, waves
+from data.samples import accepted, box, couple, noise, save, waves
 
-from hsidsl.runtime.data import Coupling, load, read_inputs
+from hsidsl.runtime.data import Coupling, load
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, Observe, Problem
@@ -37,21 +37,21 @@ def darcy_pressure(noise=0.0):
 def test_a_tenth_of_a_percent_of_noise_is_refused_until_it_is_declared():
     clean = generate("darcy_1d", 1000, seed=1)["pressure"]
     noisy, side = clean + 1.47e-4 * noise(1000, 128), darcy_pressure()
-    assert len(read_inputs(clean, side)) == 1000
+    assert len(accepted(clean, side)) == 1000
     for case in range(20):
         with pytest.raises(UserError, match=r'field\("pressure", noise = (0\.000[012]|\d\.?\d?e-05)'):
-            read_inputs(noisy[case], side)
+            accepted(noisy[case], side)
     with pytest.raises(UserError, match="case 700 has"):
-        read_inputs(np.concatenate([clean[:700], noisy[:1]]), side)
-    assert len(read_inputs(np.concatenate([clean, noisy]), darcy_pressure(1.47e-4))) == 2000
+        accepted(np.concatenate([clean[:700], noisy[:1]]), side)
+    assert len(accepted(np.concatenate([clean, noisy]), darcy_pressure(1.47e-4))) == 2000
 
 
 @pytest.mark.parametrize("size", [33, 64, 100, 127, 200, 512])
 def test_other_resolutions_pass_and_are_still_guarded(size):
     clean, side = generate("darcy_1d", 200, seed=1, size=size)["pressure"], darcy_pressure()
-    assert read_inputs(clean, side).grid == box(size)
+    assert accepted(clean, side).grid == box(size)
     with pytest.raises(UserError, match="noise"):
-        read_inputs(clean + 1e-2 * noise(200, size), side)
+        accepted(clean + 1e-2 * noise(200, size), side)
 
 
 @pytest.mark.parametrize("count", [10, 200])
@@ -62,8 +62,8 @@ def test_ordinary_inputs_pass_together_alone_and_at_other_sizes(tmp_path, shape,
     side, _ = source(tmp_path, y=shape(waves(count, 21, 33)))
     cases = 100 if count > 10 else 5
     for sizes in [(21, 33), (45, 64), (12, 16)]:
-        assert read_inputs(shape(waves(cases, *sizes, seed=1)), side).grid.shape == sizes
-    assert all(len(read_inputs(shape(case), side)) == 1 for case in waves(5, 21, 33, seed=2))
+        assert accepted(shape(waves(cases, *sizes, seed=1)), side).grid.shape == sizes
+    assert all(len(accepted(shape(case), side)) == 1 for case in waves(5, 21, 33, seed=2))
 
 
 @pytest.mark.parametrize(
@@ -81,20 +81,20 @@ def test_ordinary_inputs_pass_together_alone_and_at_other_sizes(tmp_path, shape,
 )
 def test_unfamiliar_inputs_are_refused(tmp_path, inputs, message):
     with pytest.raises(UserError, match=message):
-        read_inputs(inputs, source(tmp_path)[0])
+        accepted(inputs, source(tmp_path)[0])
 
 
 def test_a_faint_case_passes_where_amplitudes_vary_widely(tmp_path):
     side, _ = source(tmp_path, y=waves(40, 21, 33) * noise(40, 1, 1))
-    assert len(read_inputs(waves(1, 21, 33) / 1000, side)) == 1
+    assert len(accepted(waves(1, 21, 33) / 1000, side)) == 1
     with pytest.raises(UserError, match="varies by only"):
-        read_inputs(waves(50, 21, 33) / 1000, side)
+        accepted(waves(50, 21, 33) / 1000, side)
 
 
 def test_other_codes_for_a_two_valued_field_are_refused(tmp_path):
     side, _ = source(tmp_path, y=np.where(KELVIN > 280, 12, 3))
     with pytest.raises(UserError, match="two values, 3 and 12"):
-        read_inputs(np.where(NEW > 280, 10, 4), side)
+        accepted(np.where(NEW > 280, 10, 4), side)
 
 
 def test_inputs_may_be_laid_out_as_the_training_file_or_plainly(tmp_path):
@@ -111,7 +111,7 @@ def test_inputs_may_be_laid_out_as_the_training_file_or_plainly(tmp_path):
         plain.tolist(),
         tmp_path / "new.npy",
     ):
-        assert torch.equal(read_inputs(inputs, side).take(slice(None)), expected)
+        assert torch.equal(accepted(inputs, side).take(slice(None)), expected)
 
 
 def test_random_sensors_are_fresh_exact_in_number_and_off_the_land(tmp_path):
@@ -145,13 +145,13 @@ def test_any_layout_of_about_the_trained_density_is_served(tmp_path, capsys):
     chance = np.random.default_rng(0).permutation(693).reshape(21, 33)
     for count in (25, 60, 150):
         assert (
-            readings(read_inputs(np.where(chance < count, NEW, np.nan), side).take(slice(None))) == count
+            readings(accepted(np.where(chance < count, NEW, np.nan), side).take(slice(None))) == count
         ).all()
     with pytest.raises(UserError, match="5 readings that the model can use, far fewer than the 60 sensors"):
-        read_inputs(np.where(chance < 5, NEW, np.nan), side)
+        accepted(np.where(chance < 5, NEW, np.nan), side)
     assert not capsys.readouterr().err
     assert (
-        readings(read_inputs(NEW, side).take(slice(None))) == 180
+        readings(accepted(NEW, side).take(slice(None))) == 180
     ).all() and "unused" in capsys.readouterr().err
 
 
@@ -164,14 +164,14 @@ def test_fixed_sensors_keep_their_places_at_every_resolution(tmp_path):
         [28, 0],
     ]
     with pytest.raises(UserError, match="0 readings that the model can use"):
-        read_inputs(np.where(np.arange(33) == 5, NEW, np.nan), side)
+        accepted(np.where(np.arange(33) == 5, NEW, np.nan), side)
     with pytest.raises(UserError, match=r"sensor at \[3, 7\] is outside"):
         observed(tmp_path, sensors=((3, 7),))
 
 
 def test_a_coarse_grid_may_be_given_as_it_is(tmp_path):
     side, clean = observed(tmp_path, stride=4)
-    inputs = read_inputs(KELVIN[:100, ::4, ::4], side)
+    inputs = accepted(KELVIN[:100, ::4, ::4], side)
     expected = side.measure(clean, Draws([(0,)], 100))
     assert inputs.grid == TORUS and torch.equal(
         inputs.take(slice(None)).nan_to_num(9), expected.nan_to_num(9)
@@ -191,10 +191,35 @@ def at_places(folder, places=PLACES):
 def test_fixed_sensors_readings_may_be_a_table(tmp_path, capsys):
     side, expected, table = at_places(tmp_path)
     for given, cases in ((table, 100), (save(tmp_path, y=table), 100), (table[0], 1)):
-        inputs = read_inputs(getattr(given, "path", given), side)
+        inputs = accepted(getattr(given, "path", given), side)
         assert inputs.grid == TORUS and torch.equal(inputs.take(slice(None)).nan_to_num(9), expected[:cases])
     table[:, 1] = np.nan
-    assert (readings(read_inputs(table, side).take(slice(None))) == 4).all() and not capsys.readouterr().err
+    assert (readings(accepted(table, side).take(slice(None))) == 4).all() and not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("sizes", [(33,), (21, 33)])
+def test_a_table_of_one_channel_may_have_the_axis_for_it(tmp_path, sizes):
+    y, observe = (
+        waves(50, *sizes),
+        Observe((Field("y"),), sensors=tuple((x,) * len(sizes) for x in (0, 0.5, 1))),
+    )
+    side = couple(save(tmp_path, y=y), box(*sizes), observe).sides["x0"]
+    table = y[:, *([0, size // 2, -1] for size in sizes)]
+    for given, whole in ((table[..., None], y), (table, y), (table[0, :, None], y[:1])):
+        found, expected = (accepted(own, side).take(slice(None)) for own in (given, whole))
+        assert torch.equal(found.nan_to_num(9), expected.nan_to_num(9))
+
+
+def test_arrays_that_the_model_does_not_use_get_a_note(tmp_path, capsys):
+    import xarray
+
+    side, _ = source(tmp_path)
+    data = xarray.Dataset(dict.fromkeys(("y", "salt"), (("time", "lat", "lon"), NEW)), {"time": range(100)})
+    for given in (data, save(tmp_path, "new.npz", y=NEW, salt=NEW)):
+        accepted(given, side)
+        assert capsys.readouterr().err == "note: the model takes `y`, and does not use `salt`\n"
+    accepted(data[["y"]], side)
+    assert not capsys.readouterr().err
 
 
 def test_a_table_may_have_channels_and_come_with_a_parameter(tmp_path):
@@ -204,7 +229,7 @@ def test_a_table_may_have_channels_and_come_with_a_parameter(tmp_path):
     )
     side = couple(save(tmp_path, y=KELVIN, u=u, nu=nu), TORUS, observe).sides["x0"]
     table, whole = (
-        read_inputs({"u": given, "nu": nu}, side).take(slice(None))
+        accepted({"u": given, "nu": nu}, side).take(slice(None))
         for given in (u[:, [0, 7, 0], [0, 22, 11]], u)
     )
     assert torch.equal(table.nan_to_num(9), whole.nan_to_num(9)) and (readings(table) == 6 + 693).all()
@@ -212,7 +237,7 @@ def test_a_table_may_have_channels_and_come_with_a_parameter(tmp_path):
 
 def test_a_table_is_not_taken_for_a_field_where_sensors_are_random(tmp_path):
     with pytest.raises(UserError, match=r"not where they were taken.*\(case, 21, 33\)"):
-        read_inputs(NEW[:20, 0, :30], observed(tmp_path, count=30)[0])
+        accepted(NEW[:20, 0, :30], observed(tmp_path, count=30)[0])
 
 
 @pytest.mark.parametrize("rounded", [np.floor, np.round, np.ceil])
@@ -221,7 +246,7 @@ def test_readings_reach_their_sensors_on_any_grid_however_places_were_rounded(tm
     side, expected, table = at_places(tmp_path)
     given = np.full((100, *shape), np.nan)
     given[:, *rounded(np.multiply(PLACES, shape)).astype(int).T] = table
-    inputs = read_inputs(given, side)
+    inputs = accepted(given, side)
     assert torch.equal(
         onto_training_grid(inputs.take(slice(None)), inputs.grid, side).nan_to_num(9), expected
     )
@@ -232,13 +257,13 @@ def test_test_cases_on_another_grid_are_read_by_the_trained_sensors(tmp_path):
     measured = side.measure(torch.ones(1, 25, 40, 1), Draws([(0,)], 1))
     assert torch.equal(onto_training_grid(measured, TORUS.resized((25, 40)), side).isnan(), expected[:1] == 9)
     with pytest.raises(UserError, match="12 × 16 is too coarse"):
-        read_inputs(280 + waves(3, 12, 16), side)
+        accepted(280 + waves(3, 12, 16), side)
 
 
 def test_a_gap_in_a_whole_field_is_not_filled_from_beside_it(tmp_path):
     side, _, _ = at_places(tmp_path)
     cloudy = np.where(np.arange(33) == 24, np.nan, NEW)
-    assert (readings(read_inputs(cloudy, side).take(slice(None))) == 4).all()
+    assert (readings(accepted(cloudy, side).take(slice(None))) == 4).all()
 
 
 def test_messages_name_a_file_by_its_plain_path(tmp_path):
@@ -246,7 +271,7 @@ def test_messages_name_a_file_by_its_plain_path(tmp_path):
     (tmp_path / "generated").mkdir()
     np.savez(tmp_path / "new.npz", u=NEW)
     with pytest.raises(UserError) as raised:
-        read_inputs(tmp_path / "generated/../new.npz", side)
+        accepted(tmp_path / "generated/../new.npz", side)
     assert f"in {tmp_path.resolve() / 'new.npz'}." in str(raised.value)
 
 
@@ -259,5 +284,5 @@ def test_named_axes_are_followed_in_memory_and_whatever_the_other_axes(tmp_path)
     swapped = data.isel(run=[0]).transpose("run", "lon", "lat")
     swapped.rename(run="case").to_netcdf(tmp_path / "new.nc")
     for inputs in (swapped, swapped["y"], swapped.isel(run=0), tmp_path / "new.nc"):
-        read = read_inputs(inputs, dataset.sides["x0"]).take([0])
+        read = accepted(inputs, dataset.sides["x0"]).take([0])
         assert torch.equal(read, dataset.train.take([0], "x0"))

@@ -16,9 +16,9 @@ from data.labelled import (
     wind,
     write,
 )
-from data.samples import SHARED, box, couple, needs_shared, values, waves
+from data.samples import SHARED, accepted, box, couple, needs_shared, values, waves
 
-from hsidsl.runtime.data import Gaussian, read_inputs
+from hsidsl.runtime.data import Gaussian
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File, Observe, Side
@@ -35,7 +35,7 @@ def side(tmp_path_factory):
 
 def seen(given, side):
     """What the model is shown, in physical units on the training grid."""
-    inputs = read_inputs(given, side)
+    inputs = accepted(given, side)
     return side.physical(inputs.grid.move(inputs.take(slice(None)), side.grid)).numpy()
 
 
@@ -72,7 +72,7 @@ def test_training_files_and_test_files_are_read_by_their_labels(restated, tmp_pa
 )
 def test_other_points_that_cover_the_domain_are_used(side, points, shape, error):
     given = wind(3, seed=1, **points)
-    assert read_inputs(given, side).grid.shape == shape
+    assert accepted(given, side).grid.shape == shape
     np.testing.assert_allclose(seen(given, side), channels_last(NEW), atol=error)
 
 
@@ -91,7 +91,7 @@ def test_other_points_that_cover_the_domain_are_used(side, points, shape, error)
 )
 def test_what_does_not_match_is_refused_by_name(side, given, message, tmp_path):
     with pytest.raises(UserError, match=message):
-        read_inputs(given, side)
+        accepted(given, side)
     write(tmp_path / "1.nc", a=wind(20))
     write(tmp_path / "2.nc", a=given)
     with pytest.raises(UserError, match=rf"2\.nc.*{message}.*1\.nc.*match = position"):
@@ -148,9 +148,9 @@ def test_named_channels_on_two_axes_are_found_in_any_order(tmp_path):
 
 def test_one_level_must_be_the_trained_one(tmp_path):
     side = trained_on(tmp_path, wind().sel(level=850)).sides["x0"]
-    assert len(read_inputs(NEW.sel(level=850), side)) == len(read_inputs(NEW.sel(level=[850]), side)) == 3
+    assert len(accepted(NEW.sel(level=850), side)) == len(accepted(NEW.sel(level=[850]), side)) == 3
     with pytest.raises(UserError, match="`level` has 500 hPa, but the model needs 850 hPa"):
-        read_inputs(NEW.sel(level=500), side)
+        accepted(NEW.sel(level=500), side)
 
 
 def line(x, units="m"):
@@ -164,7 +164,7 @@ def test_a_circle_may_start_anywhere_in_any_units_but_keeps_its_length(tmp_path)
     centred = line(x - np.pi).assign_coords(x=("x", np.float32(x - np.pi) / 1000, {"units": "km"}))
     np.testing.assert_allclose(seen(centred, side)[..., 0], line(x), atol=1e-5)
     with pytest.raises(UserError, match="a circle of length 6.28"):
-        read_inputs(line(2 * x), side)
+        accepted(line(2 * x), side)
 
 
 def test_coordinates_that_only_count_the_points_name_no_region(tmp_path):
@@ -173,7 +173,7 @@ def test_coordinates_that_only_count_the_points_name_no_region(tmp_path):
     for given in (field.assign_coords(x=field.x + 1), field.isel(x=slice(None, None, -1))):
         np.testing.assert_allclose(seen(given, side)[..., 0], field, atol=1e-5)
     with pytest.raises(UserError, match="numbers 32 points, and training had 16"):
-        read_inputs(line(np.arange(32), None), side)
+        accepted(line(np.arange(32), None), side)
 
 
 def test_a_curvilinear_grid_is_known_by_its_corners(tmp_path):
@@ -184,7 +184,7 @@ def test_a_curvilinear_grid_is_known_by_its_corners(tmp_path):
     np.testing.assert_allclose(seen(field.isel(j=slice(None, None, -1)), side)[..., 0], field, atol=1e-5)
     for other in (field.assign_coords(lon=field.lon + 5), field.isel(i=slice(7))):
         with pytest.raises(UserError, match="its corners have l"):
-            read_inputs(other, side)
+            accepted(other, side)
 
 
 @pytest.mark.parametrize("kind", ["rain", "two values", "coast"])
@@ -210,12 +210,12 @@ def test_interpolation_makes_no_value_that_the_field_cannot_have(tmp_path, kind)
 
 def test_readings_stay_readings_on_any_points(tmp_path):
     side = trained_on(tmp_path, wind(), x0=Observe((Field("a"),), stride=3)).sides["x0"]
-    expected = read_inputs(NEW.values, side).take(slice(None))
+    expected = accepted(NEW.values, side).take(slice(None))
     coarse = NEW.isel(lat=slice(None, None, 3), lon=slice(None, None, 3))
     for given in (from_the_date_line(NEW), coarse, RESTATED["all at once"](coarse)):
-        np.testing.assert_allclose(read_inputs(given, side).take(slice(None)), expected, atol=1e-5)
+        np.testing.assert_allclose(accepted(given, side).take(slice(None)), expected, atol=1e-5)
     with pytest.raises(UserError, match="does not cover"):
-        read_inputs(wind(3, lat=LAT / 10 + 80), side)
+        accepted(wind(3, lat=LAT / 10 + 80), side)
 
 
 @pytest.mark.parametrize("way", ["north to south", "from -180", "rolled"])

@@ -10,6 +10,7 @@ import torch
 from data.samples import (
     ROOT,
     SHARED,
+    accepted,
     drafted,
     load_spec,
     needs_shared,
@@ -20,8 +21,6 @@ from data.samples import (
     values,
 )
 from iris_sample_data import path as iris
-
-from hsidsl.runtime.data import read_inputs
 
 
 def diffusionpde_darcy(data):
@@ -108,7 +107,7 @@ def test_the_short_specs_load_as_written(tmp_path):
     finer = SHARED / "data/neuraloperator/darcy_test_32.pt"
     own = load_spec(SHARED / "specs/own_data.hsi", tmp_path)
     other = load_spec(SHARED / "specs/own_data.hsi", tmp_path, f'coupling.test=file("{finer}")')
-    assert own.digest == other.digest and len(read_inputs(finer, own.sides["x0"])) == 50
+    assert own.digest == other.digest and len(accepted(finer, own.sides["x0"])) == 50
     assert torch.equal(other.test.take(slice(None), "x1")[:, ::2, ::2], own.test.take(slice(None), "x1"))
     shutil.copy(Path(iris, "A1B_north_america.nc"), tmp_path)
     sensors = load_spec(Path(shutil.copy(SHARED / "specs/sensors.hsi", tmp_path)), tmp_path)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import xarray
 from data.labelled import series, write
-from data.samples import SHARED, box, couple, needs_shared, save, values
+from data.samples import SHARED, accepted, box, couple, needs_shared, save, values
 
-from hsidsl.runtime.data import read_inputs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File
 
@@ -93,9 +92,7 @@ def test_daily_files_go_by_the_dates_inside_them(tmp_path, scalar):
     assert steps(dataset) == {1} and (np.diff(numbers(dataset, "x0")) > 0).all()
     assert numbers(couple(tmp_path, LINE, "u", "u"), "x0").tolist() == KEPT[:50].tolist()
     side = dataset.sides["x0"]
-    assert side.physical(read_inputs(tmp_path, side).take(slice(None)))[:, 0, 0].round().tolist() == [
-        *KEPT[:50]
-    ]
+    assert side.physical(accepted(tmp_path, side).take(slice(None)))[:, 0, 0].round().tolist() == [*KEPT[:50]]
 
 
 @pytest.mark.parametrize(
@@ -134,10 +131,10 @@ def test_a_window_of_times_keeps_its_direction_and_its_step(tmp_path):
 
     times, window = np.arange(5) / 10, Field("u", time=(0, 3))
     side = couple(write(tmp_path / "u.nc", u=runs(times)), LINE, window, Field("u", time=-1)).sides["x0"]
-    forwards, backwards = (read_inputs(runs(own), side).take(slice(None)) for own in (times, times[::-1]))
+    forwards, backwards = (accepted(runs(own), side).take(slice(None)) for own in (times, times[::-1]))
     np.testing.assert_array_equal(forwards, backwards)
     with pytest.raises(UserError, match="its times run from 0 to 0.4 after the first, and not from 0 to 0.2"):
-        read_inputs(runs(2 * times), side)
+        accepted(runs(2 * times), side)
 
 
 def two_files(folder, a, b, **options):

@@ -4,10 +4,9 @@ import numpy as np
 import pandas
 import pytest
 import xarray
-from data.samples import SHARED, drafted, needs_shared, noise, save, values, waves
+from data.samples import SHARED, accepted, drafted, needs_shared, noise, save, values, waves
 from iris_sample_data import path as iris
 
-from hsidsl.runtime.data import read_inputs
 from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.errors import UserError
 
@@ -58,7 +57,7 @@ def test_a_draft_lists_the_data_and_says_what_it_assumed(tmp_path):
 def test_real_files_draft_load_and_pass_the_guard(tmp_path, path, periodic):
     dataset = drafted(path, tmp_path)
     assert {axis.size: axis.periodic for axis in dataset.train.grid.axes} == periodic
-    assert len(read_inputs(path, dataset.sides["x0"])) > len(dataset.train)
+    assert len(accepted(path, dataset.sides["x0"])) > len(dataset.train)
 
 
 def test_a_draft_says_which_of_the_files_dimensions_each_axis_is(tmp_path):

@@ -10,7 +10,6 @@ from bounds import gaussian_fields, rms
 from exact_answers import trained
 from harness import compiled
 
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.programs import commands
 
 SHAPE = (12,)
@@ -121,8 +120,8 @@ def test_an_input_with_no_logarithm_is_refused(weather):
     program, run, fields = weather
     given = {key: values[:, 0] for key, values in fields(1).items()}
     given["tracer"][3, 5] = 0
-    with pytest.raises(UserError, match="`tracer` of case 3 has values of 0 or less"):
-        program.load(run).sample(given)
+    refused = program.load(run).sample(given, draws=1).refused
+    assert list(refused) == [3] and "`tracer` of case 3 has values of 0 or less" in refused[3]
 
 
 def test_an_extended_run_keeps_the_units_that_it_began_with(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from hsidsl.runtime.bridges.calibration import calibrate
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.examples import Examples
+from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
 from hsidsl.runtime.bridges.setup import Setup
@@ -54,7 +55,7 @@ class BridgeTask(Task):
     def _use(self, transforms: Transforms) -> Dataset:
         data = transformed(self.loaded, transforms)
         self.examples = Examples(self.setup, self.name, data, self.device)
-        self.transforms, self.sides, self.space = transforms, data.sides, self.examples.space
+        self.transforms, self.data, self.space = transforms, data, self.examples.space
         return data
 
     def build(self) -> Objective:
@@ -99,8 +100,11 @@ class BridgeTask(Task):
         return float((total + 1e-12).log().mean().div(2).exp())
 
     def finish(self, model: Objective, rows: int) -> Json:
-        facts: Json = {"sides": {name: side.to_json() for name, side in self.sides.items()}}
-        examples = self.examples
+        examples, sides = self.examples, dict(self.data.sides)
+        if isinstance(model, ConditionalModel) and model.features:
+            given = examples.bridge.given
+            sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
+        facts: Json = {"sides": {name: side.to_json() for name, side in sides.items()}}
         facts |= fit_physical_mean(model, examples)
         if not (
             isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative

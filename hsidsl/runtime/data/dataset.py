@@ -27,6 +27,7 @@ class Dataset:
     test: Pairs
     sides: dict[str, Side]
     split: str  # in words
+    test_is_held_out: bool = True  # from the training data, and not read from files of its own
 
     @property
     def digest(self) -> str:
@@ -67,7 +68,10 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
     sides, clock = {}, paired["x1"].clock
     for side, own in coupling.fields.items():
         observe = coupling.x0 if side == "x0" and isinstance(coupling.x0, Observe) else None
-        fitted = fit_side(train.sides[side], own, observe, [masks[column] for column in columns[side]])
+        held_out = [validation.sides[side], test.sides[side]]
+        fitted = fit_side(
+            train.sides[side], own, observe, [masks[column] for column in columns[side]], held_out
+        )
         sides[side] = replace(fitted, clock=clock and replace(clock, lag=lag if side == "x0" else -lag))
     description = [splits["x1"].description, *_notes(paired, list(read.values()))]
 
@@ -86,7 +90,7 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
             f"{len(test):,} test pairs from data of their own",
             *_notes(paired, list(new.values())),
         ]
-    return Dataset(train, validation, test, sides, "; ".join(description))
+    return Dataset(train, validation, test, sides, "; ".join(description), not test_sources)
 
 
 def _notes(paired: dict[str, Paired], columns: list[Column]) -> list[str]:

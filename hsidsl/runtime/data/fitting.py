@@ -10,7 +10,7 @@ import torch
 from hsidsl.runtime.data.pairs import Cases
 from hsidsl.runtime.fields import Field, Observe, Side
 from hsidsl.runtime.fields.channels import Channel
-from hsidsl.runtime.fields.envelope import extremes, fit_envelope
+from hsidsl.runtime.fields.envelope import RISK, extremes, fit_envelope
 from hsidsl.runtime.fields.observations import ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensors import place_sensors
 from hsidsl.runtime.fields.side import pack_mask
@@ -20,7 +20,11 @@ from hsidsl.runtime.subsets import spread_out
 
 
 def fit_side(
-    cases: Cases, fields: Sequence[Field], observe: Observe | None, masks: Sequence[np.ndarray]
+    cases: Cases,
+    fields: Sequence[Field],
+    observe: Observe | None,
+    masks: Sequence[np.ndarray],
+    held_out: Sequence[Cases],
 ) -> Side:
     grid = cases.grid
     mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
@@ -40,7 +44,7 @@ def fit_side(
         gappy=observe is not None or any(store.column.gappy for store in cases.stores),
         packed_mask=pack_mask(mask),
     )
-    return with_envelopes(side, cases)
+    return with_envelopes(side, cases, *held_out)
 
 
 def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
@@ -51,8 +55,12 @@ def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
     )
 
 
-def with_envelopes(side: Side, cases: Cases) -> Side:
-    """The range comes from every case, and the dearer statistics from an even selection of them."""
+def with_envelopes(side: Side, *parts: Cases) -> Side:
+    """From the held-out cases too, since a time series drifts, and a run must not refuse its own data.
+
+    The range comes from every case, and the dearer statistics from an even selection of them.
+    """
+    cases = replace(parts[0], frames=np.concatenate([part.frames for part in parts]))
     values = side.grid.size * side.channels
     step = max(1, scratch.LARGE // 16 // values)
     # Filled in place: small results kept between the large blocks would fragment the heap without bound.
@@ -67,6 +75,12 @@ def with_envelopes(side: Side, cases: Cases) -> Side:
         known = lows[:, i].isfinite()
         smooth = not (side.sparse or channel.scalar or (channel.transform.values and not noise))
         envelopes.append(
-            fit_envelope(measured[..., i], lows[known, i] - 4 * noise, highs[known, i] + 4 * noise, smooth)
+            fit_envelope(
+                measured[..., i],
+                lows[known, i] - 4 * noise,
+                highs[known, i] + 4 * noise,
+                smooth,
+                RISK / side.channels,
+            )
         )
     return replace(side, envelopes=tuple(envelopes))

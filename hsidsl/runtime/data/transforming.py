@@ -73,11 +73,13 @@ def transformed(data: Dataset, transforms: Transforms) -> Dataset:
             pairs, sides=pairs.sides | {name: moved(pairs.sides[name], name) for name in transforms}
         )
 
-    train = part(data.train)
-    sides = {name: _side(data.sides[name], own, train.sides[name]) for name, own in transforms.items()}
-    return replace(
-        data, train=train, validation=part(data.validation), test=part(data.test), sides=data.sides | sides
-    )
+    train, validation, test = map(part, (data.train, data.validation, data.test))
+    own_parts = (train, validation, test)[: 2 + data.test_is_held_out]
+    sides = {
+        name: _side(data.sides[name], own, [pairs.sides[name] for pairs in own_parts])
+        for name, own in transforms.items()
+    }
+    return replace(data, train=train, validation=validation, test=test, sides=data.sides | sides)
 
 
 def summary(data: Dataset, transforms: Transforms) -> str:
@@ -134,7 +136,7 @@ def _same_values(channels: tuple[Channel, ...]) -> bool:
     return all(channel.transform.affine and not channel.period for channel in channels)
 
 
-def _side(plain: Side, own: dict[str, Any], cases: Cases) -> Side:
+def _side(plain: Side, own: dict[str, Any], parts: list[Cases]) -> Side:
     scales = _channels(plain.scales, own)
     if _same_values(scales):
         return replace(plain, scales=scales)
@@ -147,4 +149,4 @@ def _side(plain: Side, own: dict[str, Any], cases: Cases) -> Side:
         observation=replace(plain.observation, noise=noise),  # type: ignore[type-var]
         packed_mask=None if plain.mask is None else pack_mask(plain.mask[..., places].numpy()),
     )
-    return with_envelopes(side, cases)
+    return with_envelopes(side, *parts)

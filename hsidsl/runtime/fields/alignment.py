@@ -10,7 +10,7 @@ import numpy as np
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import curvilinear
-from hsidsl.runtime.fields.axis_maps import AxisMap, kept_in_kind
+from hsidsl.runtime.fields.axis_maps import AxisMap, along_each, move
 from hsidsl.runtime.fields.coordinates import Match, extent, find_labels, is_count, match_axis
 from hsidsl.runtime.fields.labelling import levels_of, runs_backwards, same_window, window_of
 from hsidsl.runtime.fields.labels import ChannelAxis, FieldLabels
@@ -30,7 +30,7 @@ class Alignment:
     scale: float = 1.0
     offset: float = 0.0
     sparse: bool = False
-    period: float | None = None  # in the array's own units, if it is an angle
+    period: float = 0.0  # of an angle, in the array's own units
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -42,25 +42,11 @@ class Alignment:
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
         block = AxisMap(self.channels)(block, -1)
-        if self.interpolates and self.period:
-            # Halfway from 359° to 1° is 0°, and not 180°.
-            radians, least = block * (2 * np.pi / self.period), np.fmin.reduce(block, None)
-            moved = (
-                np.arctan2(self.moved(np.sin(radians)), self.moved(np.cos(radians))) * self.period / 2 / np.pi
-            )
-            moved = moved if least < 0 else moved % self.period
-        else:
-            moved = self.moved(block)
-            moved = kept_in_kind(moved, block) if self.interpolates else moved
+        moved = along_each(block, self.maps) if self.sparse else move(block, self.maps, self.period)
         if (self.scale, self.offset) != (1, 0):
             moved = moved.astype(np.result_type(moved, float)) * self.scale + self.offset
         with np.errstate(over="ignore"):
             return np.ascontiguousarray(moved, block.dtype)
-
-    def moved(self, block: np.ndarray) -> np.ndarray:
-        for dim, one in enumerate(self.maps, 1):
-            block = one(block, dim) if one else block
-        return block
 
 
 def by_position(selection: Selection) -> Alignment:
@@ -94,10 +80,8 @@ def align(
             matches.append(match)
             maps.append(entering)
         selection, channels = _channels(labels, record, replace(selection, ranges=tuple(ranges)))
-        period = layout.field.turn(given.period and given.period * scale)
-        found = Alignment(
-            selection, tuple(matches), tuple(maps), channels, scale, offset, sparse, period and period / scale
-        )
+        period = (layout.field.turn(given.period and given.period * scale) or 0) / scale
+        found = Alignment(selection, tuple(matches), tuple(maps), channels, scale, offset, sparse, period)
         return _turned(found, labels, record) if labels.corners else found
 
 
@@ -176,7 +160,9 @@ def _paired(trained: Sequence[ChannelAxis], own: list[int], record: Record) -> d
 
 def _turned(found: Alignment, labels: FieldLabels, record: Record) -> Alignment:
     """A curvilinear grid's axes may have no coordinates of their own, and still run the other way."""
-    places = {name: found.moved(x) for name, x in curvilinear.places(record, found.selection).items()}
+    places = {
+        name: along_each(x, found.maps) for name, x in curvilinear.places(record, found.selection).items()
+    }
     free = [i for i, match in enumerate(found.matches) if match is None]
     matches, maps = list(found.matches), list(found.maps)
     for i in curvilinear.reversed_axes(labels.corners, places, free):

@@ -1,6 +1,6 @@
 """Moving arrays along one axis, from the points that they are on to others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -142,8 +142,29 @@ def _interpolate(old: np.ndarray, new: np.ndarray, values: np.ndarray) -> np.nda
     return moved.reshape(len(new), *values.shape[1:])
 
 
-def kept_in_kind(moved: np.ndarray, original: np.ndarray) -> np.ndarray:
-    """Interpolated frames (frame, *grid, channel), without values that the originals show to be impossible.
+def move(frames: np.ndarray, maps: Sequence[AxisMap | None], periods: np.ndarray | float = 0.0) -> np.ndarray:
+    """Frames (frame, *grid, channel), along each axis that has a map. Angles have periods, and others 0."""
+    moved = along_each(frames, maps)
+    if not any(one and one.then for one in maps):
+        return moved
+    moved = _kept_in_kind(moved, frames)
+    for channel, period in enumerate(np.broadcast_to(periods, frames.shape[-1])):
+        if period:
+            angles = frames[..., channel]
+            start = 0 if np.nanmin(angles, initial=0) >= 0 else -period / 2
+            turns = np.angle(along_each(np.exp(2j * np.pi * angles / period), maps)) / (2 * np.pi)
+            moved[..., channel] = start + (turns * period - start) % period
+    return moved
+
+
+def along_each(frames: np.ndarray, maps: Sequence[AxisMap | None]) -> np.ndarray:
+    for dim, one in enumerate(maps, 1):
+        frames = one(frames, dim) if one else frames
+    return frames
+
+
+def _kept_in_kind(moved: np.ndarray, original: np.ndarray) -> np.ndarray:
+    """Without values that the originals show to be impossible.
 
     A level that many points share is a bound, as 0 is for rain, and a field with only two keeps to them.
     """

@@ -15,7 +15,8 @@ from hsidsl.runtime.fields import curvilinear
 from hsidsl.runtime.fields.alignment import Alignment
 from hsidsl.runtime.fields.blocks import frames
 from hsidsl.runtime.fields.flags import Flags
-from hsidsl.runtime.fields.layout import Layout
+from hsidsl.runtime.fields.labelling import kept_coordinate
+from hsidsl.runtime.fields.layout import SPACE, Layout
 from hsidsl.runtime.fields.records import Record, Source
 from hsidsl.runtime.fields.stamps import Part
 from hsidsl.runtime.io import scratch
@@ -34,6 +35,7 @@ class Column:
         self.hashes = bytearray()  # 16 bytes a row, of its values alone
         self.blank: list[bool] = []  # rows with no value at all
         self.interpolated: list[str] = []  # the records that lay on other points
+        self.neighbours: list[str] = []  # the fields in its first file, if it is new data
         self.gappy = False  # some other row has a gap
         self._gaps: list[bool] = []
         self._extremes: list[np.ndarray] = []
@@ -53,6 +55,7 @@ class Column:
         if not self.parts:
             self.name, self.selection, self.alignment = record.name, selection, alignment
             self.dims, self.labels = record.array.dims, record.labels
+            self.space = [kept_coordinate(record, selection, role) for role in SPACE]
             self.curvilinear = curvilinear.coordinates(record, selection)
         elif alignment.grid != self.alignment.grid:
             raise UserError(f"{record.name} has shape {record.array.shape}, unlike {self.name}")

@@ -7,6 +7,8 @@ from torch import Tensor
 
 LAGS = (1, 2, 4, 8)  # in points of the training grid: an octave of the spectrum each
 ROUNDING = 1e-5  # in standard deviations; below this, differences are float32's own
+RISK = 1e-4  # that a case of the training law passes one kind of limit in any channel
+LEAST_MARGIN, WIDEST_MARGIN = 2.0, 1e4  # times the record
 
 
 @dataclass(frozen=True)
@@ -19,30 +21,55 @@ class Roughness:
 
 @dataclass(frozen=True)
 class Envelope:
-    """One channel's limits, in standardised units. They lie well beyond the extremes of training."""
+    """One channel's limits, in the model's units. They lie well beyond the extremes of the data."""
 
     seen: tuple[float, float]
     allowed: tuple[float, float]
     faintest: float  # the least variation over the grid
     usual: float  # its median
     missing: float  # the greatest share of missing points
+    most_missing: float  # and the share allowed
     roughness: tuple[Roughness, ...]
+    # The most that the trained model itself finds new in the held-out cases: patterns, and noise.
+    novelty: tuple[float, float] = (0.0, 0.0)
 
 
-def fit_envelope(x: Tensor, lows: Tensor, highs: Tensor, smooth: bool) -> Envelope:
-    """From some measured cases of one channel, (case, *grid), and the extremes of all the training cases."""
+def fit_envelope(x: Tensor, lows: Tensor, highs: Tensor, smooth: bool, risk: float) -> Envelope:
+    """From some measured cases of one channel, (case, *grid), and the extremes of all the cases.
+
+    `risk` is the chance that a further case of the same law passes one limit.
+    """
+    bottom, top = float(lows.median()), float(highs.median())
     low, high = float(lows.min()), float(highs.max())
+    # One side's tail may be bounded or unseen, so each gets at least a share of the whole range.
     margin = (high - low) * (0.25 + 2 / len(lows)) + ROUNDING
-    # Heavy tails show as a record far beyond the typical case's extreme, and earn a wider margin.
-    below, above = 2 * (float(lows.median()) - low), 2 * (high - float(highs.median()))
+    below, above = upper_limit(top - lows, risk), upper_limit(highs - bottom, risk)
+    gaps = x.isnan().flatten(1).double().mean(1)
+    missing, odds = float(gaps.max()), upper_limit(gaps / (1 - gaps).clamp_min(1e-9), risk)
     return Envelope(
         seen=(low, high),
-        allowed=(low - max(margin, below), high + max(margin, above)),
+        allowed=(min(low - margin, top - below), max(high + margin, bottom + above)),
         faintest=float(variation(x).nan_to_num().min()),
         usual=float(variation(x).nanmedian()),
-        missing=float(x.isnan().flatten(1).float().mean(1).max()),
-        roughness=_fit_roughness(x) if smooth else (),
+        missing=missing,
+        most_missing=max(odds / (1 + odds), min(missing + 0.05, 0.5 + missing / 2)),
+        roughness=_fit_roughness(x, risk) if smooth else (),
     )
+
+
+def upper_limit(sizes: Tensor, risk: float) -> float:
+    """What a further one of these sizes exceeds with this chance, if their tail is a power law.
+
+    Lighter tails exceed it less often. The bound allows for the error in the fitted power, which is why it
+    is wide when the sizes are few.
+    """
+    logs = sizes[sizes > 0].double().log().sort(descending=True).values
+    if len(logs) < 2:
+        return WIDEST_MARGIN * float(logs.exp().sum())
+    count = min(max(len(logs) // 4, 8), 50, len(logs) - 1)
+    reach = count * (((count + 1) / (len(sizes) + 1) / risk) ** (1 / count) - 1)
+    limit = logs[count] + reach * (logs[:count] - logs[count]).mean()
+    return float((limit - logs[0]).exp().clamp(LEAST_MARGIN, WIDEST_MARGIN) * logs[0].exp())
 
 
 def extremes(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +78,7 @@ def extremes(x: Tensor) -> tuple[Tensor, Tensor]:
     return flat.nan_to_num(math.inf).amin(1), flat.nan_to_num(-math.inf).amax(1)
 
 
-def _fit_roughness(x: Tensor) -> tuple[Roughness, ...]:
+def _fit_roughness(x: Tensor, risk: float) -> tuple[Roughness, ...]:
     limits = []
     for axis, size in enumerate(x.shape[1:]):
         order = min(6, size // 2)
@@ -59,10 +86,8 @@ def _fit_roughness(x: Tensor) -> tuple[Roughness, ...]:
             differences = high_pass(x, axis, lag, order)
             floors, overall = noise_floor(differences), differences.square().nanmean(1).sqrt()
             if (known := ~floors.isnan()).any():
-                top, middle = float(floors[known].max()), float(floors[known].median())
-                margin = min(max(top / max(middle, ROUNDING), 4) ** 0.5, 4) * (1 + 50 / int(known.sum()))
                 # Fields with edges and fronts have no floor, but their edges give the octave some power.
-                limit = max(top * margin, float(overall[known].median()) / 4, ROUNDING)
+                limit = max(upper_limit(floors[known], risk), float(overall[known].median()) / 4, ROUNDING)
                 limits.append(Roughness(axis, lag, order, limit))
     return tuple(limits)
 

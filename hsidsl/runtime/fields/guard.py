@@ -1,108 +1,182 @@
-"""Refusing inputs on which a network would be confidently wrong."""
+"""The verdict on each input: is it so unlike the training data that no spread could cover the error?"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.channels import Channel
-from hsidsl.runtime.fields.envelope import ROUNDING, Envelope, extremes, high_pass, noise_floor, variation
+from hsidsl.runtime.fields.envelope import (
+    LEAST_MARGIN,
+    ROUNDING,
+    Envelope,
+    extremes,
+    high_pass,
+    noise_floor,
+    variation,
+)
 from hsidsl.runtime.fields.side import Side
 from hsidsl.runtime.fields.transforms import Shaped, model_value, physical_value
 from hsidsl.runtime.fields.warps import TINY
+from hsidsl.runtime.io import scratch
 
 CURE = "Convert it to the training data's units, mark gaps with NaN, or train on data like it"
+GAPS, LOW, HIGH, BETWEEN, VARIATION, ROUGHNESS, NOISE = range(7)  # the statistics of a case's channel
+
+Faults = Iterator[tuple[int, str]]  # a case, and what is to be said of its channel
 
 
-def refuse_unfamiliar(x: Tensor, side: Side, grid: Grid, first: int = 0) -> None:
-    """Raise if measured, standardised cases are unlike training's. `first` numbers them in messages."""
-    for values, channel, envelope, noise in zip(
-        x.unbind(-1), side.scales, side.envelopes, side.noise, strict=True
-    ):
-        refuse_gaps(values, channel, envelope, first, side)
-        refuse_range(values, channel, envelope, first, exact=not noise)
-        refuse_roughness(values, channel, envelope, first, grid, side.grid)
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    channel: int | None = None
+    size: float = math.inf  # in standard deviations, if the fault is a small disturbance of a familiar field
 
 
-def refuse_gaps(values: Tensor, channel: Channel, envelope: Envelope, first: int, side: Side) -> None:
-    gaps, case = (int(worst) for worst in values.isnan().flatten(1).sum(1).max(0))
-    points, which = values[0].numel(), f"`{channel.name}` of case {first + case}"
-    if side.sparse and not channel.scalar:
-        trained = round((1 - envelope.missing) * side.grid.size)
-        if points - gaps < max(1, trained * side.observation.fewest):
-            raise UserError(
-                f"{which} has {points - gaps} readings that the model can use, far fewer than the "
-                f"{side.readings} sensors that it was trained for. Give more, or train for these in `observe`"
+Refusals = dict[int, Refusal]  # by case
+
+
+def judge(take: Callable[[slice], Tensor], count: int, side: Side, grid: Grid) -> Refusals:
+    """`take` gives measured cases in the model's units. Each refused one has the gravest of its faults."""
+    table = torch.empty(side.channels, NOISE + 1, count)
+    step = max(1, scratch.LARGE // 4 // (grid.size * side.channels))
+    for first in range(0, count, step):
+        for i, values in enumerate(take(slice(first, first + step)).unbind(-1)):
+            table[i, :, first : first + step] = _statistics(values, side.envelopes[i], grid, side.grid)
+    refusals: Refusals = {}
+    for i, (found, channel, envelope) in enumerate(zip(table, side.scales, side.envelopes, strict=True)):
+        two_valued = channel.transform.values and not side.noise[i]
+        for case, fault in (
+            *_gaps(found, channel, envelope, side, grid),
+            *_logarithm(found, channel),
+            *_range(found, channel, envelope),
+            *(_levels if two_valued else _faintness)(found, channel, envelope),
+        ):
+            refusals.setdefault(case, Refusal(f"`{channel.name}` of case {case} {fault}"))
+    for i, (found, channel) in enumerate(zip(table, side.scales, strict=True)):
+        for case in beyond(found[ROUGHNESS]):
+            size = float(found[NOISE, case])
+            reason = (
+                f"`{channel.name}` of case {case} has far more fine detail in its spectrum than the training "
+                f"data, like noise of standard deviation {size * channel.unit:.2g} from an instrument, "
+                "rounding or interpolation. This model would amplify it. Train with that noise: "
+                f'field("{channel.key}", noise = {size * channel.unit:.2g})'
             )
-    elif gaps > side.gappy * points * min(1.25 * envelope.missing + 0.05, 0.5 + envelope.missing / 2):
-        usual = f"at most {envelope.missing:.0%}" if side.gappy else "none"
-        raise UserError(
-            f"{which} is missing (NaN) at {gaps:,} of {points:,} points, and training cases lacked "
-            f"{usual}. Fill the gaps, or train for them with `observe`"
-        )
+            add(refusals, case, Refusal(reason, i, size))
+    return refusals
 
 
-def refuse_range(x: Tensor, channel: Channel, envelope: Envelope, first: int, exact: bool) -> None:
-    """`exact` says that training added no noise to the channel."""
-
-    def span(*ends: Tensor | float) -> str:
-        return " to ".join(f"{physical_value(channel.transform, end):.6g}" for end in ends)
-
-    lows, highs = (ends[:, 0] for ends in extremes(x[..., None]))
-    if (case := _first((lows < envelope.allowed[0]) | (highs > envelope.allowed[1]))) is not None:
-        which = f"`{channel.name}` of case {first + case}"
-        if channel.period:
-            raise UserError(f"{which} points far from every direction in the training data. {CURE}")
-        if _is_logarithmic(channel) and lows[case] < model_value(channel.transform, 1e10 * TINY):
-            raise UserError(
-                f"{which} has values of 0 or less, but the training data were positive, and the model takes "
-                f'their logarithm. Mark gaps with NaN, or use field("{channel.key}", transform = asinh)'
-            )
-        raise UserError(
-            f"{which} runs from {span(lows[case], highs[case])}, "
-            f"far outside the training data's range, {span(*envelope.seen)}. {CURE}"
-        )
-    if (values := channel.transform.values) and exact:
-        # Only the ends are compared, because interpolation to another grid leaves values between them.
-        ends, levels = torch.stack([lows.min(), highs.max()]), torch.tensor(envelope.seen, device=x.device)
-        near = (ends[:, None] - levels).abs() < 0.02 * levels.diff()
-        if not (near.diagonal().all() or (near.any() and ends.diff() < ROUNDING)):
-            raise UserError(
-                f"`{channel.name}` runs from {span(*ends)}, but the training data's range is just two "
-                f"values, {values[0]:g} and {values[1]:g}. Convert it to those units, "
-                "or if it is noisy, train with `noise = …` in its field"
-            )
-        return
-    # Where amplitudes vary widely, one faint case is ordinary; many together are not.
-    leeway = (envelope.faintest / max(envelope.usual, ROUNDING)) ** (2 / len(x))
-    if (found := float(variation(x).nanmedian())) < leeway * envelope.faintest / 4:
-        raise UserError(
-            f"`{channel.name}` varies by only {found * channel.unit:.3g} over the grid, far below the "
-            f"training data's range, where the least was {envelope.faintest * channel.unit:.3g}. {CURE}"
-        )
+def add(refusals: Refusals, case: int, refusal: Refusal) -> None:
+    """A case keeps its first reason, and its largest disturbance."""
+    known = refusals.setdefault(case, refusal)
+    if refusal.size > known.size:
+        refusals[case] = replace(refusal, reason=known.reason)
 
 
-def refuse_roughness(
-    x: Tensor, channel: Channel, envelope: Envelope, first: int, grid: Grid, trained: Grid
-) -> None:
+def beyond(shares: Tensor) -> list[int]:
+    """The cases past a limit, from their shares of it.
+
+    If most are, the fault is the file's, and those that have only used up the margin are refused with them.
+    """
+    most = len(shares) > 2 and (shares > 1).float().mean() > 0.5
+    return _cases(shares > (1 / LEAST_MARGIN if most else 1))
+
+
+def _statistics(x: Tensor, envelope: Envelope, grid: Grid, trained: Grid) -> Tensor:
+    flat, (low, high) = x.flatten(1), extremes(x[..., None])
+    between = ((flat > low + ROUNDING) & (flat < high - ROUNDING)).any(1)
+    shares, noise = torch.zeros(2, len(x))
     for known in envelope.roughness:
         # The same physical lag or a shorter one, over which a familiar field is no rougher.
         lag = int(known.lag * trained.axes[known.axis].spacing / grid.axes[known.axis].spacing + 0.05)
         if 0 < lag * known.order < grid.shape[known.axis]:
             floors = noise_floor(high_pass(x, known.axis, lag, known.order))
-            if (case := _first(floors > known.limit)) is not None:
-                noise = f"{float(floors[floors > known.limit].median()) * channel.unit:.2g}"
-                raise UserError(
-                    f"`{channel.name}` of case {first + case} has far more fine detail in its spectrum than "
-                    f"the training data, like noise of standard deviation {noise} from an instrument, "
-                    "rounding or interpolation. This model would amplify it. Train with that noise: "
-                    f'field("{channel.key}", noise = {noise})'
-                )
+            worse = floors > shares * known.limit
+            shares[worse], noise[worse] = floors[worse] / known.limit, floors[worse]
+    return torch.stack([flat.isnan().sum(1), low[:, 0], high[:, 0], between, variation(x), shares, noise])
 
 
-def _is_logarithmic(channel: Channel) -> bool:
-    return isinstance(channel.transform, Shaped) and channel.transform.warp.name == "log"
+def _gaps(found: Tensor, channel: Channel, envelope: Envelope, side: Side, grid: Grid) -> Faults:
+    gaps, points = found[GAPS].long(), grid.size
+    if side.sparse and not channel.scalar:
+        trained = round((1 - envelope.missing) * side.grid.size)
+        for case in _cases(points - gaps < max(1, trained * side.observation.fewest)):
+            fault = (
+                f"has {points - gaps[case]} readings that the model can use, far fewer than the "
+                f"{side.readings} sensors that it was trained for. Give more, or train for these in `observe`"
+            )
+            yield case, fault
+        return
+    usual = f"at most {envelope.missing:.0%}" if side.gappy else "none"
+    for case in _cases((gaps > side.gappy * points * envelope.most_missing) | (gaps == points)):
+        fault = (
+            f"is missing (NaN) at {gaps[case]:,} of {points:,} points, and training cases lacked {usual}. "
+            "Fill the gaps, or train for them with `observe`"
+        )
+        yield case, fault
 
 
-def _first(cases: Tensor) -> int | None:
-    return int(cases.nonzero()[0]) if cases.any() else None
+def _range(found: Tensor, channel: Channel, envelope: Envelope) -> Faults:
+    (low, high), (least, most) = envelope.seen, envelope.allowed
+    # The record is at the share 1 / LEAST_MARGIN, as it is at most for the other limits.
+    past = torch.maximum((low - found[LOW]) / (low - least), (found[HIGH] - high) / (most - high))
+    shares = (1 + past * (LEAST_MARGIN - 1)) / LEAST_MARGIN
+    # A parameter may be swept far beyond its range on purpose, which says nothing of its other values.
+    for case in _cases(shares > 1) if channel.scalar else beyond(shares):
+        own, trained = _span(channel, *found[[LOW, HIGH], case]), _span(channel, low, high)
+        verb = "runs from" if " to " in own else "is"
+        fault = f"{verb} {own}, far outside the training data's range, {trained}"
+        yield case, f"{'points far from every direction in training' if channel.period else fault}. {CURE}"
+
+
+def _logarithm(found: Tensor, channel: Channel) -> Faults:
+    if isinstance(channel.transform, Shaped) and channel.transform.warp.name == "log":
+        fault = (
+            "has values of 0 or less, but the training data were positive, and the model takes their "
+            f'logarithm. Mark gaps with NaN, or use field("{channel.key}", transform = asinh)'
+        )
+        yield from (
+            (case, fault) for case in _cases(found[LOW] < model_value(channel.transform, 1e10 * TINY))
+        )
+
+
+def _levels(found: Tensor, channel: Channel, envelope: Envelope) -> Faults:
+    """Interpolation to another grid leaves values between the two, and so may hide one of them."""
+    ends, levels = found[[LOW, HIGH]], torch.tensor(envelope.seen)[:, None]
+    tolerance = 0.02 * levels.diff(dim=0)
+    on_level = ((ends[:, None] - levels).abs() < tolerance).any(1)
+    within = ((ends > levels[0] - tolerance) & (ends < levels[1] + tolerance)).all(0)
+    for case in _cases(~(on_level.all(0) | (on_level.any(0) & within & (found[BETWEEN] > 0)))):
+        fault = (
+            f"has {_span(channel, *ends[:, case])}, but the training data has just two values, "
+            f"{_span(channel, *envelope.seen).replace(' to ', ' and ')}. Convert it to those, or if it is "
+            "noisy, train with `noise = …` in its field"
+        )
+        yield case, fault
+
+
+def _faintness(found: Tensor, channel: Channel, envelope: Envelope) -> Faults:
+    """A sign of other units. Where amplitudes vary widely, one faint case is ordinary; many are not."""
+    sizes = found[VARIATION].masked_fill(
+        found[LOW] == found[HIGH], math.nan
+    )  # A dry day is flat in any units.
+    leeway = (envelope.faintest / max(envelope.usual, ROUNDING)) ** (2 / max(int(sizes.isfinite().sum()), 1))
+    if sizes.nanmedian() < leeway * envelope.faintest / 4:
+        for case in _cases(sizes < envelope.faintest):
+            fault = (
+                f"varies by only {sizes[case] * channel.unit:.3g} over the grid, far below the training "
+                f"data's range, where the least was {envelope.faintest * channel.unit:.3g}. {CURE}"
+            )
+            yield case, fault
+
+
+def _span(channel: Channel, *ends: Tensor | float) -> str:
+    values = (physical_value(channel.transform, end) for end in ends)
+    return " to ".join(dict.fromkeys(f"{value:.6g}" for value in values))
+
+
+def _cases(chosen: Tensor) -> list[int]:
+    return chosen.nonzero()[:, 0].tolist()

@@ -63,6 +63,7 @@ def read_new(
     for source, layout in zip(sources, layouts, strict=True):
         columns.append(column := Column(layout, source))
         for record in records(source, layout.field.key, layout.labels is not None):
+            column.neighbours = column.neighbours or record.neighbours()
             found = further.as_new(layout, record, grid, sizes, need_time, sparse)
             column.append(record, replace(found, selection=narrow(found.selection, record)))
             present = [
@@ -71,6 +72,15 @@ def read_new(
             ]
             sizes = [size or own for size, own in zip(sizes, present, strict=True)]
     return [column.finished() for column in columns]
+
+
+def first_time(selection: Selection, record: Record) -> Selection:
+    """A set of trajectories gives their initial states. A single history gives all its frames."""
+    if not (selection.series and (record.grouped or "sample" in selection.axes)):
+        return selection
+    first = slice(-1, None) if labelling.runs_backwards(record, selection) else slice(1)
+    kept = zip(selection.axes, selection.ranges, strict=True)
+    return replace(selection, ranges=tuple(times[first] if axis == "time" else times for axis, times in kept))
 
 
 def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +28,8 @@ class Record:
     array: Array
     grouped: bool = False  # it is one sample, in a group of its own
     alone: bool = False  # it is the field's only record
+    origin: str = ""  # its file's name, or its key if it is grouped
+    neighbours: Callable[[], list[str]] = list  # the keys of the fields in its file
 
     @property
     def labels(self) -> Labels:
@@ -71,7 +73,7 @@ def records(source: Source, key: str, labelled: bool = True) -> Iterator[Record]
         for path in _ordered(source, labelled):
             with open_arrays(path) as arrays:
                 if "" in arrays:
-                    yield Record(str(path), arrays[""], alone=len(source) == 1)
+                    yield Record(str(path), arrays[""], alone=len(source) == 1, origin=path.name)
                 else:
                     yield from _matches(arrays, key, str(path), len(source) == 1, labelled)
 
@@ -91,9 +93,20 @@ def _matches(arrays: Contents, key: str, where: str, only_file: bool, labelled: 
     if not keys:
         raise unknown_key(key, where, arrays)
     grouped = "*" in key and keys != [key]
+
+    def neighbours() -> list[str]:
+        return [name for name, array in arrays.items() if "@" not in name and not array.labels.descriptive]
+
     for name in _ordered(keys, labelled):
         array = arrays[name] if labelled else replace(arrays[name], describe=Labels)
-        yield Record(f"`{name}` in {where}", array, grouped, alone=only_file and not grouped)
+        yield Record(
+            f"`{name}` in {where}",
+            array,
+            grouped,
+            only_file and not grouped,
+            name if grouped else Path(where).name,
+            neighbours,
+        )
 
 
 def grouped_keys(keys: Iterable[str]) -> dict[str, list[str]]:

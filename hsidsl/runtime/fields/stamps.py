@@ -20,6 +20,7 @@ class Part:
     """The rows that one record gave."""
 
     name: str
+    origin: str
     samples: int
     times: int
     along_samples: Coordinate | None = None
@@ -34,13 +35,18 @@ class Part:
             own and not own.is_text and own.values.size == times and (selection.series or not chosen_time)
         )
         return cls(
-            record.name, samples, times, kept_coordinate(record, selection, "sample"), own if usable else None
+            record.name,
+            record.origin,
+            samples,
+            times,
+            kept_coordinate(record, selection, "sample"),
+            own if usable else None,
         )
 
     def as_series(self) -> "Part":
         """With its samples taken for times."""
         own = self.along_samples if self.samples > 1 else self.along_times or self.along_samples
-        return Part(self.name, 1, self.samples, None, own if own and not own.is_text else None)
+        return Part(self.name, self.origin, 1, self.samples, None, own if own and not own.is_text else None)
 
     def row_times(self) -> Coordinate | None:
         if self._samples_are_times():

@@ -18,6 +18,7 @@ class Clock:
 
     step: float  # in seconds if the times are dates
     units: str | None
+    dated: bool
     months: int  # in a step, if it follows a calendar whose months differ; else 0
     lag: int
 
@@ -39,7 +40,9 @@ def clock_of(times: Coordinate, sample: np.ndarray, lag: int) -> Clock | None:
     usual = ordered[alike.argmax() :][: alike.max()]
     step, months = float(usual.mean()), round(usual.mean() / MONTH)
     monthly = times.calendar and abs(step - months * MONTH) < 1.5 * DAY and np.ptp(usual) > DAY / 4
-    return Clock(step, "s" if times.calendar else times.units, months if monthly else 0, lag)
+    return Clock(
+        step, "s" if times.calendar else times.units, bool(times.calendar), months if monthly else 0, lag
+    )
 
 
 def missing_before(times: np.ndarray, sample: np.ndarray, clock: Clock) -> np.ndarray:

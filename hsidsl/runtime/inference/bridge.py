@@ -19,7 +19,10 @@ class TrainedBridge(Ensembles):
         seed: int = 0,
         rollout: int | None = None,
     ) -> Prediction:
-        """Draws for new inputs, in physical units: an array, arrays by the spec's keys, or a file's path."""
+        """Draws for new inputs, in physical units: an array, arrays by the spec's keys, or a file's path.
+
+        A case that the model cannot answer for is NaN, with a warning. If every case is, UserError is raised.
+        """
         return Predictor(self, inputs, draws, sampler, seed, rollout).whole()
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:

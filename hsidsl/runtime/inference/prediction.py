@@ -1,8 +1,9 @@
 """From a user's inputs to samples in physical units, a chunk of cases at a time."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,27 @@ from torch import Tensor
 
 from hsidsl.atomic import workspace
 from hsidsl.runtime import ranks
+from hsidsl.runtime.console import warn
 from hsidsl.runtime.data import read_inputs
+from hsidsl.runtime.data.output_labels import describe
+from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Side
 from hsidsl.runtime.fields.feedback import feedback
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.inference.ensembles import Ensembles
-from hsidsl.runtime.inference.verdicts import refuse_unfamiliar
+from hsidsl.runtime.inference.verdicts import refused_cases
 from hsidsl.runtime.io import write_arrays
+from hsidsl.runtime.io.datasets import as_decoded_dataset
+from hsidsl.runtime.io.results import Results
 
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
 LARGEST_CASE = 2**30  # values in one case's draws
+MOST_LISTED = 5
+MOST_FAILURES = 8  # before any case succeeds, after which the fault is taken for the sampler's
+KEYS = ("samples", "mean", "std")
+
+Chunk = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -33,6 +43,12 @@ class Prediction:
     samples: np.ndarray  # (case, draw, *grid)
     mean: np.ndarray  # (case, *grid)
     std: np.ndarray  # of the draws, so NaN if there is only one
+    refused: dict[int, str]  # the cases whose results are NaN, each with its reason
+    _results: Results = field(repr=False)
+
+    def to_xarray(self) -> Any:
+        """The Dataset that a netCDF output would hold, with the input's coordinates, times and units."""
+        return as_decoded_dataset(self._results)
 
 
 class Predictor:
@@ -67,19 +83,28 @@ class Predictor:
                 "Ask for fewer, in several calls with different seeds."
             )
         self.chunk = max(CHUNK_VALUES // values, 1)
-        if self.inputs:
-            refuse_unfamiliar(bridge.simulator, self.inputs)
+        self.failures, self.succeeded = 0, False
+        self.outputs = Outputs(bridge.target, self.inputs)
+        self.description = describe(self.outputs, rollout)
+        self.refused = refused_cases(bridge, self.inputs) if self.inputs else {}
+        self._refuse_if_none_is_left()
 
     def whole(self) -> Prediction:
-        chunks = list(self.chunks(range(self.count)))
-        return Prediction(*(np.concatenate([chunk[f.name] for chunk in chunks]) for f in fields(Prediction)))
+        chunks = list(self._with_reasons(self.chunks(range(self.count))))
+        samples, mean, std = (np.concatenate([c[key] for c in chunks if key in c]) for key in KEYS)
+        if self.refused:
+            warn(self.summary("are NaN, and `refused` has each one's reason"))
+        arrays = {"samples": samples, "mean": mean, "std": std} | (chunks[-1] if self.refused else {})
+        return Prediction(samples, mean, std, self.refused, replace(self.description, arrays=arrays))
 
     def write(self, path: Path) -> None:
-        dims, labels = _dimensions(self.bridge.target)
-        tail = ["step", *dims] if self.rollout else dims
-        axes = {"samples": ["case", "draw", *tail], "mean": ["case", *tail], "std": ["case", *tail]}
+        def write_all(chunks: Iterable[Chunk]) -> dict[int, str]:
+            about = self.description
+            write_arrays(path, self._with_reasons(chunks), about.axes, about.coordinates, about.labels)
+            return self.refused
+
         if ranks.size() == 1:
-            write_arrays(path, self.chunks(range(self.count)), axes, labels)
+            write_all(self.chunks(range(self.count)))
             return
 
         def keep_my_share(folder: Path) -> None:
@@ -89,19 +114,72 @@ class Predictor:
         with writing(path), workspace(path) as mine:
             ranks.together(lambda: keep_my_share(mine))
             parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*.npz"))]
-            ranks.on_first(lambda: write_arrays(path, (dict(np.load(part)) for part in parts), axes, labels))
+            self.refused = ranks.on_first(lambda: write_all(dict(np.load(part)) for part in parts))
 
-    def chunks(self, cases: range) -> Iterator[dict[str, np.ndarray]]:
-        target = self.bridge.target
+    def summary(self, fate: str) -> str:
+        """Of the refused cases, whose results `fate` tells of."""
+        reasons = [f"\n  {reason}" for reason in itertools.islice(self.refused.values(), MOST_LISTED)]
+        more = f"\n  and {len(self.refused) - MOST_LISTED:,} more" * (len(self.refused) > MOST_LISTED)
+        counts = f"{len(self.refused):,} of {self.count:,}"
+        return f"refused {counts} cases. Their results {fate}:{''.join(reasons)}{more}"
+
+    def chunks(self, cases: range) -> Iterator[Chunk]:
+        """Each has a `reason` for every case, which is empty unless it was refused."""
         for first in cases[:: self.chunk]:
-            mean, samples = self._draw(first, min(first + self.chunk, cases.stop))
-            physical = target.physical(samples)
-            squares = target.deviations(physical, 1).square().sum(1)
-            yield {
-                "samples": target.export(physical),
-                "mean": target.export(target.physical(mean)),
-                "std": target.export((squares / (self.draws - 1)).sqrt(), spread=True),
-            }
+            chunk = range(first, min(first + self.chunk, cases.stop))
+            for refused, neighbours in itertools.groupby(chunk, self.refused.__contains__):
+                own = list(neighbours)
+                yield from (
+                    [self._blank([self.refused[case] for case in own])] if refused else self._drawn(own)
+                )
+
+    def _drawn(self, cases: list[int]) -> Iterator[Chunk]:
+        """A draw depends on its own case alone, so a case that runs away is refused alone."""
+        try:
+            mean, samples = self._draw(cases[0], cases[-1] + 1)
+        except UserError as error:
+            if len(cases) > 1:
+                yield from self._drawn(cases[: len(cases) // 2])
+                yield from self._drawn(cases[len(cases) // 2 :])
+                return
+            self.failures += 1
+            if self.failures >= min(self.count - len(self.refused), MOST_FAILURES) and not self.succeeded:
+                raise
+            yield self._blank([f"for case {cases[0]}, {error}"])
+        else:
+            self.succeeded = True
+            yield self._exported(mean, samples, [""] * len(cases))
+
+    def _blank(self, reasons: list[str]) -> Chunk:
+        shape = (*filter(None, [self.rollout]), *self.grid.shape, self.bridge.target.channels)
+        nothing = torch.full((len(reasons), self.draws, *shape), math.nan)
+        return self._exported(nothing[:, 0], nothing, reasons)
+
+    def _exported(self, mean: Tensor, samples: Tensor, reasons: list[str]) -> Chunk:
+        target, outputs = self.bridge.target, self.outputs
+        mean, physical = (outputs.restored(target.physical(x)) for x in (mean, samples))
+        squares = target.deviations(physical, 1).square().sum(1)
+        return {
+            "samples": outputs.exported(physical),
+            "mean": outputs.exported(mean),
+            "std": outputs.exported((squares / (self.draws - 1)).sqrt(), spread=True),
+            "reason": np.array(reasons),
+        }
+
+    def _with_reasons(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """The results have `refused` and `reason` only if some case is refused."""
+        reasons: list[str] = []
+        for chunk in chunks:
+            reasons += chunk.pop("reason").tolist()
+            yield chunk
+        self.refused = {case: reason for case, reason in enumerate(reasons) if reason}
+        self._refuse_if_none_is_left()
+        if self.refused:
+            yield {"refused": np.array(reasons) != "", "reason": np.array(reasons)}
+
+    def _refuse_if_none_is_left(self) -> None:
+        if len(self.refused) == self.count:
+            raise UserError(self.refused[0] + f". All {self.count:,} cases are refused" * (self.count > 1))
 
     def _draw(self, first: int, stop: int) -> tuple[Tensor, Tensor]:
         bridge = self.bridge
@@ -113,16 +191,3 @@ class Predictor:
         )
         samples = torch.stack([step.samples for step in steps], 2)
         return (means, samples) if self.rollout else (means[:, 0], samples[:, :, 0])
-
-
-def _dimensions(side: Side) -> tuple[list[str], dict[str, list[str]]]:
-    """The names of an exported field's axes, and of its channels if it has several."""
-    # The file's own names, since its first dimension is often y, and xarray aligns by name.
-    named: dict[str, str] = {}
-    channels, names = [], (channel.name for channel in side.physical_scales)
-    for layout in side.layouts:
-        named.update(zip(layout.axes, layout.dims or (), strict=False))
-        own = list(itertools.islice(names, layout.channels * (2 if layout.complex else 1)))
-        channels += ["".join(name.rsplit(".real", 1)) for name in own[::2]] if layout.complex else own
-    space = [named.get(role, role) for role in "xyz"[: len(side.grid.array_shape)]]
-    return ([*space, "channel"], {"channel": channels}) if len(channels) > 1 else (space, {})

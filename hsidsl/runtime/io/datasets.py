@@ -82,6 +82,13 @@ def as_dataset(results: Results) -> Any:
     return dataset
 
 
+def as_decoded_dataset(results: Results) -> Any:
+    """As xarray would open it from a file, with dates for its times."""
+    import xarray
+
+    return xarray.decode_cf(as_dataset(results), decode_timedelta=False)
+
+
 def _is_heat(labels: Labels) -> bool:
     return str(labels.units).lower().replace("_", "") in ("k", "kelvin", "degc", "degreec", "celsius", "degf")
 

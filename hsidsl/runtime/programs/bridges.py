@@ -85,6 +85,8 @@ class BridgeProgram(Setup):
         )
         predictor.write(output)
         say(f"{output}: samples, mean and std (cases: {predictor.count:,}, draws: {options.draws:,})")
+        if predictor.refused:
+            raise UserError(predictor.summary("are NaN, and the output's `reason` says why"))
 
     def _files_read(self, inputs: Path | None) -> Iterator[Path]:
         fields = [one for side in self.coupling.fields.values() for one in side]

@@ -14,6 +14,8 @@ def migrate(contents: Contents) -> None:
         side["observation"] = _observation(side)
         for channel in side["scales"]:
             channel["transform"] = _transform(channel)
+        for envelope in side["envelopes"]:
+            envelope["most_missing"] = min(1.25 * envelope["missing"] + 0.05, 0.5 + envelope["missing"] / 2)
 
 
 def _transform(channel: Json) -> Json:

@@ -1,0 +1,107 @@
+"""Giving results back as the input was given: on its points, in its order and in its units."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.data.inputs import Inputs
+from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.axis_maps import move
+from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.coordinates import Match, at_resolution
+from hsidsl.runtime.fields.layout import SPACE, Layout
+from hsidsl.runtime.io import Coordinate
+
+
+class Outputs:
+    def __init__(self, target: Side, inputs: Inputs | None) -> None:
+        self.target, self.inputs = target, inputs
+        self.grid = inputs.grid if inputs else target.grid
+        self.columns = inputs.columns if inputs else []
+        self.laid_out = inputs is not None and inputs.grid == inputs.cases.grid  # as fields, not as a table
+        self.matches = [self._match(i) for i in range(len(self.grid.array_shape))]
+
+        order: list[int] = []
+        units: list[tuple[float, float]] = []
+        for layout in target.layouts:
+            own, parts = self.like(layout), 2 if layout.complex else 1
+            order += [
+                len(order) + parts * c + part for c in self.channel_order(layout) for part in range(parts)
+            ]
+            units += [(own.alignment.scale, own.alignment.offset) if own else (1, 0)] * (
+                parts * layout.channels
+            )
+        self.order = order
+        self.scales, self.offsets = torch.tensor(units, dtype=torch.float64).T
+
+    def restored(self, physical: Tensor) -> Tensor:
+        """Values (..., *grid, channel) on the user's points."""
+        maps, target = [match.leaving if match else None for match in self.matches], self.target
+        if not any(maps):
+            return physical
+        frames = physical.flatten(0, -2 - self.grid.ndim).numpy(force=True)
+        periods = np.array([channel.period for channel in target.physical_scales])
+        moved = torch.from_numpy(move(frames, maps, periods)).unflatten(
+            0, physical.shape[: -1 - self.grid.ndim]
+        )
+        # The way through the model's units puts interpolated values back within the channels' bounds.
+        return target.physical(target.standardise(moved)) if any(one and one.then for one in maps) else moved
+
+    def exported(self, restored: Tensor, spread: bool = False) -> np.ndarray:
+        """Values, or standard deviations if `spread`, in the user's units and order of channels."""
+        values = restored.cpu()[..., self.order]
+        return self.target.export((values if spread else values - self.offsets) / self.scales, spread)
+
+    def like(self, layout: Layout) -> Column | None:
+        """The input that is the same field, as it is in a time series."""
+        same = (c for c in self.columns if c.layout.field.key == layout.field.key)
+        return next((c for c in same if _units(c.layout) == _units(layout)), None)
+
+    def channel_order(self, layout: Layout) -> list[int]:
+        """A field's channels follow an input that has the same labelled ones."""
+        axes = layout.labels.channels if layout.labels else ()
+        count = int(np.prod([axis.size for axis in axes]))
+        for column in self.columns if any(axis.coordinate for axis in axes) else ():
+            if column.layout.labels and column.layout.labels.channels == axes:
+                order = column.alignment.channels[:count].argsort(kind="stable").tolist()
+                return [first + place for first in range(0, layout.channels, count) for place in order]
+        return list(range(layout.channels))
+
+    def leader(self, axis: int) -> Column | None:
+        """The input whose points the results are on, along this axis."""
+        ours = trained_coordinate(self.target, axis)
+        for column in self.columns if self.laid_out else ():
+            theirs = column.layout.labels.space[axis] if column.layout.labels else None
+            if SPACE[axis] in column.selection.axes and (ours is None or (theirs and _same(ours, theirs))):
+                return column
+        return None
+
+    def coordinate(self, axis: int) -> Coordinate | None:
+        match, trained, leader = self.matches[axis], trained_coordinate(self.target, axis), self.leader(axis)
+        if match and match.own:
+            return match.own
+        size = self.grid.shape[axis]
+        if trained:
+            known = size == len(trained.values) or not trained.is_text
+            return at_resolution(trained, self.target.grid.axes[axis], size) if known else None
+        return leader.space[axis] if leader else None
+
+    def _match(self, axis: int) -> Match | None:
+        leader = self.leader(axis)
+        return leader.alignment.matches[axis] if leader else None
+
+
+def trained_coordinate(side: Side, axis: int) -> Coordinate | None:
+    return next(
+        (one for layout in side.layouts if layout.labels and (one := layout.labels.space[axis])), None
+    )
+
+
+def _same(one: Coordinate, other: Coordinate) -> bool:
+    return one == replace(one, values=other.values, units=other.units)
+
+
+def _units(layout: Layout) -> str | None:
+    return layout.labels.units if layout.labels else None
