@@ -65,7 +65,9 @@ def test_real_rain_beyond_its_stated_range_is_dropped_unless_the_spec_keeps_it(t
     assert rows(read_first((path,), Field("pre", fill=()), box(62, 59), False)).max() > 1300
 
 
-@pytest.mark.parametrize("flags", [[-999], [1e20], [-999, -9999], [-999.9, -1e30], [9.969209968386869e36]])
+@pytest.mark.parametrize(
+    "flags", [[-999], [1e20], [-999, -9999], [-2147483647], [-999.9, -1e30], [9.969209968386869e36]]
+)
 def test_a_usual_flag_far_from_all_values_is_missing(flags):
     y = np.where(GAPS, np.resize(flags, X.shape), X)
     assert np.array_equal(rows(read(y)), np.where(GAPS, np.nan, X), equal_nan=True)

@@ -23,12 +23,12 @@ def winds():
     time = ("time", [0, 1, 3], {"units": "days since 2000-01-01"})
     coords = {
         "time": time,
-        "level": ("level", [850, 500], {"units": "hPa", "positive": "down"}),
+        "p": ("p", [850, 500], {"units": "hPa"}),
         "row": ("row", [60.0, 50, 40, 30], {"units": "degrees_north"}),
         "height": ((), 10.0, {"units": "m"}),
     }
     attrs = {"units": "degrees", "standard_name": "wind_from_direction"}
-    return xarray.Dataset({"u": (("time", "level", "row"), noise(3, 2, 4), attrs)}, coords)
+    return xarray.Dataset({"u": (("time", "p", "row"), noise(3, 2, 4), attrs)}, coords)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,7 @@ def test_every_form_gives_the_same_labels(tmp_path, form):
         (24, "hours since 1999-12-31", None, "2000-01-01", "standard"),
         (730119, "days since 0001-01-01", "proleptic_gregorian", "2000-01-01", "standard"),
         (730121, "days since 1-1-1 00:00:0.0", "Gregorian", "2000-01-01", "standard"),
+        (1, "d after 1999-12-31", None, "2000-01-01", "standard"),
         (0, "days since 1999-12-19", "julian", "2000-01-01", "standard"),
         (0, "seconds since 2000-01-01T02:00:00+02:00", None, "2000-01-01", "standard"),
         (59, "days since 2000-01-01", "360_day", "2000-02-30", "360_day"),

@@ -6,7 +6,7 @@ from data.samples import box, couple, noise, values
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field
 from hsidsl.runtime.fields.records import find_files, records
-from hsidsl.runtime.io import Labels, write_arrays
+from hsidsl.runtime.io import Coordinate, Labels, write_arrays
 from hsidsl.runtime.programs.given import read_given
 
 NAN = np.nan
@@ -94,6 +94,7 @@ def test_cells_give_their_values(table, content, expected):
         ("x,y\n1,5,2,5\n3,5,4,5", "2 names, and its rows have 4 cells"),
         ("y,y\n1,2", "several columns"),
         ("0,1,2\n0.5,1.5,2.5", "may be its header"),
+        (",".join(f"y{i}" for i in range(10) if i != 4) + "\n" + ",".join("1" * 9), "between `y3` and `y5`"),
         ("x,y\n", "no rows of numbers"),
         ("date,y\n01/02/2024,1\n01/03/2024,2", "day or its month first"),
         (b"PK\x03\x04\x14", "workbook"),
@@ -108,9 +109,10 @@ def test_a_key_names_a_column_a_family_or_a_pattern(table):
     path = table("date,u_10 [K],u_2 [K],T (deg C),in_b,in_a\n12/02/2024,1,2,3,4,5\n13/02/2024,6,7,8,9,10")
     for key in ("u", "u_*"):
         found, labels = read(path, key)
-        assert found.tolist() == [[2, 1], [7, 6]] and labels.axes[1].values.tolist() == ["u_2", "u_10"]
+        assert found.tolist() == [[2, 1], [7, 6]] and labels.axes[1].values.tolist() == [2, 10]
         assert labels.units == "K" and labels.axes[0].describe(labels.axes[0].values[0]) == "2024-02-12"
     assert read(path, "in_*")[0].tolist() == [[4, 5], [9, 10]]
+    assert read(path, "in_*")[1].axes[1].values.tolist() == ["in_b", "in_a"]
     assert read(path, "T")[1].units == "deg C" and read(path, "T (deg C)")[0].tolist() == [3, 8]
 
 
@@ -130,8 +132,10 @@ def test_results_are_a_row_for_each_case_and_draw(tmp_path, name):
     samples = noise(3, 4, 2)
     chunk = {"samples": samples, "mean": samples.mean(1), "reason": np.array(["", 'a, "b"', ""])}
     axes = {"samples": ["case", "draw", "channel"], "mean": ["case", "channel"], "reason": ["case"]}
-    write_arrays(tmp_path / name, [chunk], axes, {"channel": ["γ", "β"]}, {"mean": Labels("K")})
+    labels = Labels("K", auxiliary=(((0,), Coordinate("id", np.array([7, 8, 9]))),))
+    write_arrays(tmp_path / name, [chunk], axes, {"channel": ["γ", "β"]}, {"mean": labels})
     written = pandas.read_csv(tmp_path / name, sep="," if name == "o.csv" else "\t")
+    assert written.pop("id").tolist() == [7] * 4 + [8] * 4 + [9] * 4
     assert list(written) == ["case", "draw", "samples_γ", "samples_β", "mean_γ [K]", "mean_β [K]", "reason"]
     assert written["reason"][5] == 'a, "b"' and written.loc[6, ["case", "draw"]].tolist() == [1, 2]
     assert np.array_equal(np.float32(read(tmp_path / name, "samples_*")[0]), samples.reshape(12, 2))
@@ -159,6 +163,13 @@ def test_results_are_a_row_for_each_case_and_draw(tmp_path, name):
 def test_given_values_that_are_in_doubt_are_refused(table, content, shape, cause):
     with pytest.raises(UserError, match=cause):
         read_given(str(table(content)), shape)
+
+
+@pytest.mark.parametrize(
+    "content", ["# lat lon\n1 2", "# value\n1\n2", "time,a,b\n0.5,1,2", "n,given_2,given_1\n9,2,1"]
+)
+def test_given_values_are_found_among_the_columns(table, content):
+    assert read_given(str(table(content)), (2,))[0].tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize("text, cause", [("(1.25)", "may be negative"), ("0,5", "decimal mark")])

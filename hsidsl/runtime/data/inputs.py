@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.console import note
+from hsidsl.runtime.data.located_readings import read_located
 from hsidsl.runtime.data.pairs import Cases, Indices, Store
 from hsidsl.runtime.data.sensor_tables import read_tables
 from hsidsl.runtime.data.sources import refuse_keyless_twins
@@ -27,6 +28,7 @@ from hsidsl.runtime.fields.records import Source, files_of, find_files, grouped_
 from hsidsl.runtime.fields.sensors import FixedSensors
 from hsidsl.runtime.io import reading, scratch
 from hsidsl.runtime.io.contents import key_pattern
+from hsidsl.runtime.io.tables import NUMBERED
 
 MOST_LISTED = 8
 
@@ -60,8 +62,11 @@ class Inputs:
 def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: Side) -> Inputs:
     """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded."""
     sources = _sources(given, side)
-    tables = read_tables(sources, side)
-    columns = tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, narrow=first_time)
+    located = read_located(sources, side)
+    tables = None if located else read_tables(sources, side)
+    columns = (
+        located or tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, narrow=first_time)
+    )
     by_column = by_field(side.scales, [column.shape[-1] for column in columns])
     stores = [Store(*pair, torch.device("cpu")) for pair in zip(columns, by_column, strict=True)]
     frames = files_in_order(line_up(columns, lagged=False))
@@ -92,6 +97,9 @@ def _incomplete(frames: Frames) -> Refusals:
 def _unused_arrays(columns: Sequence[Column]) -> Iterator[str]:
     patterns = [key_pattern(column.layout.field.key) for column in columns]
     offered = {key for column in columns for key in column.neighbours}
+    # A table's columns u_1, u_2 and so on are the field `u`.
+    keys = {column.layout.field.key for column in columns}
+    offered -= {key for key in offered - keys if (found := NUMBERED.fullmatch(key)) and found[1] in keys}
     if unused := list(
         grouped_keys(key for key in offered if not any(one.fullmatch(key) for one in patterns))
     ):

@@ -14,7 +14,7 @@ from hsidsl.runtime.io.packing import equals
 Verdicts = tuple[tuple[float, bool], ...]  # each usual flag that the data hold, and whether it is one there
 
 HUGE = tuple(sign * size for size in (1e20, 1e30, 1e34, 1e35, 1e36, 9.969209968386869e36) for sign in (1, -1))
-MODEST = (-999.0, -999.9, -9999.0, -9999.9, -99999.0, -32767.0, -32768.0)
+MODEST = (-999.0, -999.9, -9999.0, -9999.9, -99999.0, -32767.0, -32768.0, -2147483647.0)
 USUAL = np.array(HUGE + MODEST)
 # A real value this share of the way from zero to a usual flag, or beyond it, casts doubt on the flag.
 REACH = np.array([1e-3] * len(HUGE) + [0.5] * len(MODEST))

@@ -10,7 +10,7 @@ import numpy as np
 
 from hsidsl.runtime.io.arrays import NUMERIC, Array, reading
 from hsidsl.runtime.io.contents import Contents
-from hsidsl.runtime.io.dates import as_seconds
+from hsidsl.runtime.io.dates import SINCE, as_seconds
 from hsidsl.runtime.io.labels import DATE_UNITS, Coordinate, Labels, Role
 from hsidsl.runtime.io.packing import is_flagged, read_unpacked, valid_range
 from hsidsl.runtime.io.variables import Variable, Variables
@@ -38,6 +38,7 @@ NAMES: dict[Role, str] = {
 REFERENCES = ("coordinates", "bounds", "climatology", "grid_mapping", "cell_measures", "ancillary_variables")
 # Slopes and zenith angles are in degrees too, but do not wrap.
 CIRCULAR = re.compile(r"direction|azimuth|bearing|heading|phase|(^|[ _])w?dir($|[ _])")
+PRESSURE = re.compile(r"[hk]?pa|pascals?|(milli|deci|m|d)?bars?|mb|atm", re.IGNORECASE)
 TURNS = {r"deg(rees?)?([ _]?(true|t))?|°": 360.0, r"rad(ians?)?": 2 * math.pi}
 
 
@@ -87,9 +88,9 @@ def _role(name: str, variable: Variable) -> Role | None:
         return named
     if axis in ("X", "Y", "Z", "T"):
         return axis  # type: ignore[return-value]
-    if variable.text("positive"):
+    if variable.text("positive") or (variable.dims == (name,) and PRESSURE.fullmatch(units)):
         return "Z"
-    if " since " in units.lower() or variable.dtype.kind == "M":
+    if SINCE.search(units) or variable.dtype.kind == "M":
         # A forecast's starting time is not the time of its values, unless it is their axis.
         starts = standard_name == "forecast_reference_time" and variable.dims != (name,)
         return None if starts else "T"

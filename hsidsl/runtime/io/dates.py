@@ -8,6 +8,7 @@ import numpy as np
 from hsidsl.runtime.io.labels import DATE_UNITS
 
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T _]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?\s*(Z|UTC|[+-]\d\d(:?\d\d)?)?")
+SINCE = re.compile(r"\s+(since|after|from|ref|@)\s+(?=-?\d+-\d)", re.IGNORECASE)  # UDUNITS allows them all.
 REAL_WORLD = ("standard", "gregorian", "proleptic_gregorian", "julian")
 
 
@@ -24,7 +25,8 @@ def as_seconds(values: np.ndarray, units: str | None, calendar: str | None) -> t
                 return np.asarray(since / np.timedelta64(1, "s")), "standard"
             if hasattr(first, "calendar"):
                 return _from_dates(values)
-            if values.dtype.kind in "iuf" and units and " since " in units.lower():
+            if values.dtype.kind in "iuf" and units and SINCE.search(units):
+                units = SINCE.sub(" since ", units)
                 return _from_numbers(values.astype(float), units, (calendar or "standard").lower())
     except (ValueError, OverflowError, TypeError):
         pass  # Such as months in a calendar whose months differ in length. They stay plain numbers.

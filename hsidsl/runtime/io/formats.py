@@ -38,6 +38,10 @@ TABLES = (".csv", ".tsv")
 KEYLESS = (".npy", ".pt", ".pth", ".zarr", *TABLES)  # the formats that may hold one array with no key
 
 
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() not in OPENERS and not path.is_dir()
+
+
 def data_among(paths: Iterable[Path]) -> list[Path]:
     """Of what a folder or a glob gives, the files of arrays; failing those the stores, then the tables."""
     shown = [path for path in paths if not any(part.startswith(PARTIAL) for part in path.parts)]

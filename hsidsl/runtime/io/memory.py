@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hsidsl.runtime.io.arrays import Index
+from hsidsl.runtime.io.arrays import Array, Index
 from hsidsl.runtime.io.contents import Contents
 from hsidsl.runtime.io.conventions import interpret
 from hsidsl.runtime.io.datasets import is_xarray, variables_of
@@ -14,7 +14,10 @@ from hsidsl.runtime.io.variables import Variable, Variables, held
 
 
 def in_memory(value: Any, key: str = "") -> Contents:
-    return interpret(nested(value, key), "the given arrays")
+    given = value.items() if isinstance(value, dict) else ()
+    contents = interpret(nested(value, key), "the given arrays")
+    contents.update((name, array) for name, array in given if isinstance(array, Array))
+    return contents
 
 
 def nested(value: Any, key: str = "") -> Variables:

@@ -3,13 +3,13 @@
 import csv
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.io.labels import Labels
+from hsidsl.runtime.io.labels import Coordinate, Labels
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.io.rows import BATCH
 
@@ -27,7 +27,8 @@ def write_table(path: Path, results: Results) -> None:
     count = math.prod(sizes[dim] for dim in down)
     if count > max(array.size for array in results.arrays.values()):
         raise UserError("these results have too many different axes for one table: write a .nc or .npz file")
-    columns = [*((dim, [dim], _entries(results, dim, sizes[dim])) for dim in down), *_columns(results)]
+    columns = [(dim, [dim], _entries(results, dim, sizes[dim])) for dim in down]
+    columns += [*_row_labels(results, down), *_columns(results)]
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(
             file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",", lineterminator="\n"
@@ -43,13 +44,26 @@ def write_table(path: Path, results: Results) -> None:
 
 def _entries(results: Results, dim: str, size: int) -> np.ndarray:
     coordinate = results.along().get(dim)
-    if coordinate is None:
-        return np.arange(size)
-    return (
-        np.array([one.isoformat() for one in coordinate.dates()])
-        if coordinate.calendar
-        else coordinate.values
-    )
+    return np.arange(size) if coordinate is None else _printed(coordinate)
+
+
+def _printed(coordinate: Coordinate) -> np.ndarray:
+    values = coordinate.values
+    if not coordinate.calendar:
+        counts = values.dtype.kind == "f" and (abs(values) < 2**53).all() and not (values % 1).any()
+        return values.astype(int) if counts else values
+    return np.reshape([date.isoformat() for date in coordinate.dates().flat], coordinate.values.shape)
+
+
+def _row_labels(results: Results, down: list[str]) -> Iterable[tuple[str, list[str], np.ndarray]]:
+    """Such as each case's date, or the name that the input gave it."""
+    found = {
+        one.name: (one.name, dims, _printed(one))
+        for key in results.arrays
+        for axes, one in results.labels.get(key, Labels()).auxiliary
+        if set(dims := [results.axes[key][axis] for axis in axes]) <= set(down) and one.name not in down
+    }
+    return found.values()
 
 
 def _columns(results: Results) -> Iterator[tuple[str, list[str], np.ndarray]]:

@@ -13,7 +13,8 @@ from hsidsl.runtime.io import cells
 from hsidsl.runtime.io.arrays import Array
 from hsidsl.runtime.io.contents import Contents, key_pattern
 from hsidsl.runtime.io.conventions import interpret, role_by_name
-from hsidsl.runtime.io.labels import Coordinate, Labels
+from hsidsl.runtime.io.dates import as_seconds
+from hsidsl.runtime.io.labels import DATE_UNITS, Coordinate, Labels
 from hsidsl.runtime.io.rows import CASE, Rows, read_rows
 from hsidsl.runtime.io.variables import Variable, Variables, unreadable
 
@@ -63,6 +64,13 @@ class Table(Contents):
             raise self._refusal(name)
         return self.variables[name].read((slice(None),))
 
+    def coordinate(self, name: str) -> Coordinate:
+        """A column as the labels of the rows."""
+        values, units = self.column(name), self.variables[name].text("units")
+        if dated := as_seconds(values, units, None):
+            return Coordinate(name, dated[0], DATE_UNITS, "T", dated[1])
+        return Coordinate(name, values, units, None if values.dtype.kind == "U" else role_by_name(name))
+
     def _members(self, key: str) -> list[str]:
         """In the order of their numbers if they all have one, and otherwise in the file's."""
         numbered = {name: found for name in self.variables if (found := NUMBERED.fullmatch(name))}
@@ -82,13 +90,27 @@ class Table(Contents):
             f"{self.rows.lines[row]}"
         )
 
+    def _across(self, members: list[str]) -> Coordinate | None:
+        """Their names or their numbers, unless those only count them."""
+        found = [one for name in members if (one := NUMBERED.fullmatch(name))]
+        if len(found) < len(members) or len({one[1] for one in found}) > 1:
+            return Coordinate("column", np.array(members))
+        numbers = np.array([float(one[2]) for one in found])
+        counting = np.diff(numbers) == 1
+        if len(members) >= 8 and 0.8 < counting.mean() < 1:
+            raise UserError(
+                f"{self.where} has no column between `{members[counting.argmin()]}` and "
+                f"`{members[counting.argmin() + 1]}`. If its values are missing, add it with empty cells"
+            )
+        return None if counting.all() and numbers[0] in (0, 1) else Coordinate("column", numbers)
+
     def _joined(self, members: list[str]) -> Array:
-        parts = [self[name] for name in members]
+        parts, across = [self[name] for name in members], self._across(members)
 
         def describe() -> Labels:
             labels = parts[0].labels
             same = all(part.labels.units == labels.units for part in parts)
-            axes = {**labels.axes, 1: Coordinate("column", np.array(members))}
+            axes = {**labels.axes, **({1: across} if across else {})}
             return replace(labels, axes=axes, units=labels.units if same else None, descriptive=False)
 
         def read(index: tuple[slice, ...]) -> np.ndarray:

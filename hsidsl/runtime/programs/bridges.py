@@ -70,7 +70,9 @@ class BridgeProgram(Setup):
 
     def add_sample_options(self, parser: ArgumentParser) -> None:
         parser.add_argument("--input", type=Path, help="new inputs, under the spec's field keys")
-        parser.add_argument("--output", type=Path, required=True, help="a .npz, .pt, .h5, .mat or .nc file")
+        parser.add_argument(
+            "--output", type=Path, required=True, help=".npz, .pt, .h5, .mat, .nc, .zarr or .csv"
+        )
         parser.add_argument("--sampler", help="default: the spec's default")
         parser.add_argument("--draws", type=int, default=DEFAULT_DRAWS, help="default: %(default)s")
         parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")

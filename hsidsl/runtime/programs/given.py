@@ -9,6 +9,7 @@ import numpy as np
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.io import open_arrays, reading
+from hsidsl.runtime.io.rows import CASE
 from hsidsl.runtime.io.tables import Table
 
 NUMBERS = re.compile(r"[\[(\s]*[-−+]?\.?\d[-−+\d.eE,;\s\[\]()]*")
@@ -54,20 +55,23 @@ def _stored(path: Path, size: int) -> np.ndarray:
     with open_arrays(path) as arrays, reading(path):
         named = [key for name in NAMES if "" not in arrays for key in arrays.matching(name)]
         if isinstance(arrays, Table):
-            return _tabled(arrays, (named or [""] * ("" in arrays) or arrays.matching("*"))[:1], size)
+            return _tabled(arrays, named, size)
         keys = named or [key for key in arrays if "@" not in key and not arrays[key].labels.descriptive]
         if len(keys := keys or list(arrays)) != 1:
             raise UserError(f"{path} holds {', '.join(arrays) or 'no array'}: name the values `given`")
         return arrays[keys[0]].whole()
 
 
-def _tabled(table: Table, keys: list[str], size: int) -> np.ndarray:
-    if not keys and len(table.columns) != 1:
+def _tabled(table: Table, named: list[str], size: int) -> np.ndarray:
+    # A column of times or latitudes may label the values or be among them, and Y's size tells which.
+    columns = [name for name in table.columns if not CASE.fullmatch(name)]
+    keys = named[:1] or (columns if len(columns) in (1, size) else table.matching("*"))
+    if not keys:
         raise UserError(f"{table.where} has no column of values: name it `given`")
-    values = table[(keys or table.columns)[0]].whole().reshape(len(table.rows.lines), -1)
+    values = np.column_stack([table[key].whole() for key in keys])
     if (gaps := np.isnan(values).any(1)).any():
         raise UserError(f"line {table.rows.lines[gaps][0]} of {table.where} lacks a value")
-    if table.rows.names and values.shape[1] != size:
+    if table.rows.names and values.shape[1] != size and values.shape != (size, 1):
         raise UserError(
             f"Y has {size} number{'s' * (size > 1)}, but {table.where} has {values.shape[1]} columns. "
             f"Name {'its own given_1, given_2 and so on' if size > 1 else 'its own `given`'}"

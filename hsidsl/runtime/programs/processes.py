@@ -93,7 +93,9 @@ class ProcessProgram:
         return self._load(Run(run), condition or self.names[0], self._chain(choose_device(device), prior))[0]
 
     def add_sample_options(self, parser: ArgumentParser) -> None:
-        parser.add_argument("--output", type=Path, required=True, help="a .npz, .pt, .h5, .mat or .nc file")
+        parser.add_argument(
+            "--output", type=Path, required=True, help=".npz, .pt, .h5, .mat, .nc, .zarr or .csv"
+        )
         _add_options(parser, DRAWS)
 
     def add_evaluate_options(self, parser: ArgumentParser) -> None:
