@@ -160,7 +160,10 @@ def init(
     try:
         drafted = draft(data, spec)
     except UserError as error:
-        _stop(Diagnostic("data", str(error)))
+        cause, _, listing = str(error).partition("\n\n")
+        if listing:
+            print(listing, end="\n\n", flush=True)
+        _stop(Diagnostic("data", cause))
     print(drafted.listing)
     if spec.exists():
         cure = "name another file with --out"

@@ -195,3 +195,9 @@ def test_a_real_file_is_drafted_only_if_it_has_many_times(tmp_path, path):
     else:
         with pytest.raises(UserError, match="too few cases|no array here holds many cases"):
             draft(path, tmp_path / "a.hsi")
+
+
+def test_a_file_with_nothing_to_draft_is_still_listed(tmp_path):
+    result = CliRunner().invoke(app, ["init", str(save(tmp_path, u=np.arange(5), none=np.empty(0)))])
+    assert result.exit_code == 1 and result.output.splitlines()[1].split()[:2] == ["u", "(5)"]
+    assert 'error[data]: Left out: "none", which is empty.' in result.output

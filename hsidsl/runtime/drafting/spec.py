@@ -32,8 +32,9 @@ def draft(data: Path, spec: Path) -> Draft:
     try:
         proposal = propose(found)
     except UserError as error:
-        faults = "".join(f"\n{printable(line)}" for line in _left_out(found.unusable))
-        raise UserError(f"{data}: {error}\n\n{listing(found.entries)}{faults}") from None
+        # What could not be read comes first, since it is the likelier cause.
+        causes = [*map(printable, _left_out(found.unusable)), f"{data}: {error}"]
+        raise UserError(" ".join(causes) + f"\n\n{listing(found.entries)}" * bool(found.entries)) from None
     assumptions = [printable(line) for line in (*_readings(proposal), *_sides(proposal), _task(proposal))]
     left_out = [printable(line) for line in _left_out(proposal.left_out)]
     coupling = [f"data = file({_path(data, spec)})"]
