@@ -6,7 +6,9 @@ import pytest
 import xarray
 from data.samples import SHARED, accepted, drafted, needs_shared, noise, save, values, waves
 from iris_sample_data import path as iris
+from typer.testing import CliRunner
 
+from hsidsl.cli import app
 from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.errors import UserError
 
