@@ -121,9 +121,7 @@ INTERPOLANT = Interpolant(
 # What is minimised
 
 
-def loss(
-    model: PublishedModel, given: Tensor, x0: Tensor, x1: Tensor, z: Tensor, at: Schedule
-) -> Tensor:
+def loss(model: PublishedModel, given: Tensor, x0: Tensor, x1: Tensor, z: Tensor, at: Schedule) -> Tensor:
     """E‖φ(x_t) - (α' x0 + β' x1)‖² and E‖η(x_t) - z‖², at uniform times. Training minimises their sum.
 
     Fields are standardised, (batch, *grid, channel), with NaN where missing. `at` holds the schedule for

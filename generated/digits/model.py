@@ -83,16 +83,14 @@ INTERPOLANT = Interpolant(alpha=alpha, beta=beta, gamma=gamma)
 # What is minimised
 
 
-def loss(
-    model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor, sigma: Tensor
-) -> Tensor:
+def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor, sigma: Tensor) -> Tensor:
     """E‖D(r + σz, σ) - r‖², for r = x1 - μ. Here x0 says nothing of x1, so μ is the mean field.
 
     Then E[x1 | x_t] = μ + D, at σ = γ/β. Fields are standardised, (batch, *grid, channel), NaN where missing.
     """
     known = ~x1.isnan()
     r = torch.where(known, x1 - guess.mean, 0)
-    estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess.context)
+    estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
     # Over the error that a Gaussian r would leave, every noise level counts alike.
     return ((estimate - r).square() / gaussian_error * known).mean()
 

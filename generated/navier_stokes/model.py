@@ -120,12 +120,11 @@ INTERPOLANT = Interpolant(
 # What is minimised
 
 
-def loss(
-    model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, sigma: Tensor | None
-) -> Tensor:
-    """E‖μ - x1‖² + E[-log N(x1; μ, ℓ²)] + E‖D(r + σz, σ) - r‖², for the residual r = (x1 - μ)/ℓ.
+def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, sigma: Tensor | None) -> Tensor:
+    """E‖μ - x1‖² + E[-log N(x1; μ, ℓ²)] + E‖D(r + σz, σ) - r‖², for the residual r = (x1 - μ)/s.
 
-    μ(x0) and ℓ(x0) are in `guess`, and each term trains one part. Then E[x1 | x0, x_t] = μ + ℓ D, at σ = γ/β.
+    `guess` has μ(x0), the size ℓ(x0) of its error at each point, and that size over the case, s. Each term
+    trains one part, and then E[x1 | x0, x_t] = μ + s D, at σ = γ/β.
     Fields are standardised, (batch, *grid, channel), with NaN where missing. z is None if only μ is to learn.
     """
     known = ~x1.isnan()
@@ -133,17 +132,16 @@ def loss(
 
     # A weight that depends on x0 alone leaves the optimum at the mean, and this one keeps a few violent cases
     # from taking over. Divided by its running value, a loss has the gradient of its logarithm.
-    size = guess.scale.detach().square().flatten(1, -2).mean(1).sqrt()
+    size = guess.scale.square().flatten(1, -2).mean(1).sqrt()
     regression = (error.square().flatten(1, -2).mean(1) / size / model.usual_error).mean()
     if z is None:
         return regression
 
-    r = error.detach() / guess.scale
-    surprise = r.square() / (2 * model.mean_square_error + 1e-20) + guess.scale.log()
-    likelihood = (surprise * known * model.varies).mean()
+    surprise = (error.detach() / guess.local_scale).square() / (2 * model.mean_square_error + 1e-20)
+    likelihood = ((surprise + guess.local_scale.log()) * known * model.varies).mean()
 
-    r = r.detach()
-    estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess.context)
+    r = error.detach() / guess.scale
+    estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
     denoising = ((estimate - r).square() / gaussian_error * known).mean()
     return regression + likelihood + denoising
 
@@ -258,7 +256,6 @@ PROGRAM = BridgeProgram(
             interpolant=INTERPOLANT,
             loss=loss,
             samplers=SAMPLERS,
-            calibration_step=exponential_step,
         ),
         "inverse": Bridge(
             given="x1",
@@ -266,7 +263,6 @@ PROGRAM = BridgeProgram(
             interpolant=INTERPOLANT,
             loss=loss,
             samplers=SAMPLERS,
-            calibration_step=exponential_step,
         ),
     },
     network=Network(),

@@ -130,7 +130,6 @@ def _bridges(
             interpolant=interpolants[bridge.given],
             loss=losses[bridge.name],
             samplers=samplers[bridge.given],
-            calibration_step=steps["exponential"] if method.is_calibrated(program, bridge) else None,
         )
         for bridge in program.all(Bridge)
     }

@@ -84,3 +84,10 @@ def _flat(value: Any) -> str:
         case int() if abs(value) >= 1_000:
             return f"{value:_}"
     return repr(value).replace("e+", "e")
+
+
+def joined_signature(function: str) -> str:
+    """Its parameters on the line of its name, if they fit there under the name that it was given."""
+    found = re.match(r"(def \w+\()\n    (.*[^,])\n(\).*)", function)
+    line = "".join(found.groups()) if found else ""
+    return line + function[found.end() :] if found and len(line) <= WIDTH else function

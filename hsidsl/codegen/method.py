@@ -5,10 +5,6 @@ from hsidsl.codegen.literals import Code
 from hsidsl.codegen.module import Module
 from hsidsl.model import Bridge, Coupling, Program, Sampler, Training
 
-_ONLY_CALIBRATES = (
-    "No sampler of the spec takes this step. The spread is calibrated with it when training ends."
-)
-
 
 def weights(module: Module, program: Program) -> dict[str, Code]:
     """The functions of t that multiply the published losses."""
@@ -34,26 +30,15 @@ def losses(module: Module, program: Program, weights: dict[str, Code]) -> dict[s
 
 
 def steps(module: Module, program: Program) -> dict[str, Code]:
-    """The step of each solver that a sampler uses, and the exponential one if calibration needs it."""
+    """The step of each solver that a sampler uses."""
     solvers = list(dict.fromkeys(sampler.solver for sampler in program.all(Sampler)))
     module.section("How a draw is made")
     defined = {}
     for solver in solvers:
         increment = None if solver == "exponential" else module.method("bridges/increment", "increment")
         name = "step" if len(solvers) == 1 else f"{solver}_step"
-        defined[str(solver)] = module.method(
-            f"bridges/{solver}_step", name, increment=increment, purpose=None
-        )
-    if "exponential" not in defined and any(is_calibrated(program, each) for each in program.all(Bridge)):
-        defined["exponential"] = module.method(
-            "bridges/exponential_step", "calibration_step", purpose=_ONLY_CALIBRATES
-        )
+        defined[str(solver)] = module.method(f"bridges/{solver}_step", name, increment=increment)
     return defined
-
-
-def is_calibrated(program: Program, bridge: Bridge) -> bool:
-    (coupling,) = program.require(Coupling)
-    return _objective(program, bridge) == "conditional" and coupling.pairing == "paired"
 
 
 def _objective(program: Program, bridge: Bridge) -> str:

@@ -13,7 +13,16 @@ import jinja2
 import sympy
 from sympy import Expr
 
-from hsidsl.codegen.literals import INDENT, WIDTH, Call, Code, docstring, literal, text_literal
+from hsidsl.codegen.literals import (
+    INDENT,
+    WIDTH,
+    Call,
+    Code,
+    docstring,
+    joined_signature,
+    literal,
+    text_literal,
+)
 from hsidsl.codegen.printer import Printer, number
 from hsidsl.model import Formula
 from hsidsl.model.flatten import relative_path
@@ -159,7 +168,7 @@ class Module:
             text = TEMPLATES.get_template(f"{template}.py.jinja").render(
                 name=self._defined[key], runtime=lambda path: self.call(path).function, **slots
             )
-            self._definitions.append(text.strip())
+            self._definitions.append(joined_signature(text.strip()))
         return self._defined[key]
 
     def names_used(self) -> set[str]:

@@ -8,7 +8,7 @@ from language.reading import DATA, model
 
 from hsidsl.runtime.bridges import Interpolant, Sampler, TimeChange
 from hsidsl.runtime.bridges.solvers import solve
-from hsidsl.runtime.bridges.solvers.drift import TargetDrift, VelocityDrift
+from hsidsl.runtime.bridges.solvers.drift import NoiseLevels, TargetDrift, VelocityDrift
 
 SOLVERS = ["exponential", "euler", "em2", "heun"]
 GENERATED = model(DATA + "\n".join(f"sampler {solver} {{ solver = {solver} }}" for solver in SOLVERS))
@@ -78,7 +78,7 @@ class Coupled:
             return (x0, x1) if objective == "target" else (at.alpha_dot * x0 + at.beta_dot * x1, z)
 
         kind = TargetDrift if objective == "target" else VelocityDrift
-        return kind(estimate, origin, marginal, (0.1, 5.0))
+        return kind(estimate, origin, marginal, NoiseLevels(0.1, 0.1, 5.0))
 
 
 def final_law(make_drift, schedule, settings, start_mean, start_deviation):

@@ -17,7 +17,7 @@ from bridges.gaussian import (
 
 from hsidsl.runtime.bridges import Sampler, TimeChange
 from hsidsl.runtime.bridges.solvers import solve
-from hsidsl.runtime.bridges.solvers.drift import VelocityDrift
+from hsidsl.runtime.bridges.solvers.drift import NoiseLevels, VelocityDrift
 from hsidsl.runtime.evaluation.theory import log_bound
 
 GIVEN = 1.3
@@ -124,7 +124,7 @@ def test_a_perturbed_drift_stays_within_the_wasserstein_bound(shift, stretch):
 
     units = torch.eye(steps + 1, dtype=torch.float64)
     noises, clock = iter(units[1:]), TimeChange(rate=torch.ones_like)
-    drift = VelocityDrift(perturbed, GIVEN + 0 * units[0], False, (0.1, 5))
+    drift = VelocityDrift(perturbed, GIVEN + 0 * units[0], False, NoiseLevels(0.1, 0.1, 5))
     path = solve(drift, LINEAR, Sampler(STEPS["em2"], "em2", 0.5, steps, "zero", clock), lambda: next(noises))
     state = next(state for t, state in path if t > horizon - 1e-9)
     distance = math.dist((state[0], (state - state[0]).norm()), true_law(horizon))

@@ -5,28 +5,49 @@ import math
 import torch
 
 from hsidsl.runtime import ranks
+from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.training import Training
 
+FEWEST_POINTS = 8  # for a grid's structure to help
 MOST_EPOCHS = 150
+VECTOR_DEPTH, VECTOR_BATCH, VECTOR_WEIGHT_DECAY, VECTOR_EPOCHS = 5, 512, 0.3, 500
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network
 LARGEST_BATCH, LARGEST_BATCH_POINTS = 32, 2**18
 # Roughly what a step costs in itself, and for each point. The GPU's figures are guesses.
 SECONDS = {"cpu": (12e-3, 5e-7), "cuda": (5e-3, 2e-8)}
 
 
-def width(setup: Setup, device: torch.device) -> int | None:
+def network(setup: Setup, cases: int, values: int, device: torch.device) -> Design:
+    """`values` is the number in one case's target."""
+    if _is_vector(setup):
+        return Design(setup.network.width or _vector_width(cases, values), VECTOR_DEPTH, perceptron=True)
+    return Design(_width(setup, device))
+
+
+def _width(setup: Setup, device: torch.device) -> int | None:
     return setup.network.width or WIDTHS[device.type] if setup.network.type == "spectral" else None
+
+
+def _vector_width(cases: int, values: int) -> int:
+    """Vectors are limited by overfitting, so the width follows the data: 48 for 8,000 cases."""
+    return 16 * min(max(round(3 * (cases / 8000) ** (1 / 3)), 2, math.ceil(values / 4)), 32)
+
+
+def _is_vector(setup: Setup) -> bool:
+    return setup.grid.size < FEWEST_POINTS and setup.network.type in ("spectral", "mlp")
 
 
 def training(setup: Setup, cases: int, device: torch.device) -> Training:
     batch, rate = _batch(setup, cases, device), 2e-3
-    if (channels := width(setup, device)) and setup.training.objective == "target":
+    if _is_vector(setup):
+        batch, rate = min(VECTOR_BATCH, max(cases // 8, 32)), 1e-2
+    elif (channels := _width(setup, device)) and setup.training.objective == "target":
         # At the rate that suits the usual size, a wider or deeper network is noisy or diverges.
         rate = 1e-2 * min(32 / channels, 1) / math.sqrt(setup.network.depth or 1)
     return Training(
         minutes=1 if setup.grid.size <= 1024 else 3,
-        steps=max(MOST_EPOCHS * cases // batch, 2000),
+        steps=max((VECTOR_EPOCHS if _is_vector(setup) else MOST_EPOCHS) * cases // batch, 2000),
         batch=max(batch, ranks.size()),
         rate=rate,
     )

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.bridges.objective import Build
+from hsidsl.runtime.bridges.solvers.drift import NoiseLevels
 from hsidsl.runtime.domains import Basis, Grid, Noise
 from hsidsl.runtime.randomness import Draws
 
+# A Gaussian field is clear once the noise is a sixth of it. Plateaus and thin ridges need far less than that.
+CLEAR, FINEST = 0.15, 0.02
 TINY = 1e-20
 LARGEST_INPUT = 10.0  # residuals have heavy tails, which would swamp the other inputs
 
@@ -32,8 +35,11 @@ class Denoiser(nn.Module):
     noise_power: Tensor  # (*grid, 1)
     spectra: Tensor  # (ends, ends, *grid, channel), the fields' covariance in each mode
 
-    def __init__(self, grid: Grid, ends: int, channels: int, context: int, build: Build) -> None:
+    def __init__(
+        self, grid: Grid, ends: int, channels: int, context: int, build: Build, finest: float
+    ) -> None:
         super().__init__()
+        self.finest = finest
         self.basis, self.ends, self.dims = Basis(grid), ends, tuple(range(-1 - grid.ndim, -1))
         self.network = build(context + (ends + 1) * channels, 2 * ends * channels)
         self.register_buffer("noise_power", torch.ones(*grid.shape, 1))
@@ -44,7 +50,20 @@ class Denoiser(nn.Module):
         modes = self.basis.analyse(fields.flatten(0, 1)).view(fields.shape)
         return (modes[:, None] * modes[:, :, None]).mean(0)
 
-    def log_levels(self) -> tuple[Tensor, Tensor]:
+    def levels(self) -> NoiseLevels:
+        low, high = (math.exp(level) for level in self._log_range())
+        return NoiseLevels(low, low * CLEAR / self.finest, high)
+
+    def sigma(self, level: Tensor) -> Tensor:
+        """The noise at this place in the range, from -1 to 1."""
+        low, high = self._log_range()
+        return ((low + high) / 2 + level * (high - low) / 2).exp()
+
+    def level(self, sigma: Tensor) -> Tensor:
+        low, high = self._log_range()
+        return ((2 * sigma.log() - low - high) / (high - low)).clamp(-2, 2)
+
+    def _log_range(self) -> tuple[Tensor, Tensor]:
         """The range of log(γ/w) over which noise goes from leaving the fields clear to drowning them."""
         power = self.spectra.diagonal().movedim(-1, 0) + TINY
         energy = power.sum(self.dims, keepdim=True)
@@ -52,7 +71,7 @@ class Denoiser(nn.Module):
         centre = (power * drowning).sum(self.dims, keepdim=True) / energy
         spread = ((power * (drowning - centre).square()).sum(self.dims, keepdim=True) / energy).sqrt()
         idle = energy < 1e-6 * energy.max()  # a constant channel, or one known all but exactly
-        low = (centre - 1.3 * spread).masked_fill(idle, math.inf).min() + math.log(0.15)
+        low = (centre - 1.3 * spread).masked_fill(idle, math.inf).min() + math.log(self.finest)
         high = (centre + 1.3 * spread).masked_fill(idle, -math.inf).max() + math.log(6)
         return low, high
 

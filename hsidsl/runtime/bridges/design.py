@@ -1,6 +1,6 @@
 """The parts of a bridge's model that are chosen to suit its data and its device. A run keeps its own."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -18,23 +18,28 @@ FAINT_SHARE = 0.1  # of the modes
 @dataclass(frozen=True)
 class Design:
     width: int | None = None
+    depth: int | None = None
+    perceptron: bool = False  # in place of the default network, which needs a grid to work on
     patch: int | None = None  # the side of the patches on which μ's first level works
     flow: bool = False  # show the gradient of the inverse Laplacian, as the velocity is of the vorticity
     kriging: bool = False
     faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
     transforms: Transforms = field(default_factory=dict)  # the channels that are not plainly standardised
+    format_2_denoiser: bool = False  # set by the migration alone
 
 
-def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, width: int | None) -> Design:
+def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Design) -> Design:
     """From a few clean training pairs. A rough target gets a level at full resolution, and readings that lie
     far apart lose one."""
     grid, source = space.grid, space.source
     if source is None or given is None or not space.informative:
-        return Design(width)
+        return network
     periodic = any(axis.periodic for axis in grid.axes)
     if source.readings:
         far_apart = grid.ndim == 2 and grid.size >= max(4**2 * source.readings, 96**2)
-        return Design(width, 4 if far_apart else None, periodic, source.readings <= MOST_KRIGED)
+        return replace(
+            network, patch=4 if far_apart else None, flow=periodic, kriging=source.readings <= MOST_KRIGED
+        )
 
     finest = wave_numbers(grid) * min(axis.spacing for axis in grid.axes) > torch.pi / 2
     power = _power(wanted, grid)
@@ -42,7 +47,7 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, width: int |
     shares = (_power(given, grid) * grid.size < FAINT**2).flatten(0, -2).float().mean(0)
     whitened = periodic and not source.gappy
     faint = [c for c in source.continuous if whitened and shares[c] > FAINT_SHARE and source.noise[c] < FAINT]
-    return Design(width, 1 if rough else None, periodic, faint=tuple(faint))
+    return replace(network, patch=1 if rough else None, flow=periodic, faint=tuple(faint))
 
 
 def _power(x: Tensor, grid: Grid) -> Tensor:

@@ -73,7 +73,7 @@ class Features(nn.Module):
             self.loudest[side.continuous] = kriging.LOUDEST_NOISE
         features, _, summary = self._unscaled(self.mean[None] + (math.nan if self.kriging else 0))
         self.register_buffer("scales", torch.ones(features.shape[-1]))
-        self.sloped = side.channels * (1 + design.flow)
+        self.sloped = 0 if design.perceptron else side.channels * (1 + design.flow)
         self.first_summary = len(self.scales) + self.places.shape[-1]
         self.channels = self.first_summary + summary.shape[-1]
 
@@ -152,6 +152,12 @@ class Features(nn.Module):
         if self.spreading:
             anomaly, others, summary = self._between_readings(anomaly, self.spreading)
             x = self.mean + anomaly
+        if self.design.perceptron:  # it finds any linear filter of so few points by itself
+            return (
+                torch.cat([anomaly, *others], -1),
+                x,
+                summary.view(len(x), *[1] * self.grid.ndim, summary.shape[-1]),
+            )
         plain = self.basis.analyse(x)
         modes = plain[..., None, :] * self.gains
         if self.design.faint:

@@ -1,15 +1,14 @@
 """The `target` objective for a marginal bridge: E[x0 | x_t] and E[x1 | x_t], which serve both directions."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
+from hsidsl.runtime.bridges.denoiser import FINEST, Denoiser, noise_power
 from hsidsl.runtime.bridges.features import mean_field, places
+from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Schedule
-from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, rows
+from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
 from hsidsl.runtime.bridges.solvers.drift import Drift, TargetDrift
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.domains import Noise
@@ -24,12 +23,14 @@ class MarginalModel(Objective):
 
     mean_fields: Tensor  # of both ends
     places: Tensor
+    finest = FINEST
 
     def __init__(self, space: StateSpace, bridge: Bridge, build: Build) -> None:
         super().__init__(space, bridge)
         self.register_buffer("mean_fields", torch.zeros(2, *space.grid.shape, space.channels))
         self.register_buffer("places", places(space.grid), persistent=False)
-        self.denoiser = Denoiser(space.grid, 2, space.channels, self.places.shape[-1], build)
+        context = self.places.shape[-1] + self._field_channels()
+        self.denoiser = Denoiser(space.grid, 2, space.channels, context, build, self.finest)
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         both = self._both(given, wanted)
@@ -55,22 +56,24 @@ class MarginalModel(Objective):
         each would have if the ends were Gaussian."""
         noisy = x - at.alpha * self.mean_fields[0] - at.beta * self.mean_fields[1]
         weights = torch.stack([at.alpha.flatten(), at.beta.flatten()], 1)
-        centred, error = self._denoise(noisy, weights, at.gamma.flatten(), at.t.flatten().logit().float())
+        centred, error = self._denoise(x, noisy, weights, at.gamma.flatten(), at.t.flatten().logit().float())
         return centred + self.mean_fields, error
 
     def condition(self, given: Tensor) -> Conditioned:
-        low, high = (math.exp(level) for level in self.denoiser.log_levels())
+        levels = self.denoiser.levels()
 
         def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
             noisy = state - at.alpha * self.mean_fields[0] - at.beta * self.mean_fields[1]
             weights = torch.stack([rows(at.alpha, state), rows(at.beta, state)], 1)
-            gamma = rows(max(at.gamma, 1e-4 * low), state)
-            centred, _ = self._denoise(noisy.float(), weights, gamma, rows(at.t, state).logit(1e-6))
+            gamma = rows(max(at.gamma, 1e-4 * levels.low), state)
+            centred, _ = self._denoise(
+                state.float(), noisy.float(), weights, gamma, rows(at.t, state).logit(1e-6)
+            )
             x0, x1 = (centred + self.mean_fields).double().unbind(1)
             return x0, x1
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
-            return TargetDrift(estimate, origin, True, (low, high))
+            return TargetDrift(estimate, origin, True, levels)
 
         return Conditioned(None, drift)
 
@@ -78,7 +81,13 @@ class MarginalModel(Objective):
         return torch.stack([self.space.embed_source(given), self.space.embed_target(wanted.nan_to_num())], 1)
 
     def _denoise(
-        self, noisy: Tensor, weights: Tensor, gamma: Tensor, logits: Tensor
+        self, x: Tensor, noisy: Tensor, weights: Tensor, gamma: Tensor, logits: Tensor
     ) -> tuple[Tensor, Tensor]:
-        context = [self.places.expand(len(noisy), *self.places.shape)]
+        context = [self.places.expand(len(noisy), *self.places.shape), *self._field(x, per_row(gamma, x))]
         return self.denoiser(noisy, weights, gamma, logits / (2 * TIME_SPREAD), context)
+
+    def _field_channels(self) -> int:
+        return fine_channels(self.space.grid, self.space.channels)
+
+    def _field(self, x: Tensor, gamma: Tensor) -> list[Tensor]:
+        return fine_structure(x, gamma, self.space.grid)

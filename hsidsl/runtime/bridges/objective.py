@@ -14,6 +14,7 @@ from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.domains import Noise
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.runs import Json
 
 Batch = tuple[Tensor, ...]
 
@@ -33,7 +34,7 @@ class Conditioned:
     mean: Tensor | None
     drift: Callable[[Tensor, Tensor, Draws], Drift]  # from each row's case, X at t = 0 and randomness
     scale: Tensor | None = None  # if given, the drift leads to mean + (x1 - mean)/scale
-    signature: Tensor | None = None  # by which cases are compared, (case, number)
+    local_scale: Tensor | None = None  # the relative size of the mean's error at each point
 
 
 class Objective(nn.Module, ABC):
@@ -53,6 +54,9 @@ class Objective(nn.Module, ABC):
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
         """Move the running scales."""
+
+    def calibrate(self, facts: Json) -> None:
+        """Take on what was measured on held-out cases when training ended."""
 
     @abstractmethod
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:

@@ -119,7 +119,9 @@ def _guess(model: Objective, given: Tensor) -> tuple[Tensor, Tensor] | None:
         if (found := model.condition(chunk)).mean is None:
             return None
         parts.append(
-            torch.stack([found.mean, torch.ones_like(found.mean) if found.scale is None else found.scale])
+            torch.stack(
+                [found.mean, torch.ones_like(found.mean) if found.local_scale is None else found.local_scale]
+            )
         )
     both, scalar = torch.cat(parts, 1), torch.tensor(model.space.target.scalar, device=given.device)
     mean, scale = torch.where(scalar, both.mean(tuple(range(2, both.ndim - 1)), keepdim=True), both)

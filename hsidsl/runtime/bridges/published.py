@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges.features import places
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Schedule
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, rows
-from hsidsl.runtime.bridges.solvers.drift import Drift, VelocityDrift
+from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, VelocityDrift
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.randomness import Draws
 
-NOISE_LEVELS = (3e-3, 10.0)  # of γ/β: uniform times train on little outside this range
+NOISE_LEVELS = NoiseLevels(3e-3, 3e-3, 10.0)  # uniform times train on little outside this range
 TERMS = ("velocity", "denoising")
 
 

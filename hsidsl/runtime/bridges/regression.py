@@ -75,7 +75,7 @@ class Regression(nn.Module):
             return Regressed(usual)
         features, filled = self.features(given)
         inputs = torch.cat([features, usual], -1)
-        if orientation is None:
+        if orientation is None or self.grid.size == 1:
             output = self.network(inputs)
         else:
             turned = self.network(self.orientations.turn(inputs, orientation))

@@ -10,6 +10,7 @@ from torch import nn
 from hsidsl.runtime import networks
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.format_2 import Format2Conditional, Format2Marginal
 from hsidsl.runtime.bridges.interpolant import Bridge
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.objective import Objective
@@ -62,20 +63,20 @@ class Setup:
         def build(
             inputs: int, outputs: int, *, timed: bool = True, narrow: bool = False, patch: int | None = None
         ) -> nn.Module:
-            width = self.network.width or design.width
-            settings = replace(
-                self.network, width=max(width // 2, 1) if width and narrow else width, patch=patch
-            )
+            width, depth = self.network.width or design.width, self.network.depth or design.depth
+            width = max(width // 2, 1) if width and narrow else width
+            if design.perceptron and not timed:  # a larger μ learns noisy targets by heart, and misleads D
+                width, depth = max((width or 0) // 2, 1), max((depth or 0) // 2, 1)
+            kind = "vectors" if design.perceptron else self.network.type
+            settings = replace(self.network, type=kind, width=width, depth=depth, patch=patch)
             return networks.build(settings, self.grid, inputs, outputs, timed, self.spec_folder)
 
-        bridge = self.bridges[name]
+        bridge, migrated = self.bridges[name], design.format_2_denoiser
         if self.training.objective == "velocity_denoiser":
             return PublishedModel(space, bridge, build)
-        return (
-            MarginalModel(space, bridge, build)
-            if space.marginal
-            else ConditionalModel(space, bridge, build, design)
-        )
+        if space.marginal:
+            return (Format2Marginal if migrated else MarginalModel)(space, bridge, build)
+        return (Format2Conditional if migrated else ConditionalModel)(space, bridge, build, design)
 
     def settings(self, name: str) -> Json:
         """What the weights depend on, beside the data. Under `target`, only a marginal's schedule is."""

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.case_factors import CaseFactors
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.objective import Conditioned, Objective
 from hsidsl.runtime.bridges.setup import Setup
@@ -67,16 +66,15 @@ class Simulator:
         sampler: Sampler,
         randomness: Randomness,
         trace: bool = False,
-        factors: CaseFactors | None = None,
     ) -> Ensemble:
-        """Before the inflation. With no draws, only the mean."""
+        """With no draws, only the mean."""
         limit = self.grid.rows_per_chunk(self.device)
         distinct = min(draws, 1) if self.repeats(sampler) else draws
         means, paths, evaluations = [], [], 0
         samples = given.new_empty(len(given) * distinct, *self.grid.shape, self.target.channels)
         for first in range(0, len(given), limit):
             cases = given[first : first + limit]
-            conditioned = self._condition(cases, factors)
+            conditioned = self.model.condition(cases)
             means.append(conditioned.mean)
             rows = torch.arange(len(cases) * distinct)
             for part in rows.split(limit) if distinct else ():
@@ -122,13 +120,6 @@ class Simulator:
             return x
         average = x.mean(tuple(range(-1 - self.grid.ndim, -1)), keepdim=True)
         return torch.where(torch.tensor(self.target.scalar, device=x.device), average, x)
-
-    def _condition(self, given: Tensor, factors: CaseFactors | None) -> Conditioned:
-        found = self.model.condition(given)
-        if factors is None or found.scale is None or found.signature is None:
-            return found
-        each = factors.factors(found.signature).view(len(given), *[1] * self.grid.ndim, -1)
-        return replace(found, scale=found.scale * each)
 
     def _noise(self, random: Draws) -> Callable[[], Tensor]:
         return lambda: self.noise.draw(random, self.model.space.channels).double()

@@ -1,20 +1,21 @@
 """A bridge as something to train."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges import defaults, design
-from hsidsl.runtime.bridges.calibration import calibrate
+from hsidsl.runtime.bridges.calibration import calibration
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
+from hsidsl.runtime.bridges.early_stopping import EarlyStopping
 from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
 from hsidsl.runtime.bridges.setup import Setup
-from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.console import say
 from hsidsl.runtime.data import Dataset
 from hsidsl.runtime.data.transforming import Transforms, find_transforms, summary, transformed
@@ -25,8 +26,7 @@ from hsidsl.runtime.training import Order, Task
 
 FITTED_POINTS = 2**22  # of training cases, for the fixed scales
 VALIDATED_POINTS = 2**19
-CALIBRATED_POINTS = 2**16  # at least
-ROWS_PER_CALIBRATED = 300  # so that calibrating takes about a twentieth of the time that training took
+NOISY_HALF_LIFE_SHARE = 0.05
 
 
 class BridgeTask(Task):
@@ -40,12 +40,17 @@ class BridgeTask(Task):
         data = self._use(find_transforms(data, *ends))
         examples, self.curriculum = self.examples, Curriculum(device)
 
+        self.stopping = EarlyStopping()
         self.matrices = setup.training.objective == "target"  # the published recipe's optimiser is Adam
         self.defaults = defaults.training(setup, len(data.train), device)
         few = spread_out(len(data.train), 32)
         given = data.train.take(few, examples.bridge.given) if self.space.source else None
         wanted = data.train.take(few, examples.bridge.wanted)
-        self.choices = asdict(design.choose(self.space, given, wanted, defaults.width(setup, device)))
+        self.choices = asdict(
+            design.choose(
+                self.space, given, wanted, defaults.network(setup, len(data.train), wanted[0].numel(), device)
+            )
+        )
         self.choices["transforms"] = self.transforms
         self.compiles = not self.choices["kriging"]  # its systems change size from case to case
         most = min(max(VALIDATED_POINTS // setup.grid.size, 16), 512)
@@ -63,6 +68,8 @@ class BridgeTask(Task):
             self._use(self.choices["transforms"])
         if self.transforms:
             say(f"{self.name}: {summary(self.loaded, self.transforms)}")
+        if self.choices.get("perceptron"):
+            self.weight_decay = defaults.VECTOR_WEIGHT_DECAY
         model = self.setup.model(self.name, self.space, design.Design(**self.choices)).to(self.device)
         most = min(max(FITTED_POINTS // self.space.grid.size, 32), 4096)
         model.fit(*self.examples.for_fitting(most), self.examples.noise)
@@ -76,27 +83,33 @@ class BridgeTask(Task):
         batch = model.batch(features.sometimes_noisy(given, draws), wanted, z, draws)
         if self.curriculum.is_due(step):
             few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
-            pairs = self.examples.held_out(few, Draws([("review",)], len(few), self.device))
+            random = Draws([("review",)], len(few), self.device)
+            held_out = *self.examples.held_out(few, random), self.examples.noise.draw(random, self.space.channels)
             expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
-            self.curriculum.review(model, *pairs, step * draws.count / cases, expected / cases)
-        return self.curriculum.applied(batch, step, draws)
+            self.curriculum.review(model, held_out, step * draws.count / cases, expected / cases)
+        return self.curriculum.applied(batch, step, draws, self.stopping.stopped)
 
     def state(self) -> dict[str, Tensor]:
-        return self.curriculum.state()
+        return self.curriculum.state() | self.stopping.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.curriculum.restore(state)
+        self.stopping.restore(state)
+        self._set_averaging()
 
     def update(self, model: Objective, statistics: dict[str, Tensor]) -> None:
         model.follow(statistics)
+        if isinstance(model, ConditionalModel):
+            self.stopping.hold(model.regression)
 
     def validate(self, model: Objective) -> float:
         total, noise = torch.zeros((), device=self.device), self.examples.noise
-        for part, indices in enumerate(self.validated.split(self.space.grid.rows_per_chunk(self.device))):
-            draws = Draws([("validation", part)], len(indices), self.device)
-            given, wanted = self.examples.held_out(indices, draws)
-            batch = model.batch(given, wanted, noise.draw(draws, self.space.channels), draws)
-            total = total + model.score(*batch) * len(indices) / len(self.validated)
+        for pair, draws in self._held_out():
+            batch = model.batch(*pair, noise.draw(draws, self.space.channels), draws)
+            total = total + model.score(*batch) * draws.count / len(self.validated)
+        if isinstance(model, ConditionalModel) and model.features:
+            self.stopping.observe(model.regression, total[: self.space.channels])
+            self._set_averaging()
         return float((total + 1e-12).log().mean().div(2).exp())
 
     def finish(self, model: Objective, rows: int) -> Json:
@@ -110,8 +123,14 @@ class BridgeTask(Task):
             isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative
         ):
             return facts
-        least, most = max(CALIBRATED_POINTS // self.space.grid.size, 16), len(self.validated)
-        chosen = spread_out(len(examples.validation), min(max(rows // ROWS_PER_CALIBRATED, least), most))
-        pairs = examples.held_out(chosen, Draws([("held out",)], len(chosen), self.device))
         steps = examples.trajectories() if examples.validation.lag else []
-        return facts | calibrate(Simulator(self.setup, self.name, model, self.device), model, *pairs, steps)
+        return facts | calibration(model, [pair for pair, _ in self._held_out()], steps)
+
+    def _set_averaging(self) -> None:
+        """A noisy target's last few batches would decide how the draws are shared among its modes."""
+        self.half_life_share = NOISY_HALF_LIFE_SHARE if self.stopping.noisy else Task.half_life_share
+
+    def _held_out(self) -> Iterator[tuple[tuple[Tensor, Tensor], Draws]]:
+        for part, indices in enumerate(self.validated.split(self.space.grid.rows_per_chunk(self.device))):
+            draws = Draws([("validation", part)], len(indices), self.device)
+            yield self.examples.held_out(indices, draws), draws

@@ -43,7 +43,7 @@ def log_bound(times: Tensor, lipschitz: Tensor, errors: Tensor) -> float:
 @torch.no_grad()
 def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bound:
     """For a few standardised cases on the training grid. ε is γγ' at 0, so b/2 by default."""
-    simulator, inflation = bridge.simulator, bridge.calibration.inflation
+    simulator = bridge.simulator
     interpolant, space = simulator.bridge.interpolant.differentiated(), bridge.model.space
     early = torch.tensor([1e-10], dtype=torch.float64)
     epsilon = round(float(interpolant.gamma(early) * interpolant.gamma_dot(early)), 8)
@@ -56,7 +56,7 @@ def wasserstein_bound(bridge: TrainedBridge, given: Tensor, truth: Tensor) -> Bo
     drift = simulator.drift(conditioned, given, cases, random)
     stretch = torch.ones(())  # the bridge runs for a rescaled residual, and its errors are scaled back
     if conditioned.mean is not None and conditioned.scale is not None:
-        stretch = conditioned.scale * (1 if inflation is None else inflation)
+        stretch = conditioned.scale
         truth = conditioned.mean.lerp(truth, 1 / stretch)
     x1 = (space.embed_source if simulator.mirrored else space.embed_target)(truth.nan_to_num()).double()
 

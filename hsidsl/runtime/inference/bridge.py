@@ -29,5 +29,5 @@ class TrainedBridge(Ensembles):
         """E[x1 | x1 + σz = noisy] of an unconditional bridge, differentiable in `noisy`."""
         if self.source or not isinstance(self.model, ConditionalModel):
             raise UserError("this needs a conditional bridge from x0 = gaussian, with objective = target")
-        mean, _, context = self.model.guess(noisy)
-        return mean + self.model.denoise(noisy - mean, sigma, context)[0]
+        guess = self.model.guess(noisy)
+        return guess.mean + self.model.denoise(noisy - guess.mean, sigma, guess)[0]

@@ -8,7 +8,6 @@ from functools import partial
 
 from torch import Tensor
 
-from hsidsl.runtime.bridges.calibration import Calibration
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.simulation import Ensemble, Randomness, Simulator
@@ -22,8 +21,9 @@ RUNAWAY = 100.0  # standard deviations
 
 
 class Ensembles:
-    def __init__(self, simulator: Simulator, calibration: Calibration, physical_mean: PhysicalMean) -> None:
-        self.simulator, self.calibration, self.physical_mean = simulator, calibration, physical_mean
+    def __init__(self, simulator: Simulator, persistence: float, physical_mean: PhysicalMean) -> None:
+        """`persistence` is the correlation between the errors of a rollout's steps."""
+        self.simulator, self.persistence, self.physical_mean = simulator, persistence, physical_mean
         self.name, self.model, self.device = simulator.name, simulator.model, simulator.device
         self.grid, self.source, self.target = simulator.grid, simulator.source, simulator.target
         self.noise = simulator.noise
@@ -71,7 +71,7 @@ class Ensembles:
             numbers = [first_case * draws + member for member, _ in rows]
             keys = [("sample", seed, step, number, 0) for number in numbers]
             anchors = [("sample", seed, *divmod(number, draws)) for number in numbers]
-            return Correlated(keys, anchors, math.sqrt(self.calibration.persistence), self.device)
+            return Correlated(keys, anchors, math.sqrt(self.persistence), self.device)
 
         for step in itertools.count(2):
             latest = Regridding(simulator, self.grid).leaving(found).samples.flatten(0, 1)
@@ -89,8 +89,5 @@ class Ensembles:
     def _draw(
         self, given: Tensor, draws: int, sampler: Sampler, randomness: Randomness, trace: bool = False
     ) -> Ensemble:
-        found = self.simulator.simulate(
-            given, draws, sampler, randomness, trace, self.calibration.case_factors
-        )
-        found = self.calibration.inflated(found)
+        found = self.simulator.simulate(given, draws, sampler, randomness, trace)
         return replace(found, mean=self.physical_mean(self.model, given, found.mean))

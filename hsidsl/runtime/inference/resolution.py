@@ -78,7 +78,7 @@ class Regridding:
             self._masked(target.confined(self.simulator.admissible(moved_draws(found.samples))), grid),
             found.path,
         )
-        if path:  # calibration comes after the last step
+        if path:  # the scale is put back after the last step
             path = path[0], torch.cat([self._masked(moved(path[1][:, :-1]), grid), samples[:, :1]], 1)
         return replace(found, mean=mean, samples=samples, path=path)
 

@@ -10,6 +10,7 @@ from hsidsl.runtime.networks.own import Own, Perceptron
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.spectral import Spectral
 from hsidsl.runtime.networks.unet import UNet
+from hsidsl.runtime.networks.vectors import GatedPerceptron
 
 __all__ = ["Network", "build"]
 
@@ -19,6 +20,7 @@ ARCHITECTURES = {
     "uno": UShapedOperator,
     "unet": UNet,
     "mlp": Perceptron,
+    "vectors": GatedPerceptron,
 }
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import torch
 
 from hsidsl.runtime import data
-from hsidsl.runtime.bridges.calibration import Calibration
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.setup import Setup
@@ -63,9 +62,10 @@ class BridgeProgram(Setup):
             model.load_state_dict(trained.weights)
         except RuntimeError as error:
             raise UserError(f"the network of `{task}` has changed since it was trained: {error}") from error
+        model.calibrate(trained.facts)
         simulator = Simulator(self, name, model.to(device).eval(), device)
         return TrainedBridge(
-            simulator, Calibration.of(trained.facts, device), PhysicalMean.of(trained.facts, device)
+            simulator, trained.facts.get("persistence", 0.0), PhysicalMean.of(trained.facts, device)
         )
 
     def add_sample_options(self, parser: ArgumentParser) -> None:

@@ -36,7 +36,7 @@ class Learner:
         self.compiles, self.compiled = compiles, False  # whether to try, and whether that worked
         self.forward: Callable[..., Any] | None = None  # compiling needs a batch, so the first step makes it
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self.optimiser = MuonAdam(self.model, task.matrices)
+        self.optimiser = MuonAdam(self.model, task.matrices, task.weight_decay)
         self.best: dict[str, Tensor] = {}
         self.logged: list[str] = []
         self._weights: list[Any] = list(self.model.parameters())

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 MOMENTUM = 0.9
 SECOND_MOMENTUM = 0.99
-WEIGHT_DECAY = 0.05
 SPIKE = 3.0  # a gradient is cut to this many times its recent norm
 SCALAR_STATE = ("step", "norm")
 SMALLEST_MATRIX_SIDE = 16  # thinner matrices lift or project a few channels, where Adam does better
@@ -23,9 +22,10 @@ QUINTIC = (3.4445, -4.775, 2.0315)
 class MuonAdam:
     """Muon's updates are scaled to Adam's size, so one rate serves both. `matrices=False` is plain Adam."""
 
-    def __init__(self, model: nn.Module, matrices: bool = True) -> None:
+    def __init__(self, model: nn.Module, matrices: bool = True, weight_decay: float = 0.05) -> None:
         layers = [layer for layer in model.modules() if matrices and isinstance(layer, MATRIX_LAYERS)]
         self.wide = {layer.weight for layer in layers if _short_side(layer.weight) >= SMALLEST_MATRIX_SIDE}
+        self.weight_decay = weight_decay
         self.parameters = list(model.parameters())
         self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
@@ -59,7 +59,7 @@ class MuonAdam:
     def _muon(self, parameters: list[Any], rate: float) -> None:
         gradients, momenta = [p.grad for p in parameters], self._moments(parameters, "momentum")
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        torch._foreach_mul_(parameters, 1 - rate * WEIGHT_DECAY)
+        torch._foreach_mul_(parameters, 1 - rate * self.weight_decay)
         by_side = defaultdict(list)
         for p, ahead in zip(parameters, torch._foreach_lerp(gradients, momenta, MOMENTUM), strict=True):
             by_side[_short_side(p)].append((p, ahead.flatten(1)))

@@ -49,6 +49,8 @@ class Task(ABC):
     """Sizes chosen to suit the device or the data. A resumed run puts back its own before `build`."""
     matrices: bool = True
     """False trains with Adam alone."""
+    weight_decay: float = 0.05
+    """Of the matrices, in each step, as a share of the rate."""
     tie: float = 0.0
     """A validation score within this share of the lowest counts as equal, and the later weights win."""
     compiles: bool = True

@@ -6,6 +6,7 @@ States are float64: near an end, γz is far smaller than the rounding error of x
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,12 +14,20 @@ from torch import Tensor
 from hsidsl.runtime.bridges.interpolant import Instant
 
 
+class NoiseLevels(NamedTuple):
+    """The range of γ/β over which a model's estimates change. Below `clear`, only fine structure does."""
+
+    low: float
+    clear: float
+    high: float
+
+
 @dataclass
 class Drift(ABC):
     estimate: Callable[[Instant, Tensor], tuple[Tensor, Tensor]]
     origin: Tensor  # X at t = 0, which is x0 embedded in H
     marginal: bool
-    noise_levels: tuple[float, float]  # the range of γ/β over which the estimates change
+    noise_levels: NoiseLevels
     # Given γ/β, draws from a Gaussian with the spectrum of x1 - E[x1 | x_t].
     scatter: Callable[[float], Tensor] | None = None
 

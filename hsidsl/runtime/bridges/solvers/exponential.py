@@ -12,6 +12,7 @@ from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.time_change import interpolate
 
 USUAL_STEPS = 12
+FINE_DENSITY = 0.4  # of the steps that only sharpen fine structure, relative to the others
 QUADRATURE_POINTS = 257
 
 
@@ -75,12 +76,14 @@ def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     number of steps, so that cutting it off is a second-order error too.
     """
     widening = math.sqrt(steps / USUAL_STEPS) if steps < USUAL_STEPS else steps / USUAL_STEPS
-    low, high = drift.noise_levels[0] / widening, drift.noise_levels[1] * widening
+    low, clear, high = drift.noise_levels
+    low, clear, high = low / widening, clear / widening, high * widening
     logits = torch.linspace(-30, 30, 6001, dtype=torch.float64)
     times = logits.sigmoid()
     signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
     levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
-    moves = levels.nan_to_num(high).clamp(low, high).log().diff().abs().amax(0)
+    levels = levels.nan_to_num(high).clamp(low, high)
+    moves = levels.clamp_min(clear).log().lerp(levels.log(), FINE_DENSITY).diff().abs().amax(0)
     moving = (moves > 0 if moves.any() else logits[1:].abs() < 1).nonzero()[:, 0]
     moves, logits = moves[moving[0] : moving[-1] + 1], logits[moving[0] : moving[-1] + 2]
     travelled = torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)])

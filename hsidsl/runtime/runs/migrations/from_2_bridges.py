@@ -1,5 +1,9 @@
 """Format 2 to 3, for bridges."""
 
+import math
+
+import torch
+
 from hsidsl.runtime.runs.migrations import from_2_fields
 from hsidsl.runtime.runs.migrations.contents import Contents
 
@@ -20,6 +24,9 @@ CONDITIONAL_NAMES = {
 def migrate(contents: Contents) -> None:
     from_2_fields.migrate(contents)
     contents.rename(CONDITIONAL_NAMES | {"climates": "mean_fields"})
+    if "task/turns" in contents.tensors:
+        contents.tensors["task/stopping"] = torch.tensor([math.inf, 0], dtype=torch.float64)
+    contents.record["choices"]["format_2_denoiser"] = True
     contents.record["settings"]["loss"] = "as compiled"
     if "likeness" in (facts := contents.record.get("facts", {})):
         facts["case_factors"] = facts.pop("likeness")

@@ -1,0 +1,53 @@
+"""Stopping μ alone, where it starts to learn a noisy target by heart while the denoiser has far to go.
+
+The denoiser is trained on μ's training residuals. It would learn to trust a μ that only remembers them.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime import ranks
+from hsidsl.runtime.bridges.regression import Regression
+
+NOISY_SHARE = 0.1  # of the variance. Where μ leaves less, its error also rises and falls with the rate
+WORSE = 1.02  # times its lowest held-out error
+
+
+class EarlyStopping:
+    def __init__(self) -> None:
+        self.lowest, self.stopped = math.inf, False
+        self.best: list[Tensor] = []
+
+    @property
+    def noisy(self) -> bool:
+        return bool(self.best)
+
+    def observe(self, regression: Regression, squares: Tensor) -> None:
+        """Takes the averaged μ's mean square error on held-out cases, in each channel."""
+        shares = (squares + 1e-12) / (regression.variance + 1e-12)
+        varying = shares[regression.variance > 0]
+        if self.stopped or not len(varying):
+            return
+        error, least = ranks.gather((float(varying.log().mean().exp()), float(varying.min())))[0]
+        if least < NOISY_SHARE:
+            self.lowest, self.best = math.inf, []
+        elif error < self.lowest:
+            self.lowest, self.best = error, [p.detach().clone() for p in regression.parameters()]
+        else:
+            self.stopped = error > WORSE * self.lowest
+
+    @torch.no_grad()
+    def hold(self, regression: Regression) -> None:
+        if self.stopped:
+            torch._foreach_copy_(list(regression.parameters()), self.best)
+
+    def state(self) -> dict[str, Tensor]:
+        marks = torch.tensor([self.lowest, self.stopped], dtype=torch.float64)
+        return {"stopping": marks} | {f"best_mean/{n}": weights for n, weights in enumerate(self.best)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.lowest, stopped = state["stopping"].tolist()
+        count = sum(key.startswith("best_mean/") for key in state)
+        self.stopped, self.best = bool(stopped), [state[f"best_mean/{n}"] for n in range(count)]

@@ -1,0 +1,67 @@
+"""The denoisers of runs migrated from formats 1 and 2, whose weights mean nothing to today's.
+
+They see the residual alone, over a narrower range of noise. Nothing new is trained this way.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hsidsl.runtime.bridges.conditional import ConditionalModel, Guess
+from hsidsl.runtime.bridges.denoiser import CLEAR
+from hsidsl.runtime.bridges.marginal import MarginalModel
+from hsidsl.runtime.bridges.regression import Regressed
+from hsidsl.runtime.domains import radial_spectrum
+from hsidsl.runtime.runs import Json
+
+
+class Format2Marginal(MarginalModel):
+    finest = CLEAR
+
+    def _field_channels(self) -> int:
+        return 0
+
+    def _field(self, x: Tensor, gamma: Tensor) -> list[Tensor]:
+        return []
+
+
+class Format2Conditional(ConditionalModel):
+    """It divides the residual by ℓ point by point, and may have a factor for each kind of case."""
+
+    finest, case_factors = CLEAR, ()
+
+    def calibrate(self, facts: Json) -> None:
+        super().calibrate(facts)
+        self.case_factors = facts.get("case_factors", ())
+
+    def _field_channels(self) -> int:
+        return 0
+
+    def _field(self, noisy: Tensor, sigma: Tensor, guess: Guess) -> list[Tensor]:
+        return []
+
+    def _case_scale(self, local: Tensor) -> Tensor:
+        return local
+
+    def _calibrated_guess(self, regressed: Regressed) -> Guess:
+        guess = self._guess(regressed)
+        scale = guess.scale * self.inflation
+        if self.case_factors:  # a kernel ridge regression on the cases' signatures
+            known, weights = (scale.new_tensor(part) for part in self.case_factors)
+            unit = known.std(0).clamp_min(0.3) * known.shape[1] ** 0.5
+            distances = torch.cdist(
+                (self._signature(regressed, guess) / unit).double(), (known / unit).double()
+            )
+            factors = ((-(distances**2)).exp().float() @ weights).exp().clamp(1 / 3, 5)
+            scale = scale * factors.view(len(scale), *[1] * self.space.grid.ndim, -1)
+        return guess._replace(scale=scale)
+
+    def _signature(self, regressed: Regressed, guess: Guess) -> Tensor:
+        (mean, shown, filled, _), grid = regressed, self.space.grid
+        assert self.features and shown is not None and filled is not None
+        fields = torch.cat([filled, mean - filled @ self.regression.linear - self.regression.mean_field], -1)
+        logs = (radial_spectrum(fields, grid)[1] * grid.size + 1e-10).log().mT
+        bands = functional.adaptive_avg_pool1d(logs, min(8, logs.shape[-1])).flatten(1)
+        return torch.cat(
+            [bands, 5 * self.features.noise_summary(shown), guess.scale.log().flatten(1, -2).mean(1)], 1
+        )
