@@ -42,9 +42,8 @@ def _set_temperature(model: ConditionalModel, chunks: Sequence[Pair]) -> None:
     temperature, errors = model.regression.temperature, []
     for candidate in TEMPERATURES:
         temperature.fill_(candidate)
-        errors.append(
-            sum(mean_square((model.regression(x0).mean - x1).nan_to_num()) * len(x0) for x0, x1 in chunks)
-        )
+        missed = torch.cat([model.regression(given).mean - truth for given, truth in chunks])
+        errors.append(mean_square(missed.nan_to_num()))
     temperature.copy_(temperature.new_tensor(TEMPERATURES)[torch.stack(errors).argmin(0)])
 
 

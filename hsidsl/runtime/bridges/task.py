@@ -84,7 +84,10 @@ class BridgeTask(Task):
         if self.curriculum.is_due(step):
             few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
             random = Draws([("review",)], len(few), self.device)
-            held_out = *self.examples.held_out(few, random), self.examples.noise.draw(random, self.space.channels)
+            held_out = (
+                *self.examples.held_out(few, random),
+                self.examples.noise.draw(random, self.space.channels),
+            )
             expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
             self.curriculum.review(model, held_out, step * draws.count / cases, expected / cases)
         return self.curriculum.applied(batch, step, draws, self.stopping.stopped)
