@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from hsidsl import compiler
 from hsidsl.runtime.data import read_inputs
-from hsidsl.runtime.inference.verdicts import refused_cases
+from hsidsl.runtime.inference.verdicts import verdicts_on
 from hsidsl.runtime.programs import commands, loading
 
 POINTS, CASES, INPUTS = 32, 60, 1000
@@ -80,7 +80,7 @@ def refused_shares(name: str, seed: int, steps: int, folder: Path) -> list[float
     if "readings" in name:
         new[random.random(new.shape).argsort(1) >= 8] = np.nan
     inputs = [new, *(fault(random, new[:100]) for fault in FAULTS.values())]
-    return [len(refused_cases(bridge, read_inputs(x, bridge.source))) / len(x) for x in inputs]
+    return [len(verdicts_on(bridge, read_inputs(x, bridge.source)).refused) / len(x) for x in inputs]
 
 
 def main() -> None:

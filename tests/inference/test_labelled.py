@@ -11,6 +11,7 @@ from hsidsl import compiler
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.programs import commands, loading
+from hsidsl.runtime.runs import Run
 
 SMALL = "network { width = 8, depth = 1 }\ntraining { steps = 20, batch = 8 }\n"
 GLOBE = "space { D = box(12) × torus(16) }\n"
@@ -203,6 +204,17 @@ def test_a_run_takes_its_own_output(monthly):
         monthly.sample(found.mean[:, 0] + 3 * np.random.default_rng(0).standard_normal((20, 12, 16)))
 
 
+def test_a_forecast_from_a_noisy_state_has_a_spread_that_covers_its_error(monthly, capsys):
+    truth = xarray.load_dataarray(monthly.folder / "train.nc").values
+    given = truth[:10].copy()
+    given[5:] += 0.3 * truth.std() * np.random.default_rng(0).standard_normal(given[5:].shape)
+    found, clean = (monthly.sample(x, draws=8) for x in (given, truth[:10]))
+    assert found.refused == {} and "note: 5 of 10 cases have noise" in capsys.readouterr().err
+    np.testing.assert_allclose(found.samples[:5], clean.samples[:5], atol=1e-4)
+    spread, wrong = (np.sqrt(np.mean(x[5:] ** 2)) for x in (found.std, found.mean - truth[2:12]))
+    assert spread > max(0.8 * wrong, 0.2 * truth.std())
+
+
 @needs_shared
 def test_a_run_takes_its_own_test_frames_though_the_series_has_drifted(tmp_path):
     from scipy.io import loadmat
@@ -213,3 +225,13 @@ def test_a_run_takes_its_own_test_frames_though_the_series_has_drifted(tmp_path)
     found = run.sample(loadmat(path)["uu"][:, :-22:-4], draws=1)
     assert found.mean.shape == (6, 512) and found.refused == {}
     assert run.sample(found.samples[:, 0], draws=1).refused == run.sample(found.mean, draws=1).refused == {}
+
+
+def test_a_run_that_read_its_data_by_position_goes_on_doing_so(tmp_path, capsys):
+    days = np.delete(xarray.date_range("2001-01-01", periods=40), [5, 17])
+    write(tmp_path / "train.nc", a=history(days))
+    spec = GLOBE + DATA + 'x0 = field("a"), x1 = x0, lag = 1 }\n'
+    Trained(tmp_path, spec + "coupling { match = position }")
+    run = Trained(tmp_path, spec + "training { steps = 22 }")
+    assert "gap" not in capsys.readouterr().out and len(Run(tmp_path / "run").history("forward")) == 22
+    assert "lat" not in run.sample(history(days[:2]), draws=1).to_xarray().coords

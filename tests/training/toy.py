@@ -90,7 +90,7 @@ class ToyProgram:
     kind: str = "bridge"
     names: tuple = ("forward",)
 
-    def tasks(self, names, device):
+    def tasks(self, names, device, run=None):
         return [replace(self.task, name=name) for name in names]
 
 

@@ -1,5 +1,6 @@
 """From a coupling to its three sets of pairs: read, line up, split, and fit on the training part alone."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -91,6 +92,26 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
             *_notes(paired, list(new.values())),
         ]
     return Dataset(train, validation, test, sides, "; ".join(description), not test_sources)
+
+
+def load_as_trained(coupling: Coupling, grid: Grid, device: torch.device, digest: str | None) -> Dataset:
+    """For a run that may have begun, on data of this digest. One that read by position goes on so."""
+
+    def by_position() -> Dataset | None:
+        with suppress(UserError):
+            if digest and coupling.match == "labels":
+                found = load(replace(coupling, match="position"), grid, device)
+                said = f"{found.split}; read by position, as the run's training was"
+                return replace(found, split=said) if found.digest == digest else None
+        return None
+
+    try:
+        dataset = load(coupling, grid, device)
+    except UserError:
+        if earlier := by_position():
+            return earlier
+        raise
+    return dataset if dataset.digest == digest else by_position() or dataset
 
 
 def _notes(paired: dict[str, Paired], columns: list[Column]) -> list[str]:

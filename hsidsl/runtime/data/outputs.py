@@ -71,7 +71,7 @@ class Outputs:
 
     def leader(self, axis: int) -> Column | None:
         """The input whose points the results are on, along this axis."""
-        ours = trained_coordinate(self.target, axis)
+        ours = self.target.coordinate(axis)
         for column in self.columns if self.laid_out else ():
             theirs = column.layout.labels.space[axis] if column.layout.labels else None
             if SPACE[axis] in column.selection.axes and (ours is None or (theirs and _same(ours, theirs))):
@@ -79,7 +79,7 @@ class Outputs:
         return None
 
     def coordinate(self, axis: int) -> Coordinate | None:
-        match, trained, leader = self.matches[axis], trained_coordinate(self.target, axis), self.leader(axis)
+        match, trained, leader = self.matches[axis], self.target.coordinate(axis), self.leader(axis)
         if match and match.own:
             return match.own
         size = self.grid.shape[axis]
@@ -91,12 +91,6 @@ class Outputs:
     def _match(self, axis: int) -> Match | None:
         leader = self.leader(axis)
         return leader.alignment.matches[axis] if leader else None
-
-
-def trained_coordinate(side: Side, axis: int) -> Coordinate | None:
-    return next(
-        (one for layout in side.layouts if layout.labels and (one := layout.labels.space[axis])), None
-    )
 
 
 def _same(one: Coordinate, other: Coordinate) -> bool:

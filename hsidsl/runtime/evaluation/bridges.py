@@ -40,7 +40,8 @@ def evaluate_bridges(
         refuse_bad_sizes(options, setup.grid.size * trained.target.channels)
         for sampler in options.sampler or ():
             trained.simulator.sampler(sampler)
-    dataset = data.load(setup.coupling, setup.grid, bridges[0].device)
+    trained_on = run.digest(setup.task_of(bridges[0].name))
+    dataset = data.load_as_trained(setup.coupling, setup.grid, bridges[0].device, trained_on)
     if not len(dataset.test):
         raise UserError('there are no test cases: give `split` a third share, or add `test = file("…")`')
     records = {

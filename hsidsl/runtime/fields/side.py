@@ -21,6 +21,7 @@ from hsidsl.runtime.fields.observations import ReadingNoise
 from hsidsl.runtime.fields.sensors import StoredObservation
 from hsidsl.runtime.fields.timeline import Clock
 from hsidsl.runtime.fields.transforms import Shaped, circular_mean, model_value, wrapped
+from hsidsl.runtime.io import Coordinate
 from hsidsl.runtime.randomness import Draws
 
 
@@ -111,6 +112,15 @@ class Side:
     def masked(self, x: Tensor, grid: Grid) -> Tensor:
         mask = self.mask_on(grid)
         return x if mask is None else x.masked_fill(mask.to(x.device), math.nan)
+
+    def coordinate(self, axis: int) -> Coordinate | None:
+        """Of the training grid, from the first field whose file has one."""
+        labelled = (layout.labels.space for layout in self.layouts if layout.labels)
+        return next((space[axis] for space in labelled if space[axis]), None)
+
+    def units(self, channel: int) -> str | None:
+        own = next(layout for layout in self.layouts if layout.field.key == self.scales[channel].key)
+        return own.labels.units if own.labels else None
 
     def standardise(self, physical: Tensor) -> Tensor:
         return to_model(physical, self.scales)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hsidsl.atomic import workspace
 from hsidsl.runtime import ranks
-from hsidsl.runtime.console import warn
+from hsidsl.runtime.console import note, warn
 from hsidsl.runtime.data import read_inputs
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
@@ -21,10 +21,11 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.feedback import feedback
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.inference.ensembles import Ensembles
-from hsidsl.runtime.inference.verdicts import refused_cases
+from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import write_arrays
 from hsidsl.runtime.io.datasets import as_decoded_dataset
 from hsidsl.runtime.io.results import Results
+from hsidsl.runtime.randomness import Draws
 
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
@@ -86,8 +87,15 @@ class Predictor:
         self.failures, self.succeeded = 0, False
         self.outputs = Outputs(bridge.target, self.inputs)
         self.description = describe(self.outputs, rollout)
-        self.refused = refused_cases(bridge, self.inputs) if self.inputs else {}
+        verdicts = verdicts_on(bridge, self.inputs) if self.inputs else Verdicts({}, {})
+        self.refused, self.disturbed = verdicts.refused, verdicts.disturbed
         self._refuse_if_none_is_left()
+        if self.disturbed:
+            note(
+                f"{len(self.disturbed):,} of {self.count:,} cases have noise or patterns that training "
+                f"never saw, of up to {max(self.disturbed.values()):.2g} standard deviations. Their spread "
+                "allows for that"
+            )
 
     def whole(self) -> Prediction:
         chunks = list(self._with_reasons(self.chunks(range(self.count))))
@@ -186,6 +194,17 @@ class Predictor:
         given = self.inputs.take(slice(first, stop)) if self.inputs else torch.empty(1, *self.grid.shape, 0)
         ensembles = bridge.rollout(given, self.grid, self.draws, self.sampler, self.seed, first)
         steps = list(itertools.islice(ensembles, self.rollout or 1))
+        if any(sizes := [self.disturbed.get(case, 0.0) for case in range(first, stop)]):
+            keys, wanted = (
+                [("disturbed", self.seed, case) for case in range(first, stop)],
+                torch.tensor(sizes),
+            )
+            steps = [
+                covering(
+                    bridge, step, self.grid, wanted.to(bridge.device), Draws(keys, self.draws, bridge.device)
+                )
+                for step in steps
+            ]
         means = torch.stack(
             [bridge.target.average(s.samples, 1) if s.mean is None else s.mean for s in steps], 1
         )

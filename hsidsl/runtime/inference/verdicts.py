@@ -1,27 +1,64 @@
 """The cases that a model cannot answer for: those that the data's guard refuses, and those that it does."""
 
+import math
+from dataclasses import dataclass, replace
+
 import torch
+from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.novelty import novelty
+from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.data import Inputs
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields.envelope import LEAST_MARGIN
 from hsidsl.runtime.fields.guard import Refusal, Refusals, add, beyond
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
+from hsidsl.runtime.randomness import Draws
 
 CHUNK_VALUES = 2**22
 LEAST_TOLERATED = 0.01  # standard deviations; interpolating from another grid can lose about this much
-TRIAL_DRAWS = 4
-COVERED = 2.0  # times the spread; a draw is √2 times its spread from the truth
+LARGEST_COVERED = 0.5  # standard deviations
 
 
-def refused_cases(bridge: Ensembles, inputs: Inputs) -> dict[int, str]:
-    """Each with its reason."""
-    refusals = dict(inputs.refusals)
+@dataclass(frozen=True)
+class Verdicts:
+    refused: dict[int, str]  # each case's reason
+    disturbed: dict[int, float]  # the size of each case's disturbance, which its spread is to cover
+
+
+def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
+    """A model that steps a field forward passes a small disturbance on at about its size, and refuses none.
+
+    Its own results are disturbed by its errors, and must be fit to be given back to it.
+    """
+    refusals, source = dict(inputs.refusals), inputs.side
     _add_novelties(refusals, bridge, inputs)
-    covered = _covered(refusals, bridge, inputs)
-    return {case: refusals[case].reason for case in sorted(refusals) if case not in covered}
+    forward = bridge.simulator.bridge.given == "x0" and not source.sparse
+    stepped = {channel.key for channel in bridge.target.scales if forward}
+    disturbed = {
+        case: one.size
+        for case, one in refusals.items()
+        if one.channel is not None
+        and source.scales[one.channel].key in stepped
+        and one.size <= LARGEST_COVERED
+    }
+    return Verdicts({case: refusals[case].reason for case in sorted(refusals.keys() - disturbed)}, disturbed)
+
+
+def covering(bridge: Ensembles, found: Ensemble, grid: Grid, sizes: Tensor, random: Draws) -> Ensemble:
+    """With whatever each case's spread lacks of its size, (case,), made up by the model's own noise."""
+    samples, inner = found.samples, tuple(range(1, grid.ndim + 2))
+    centre = samples.mean(1) if found.mean is None else found.mean
+    variances = (samples - centre[:, None]).square().nanmean(inner, keepdim=True)
+    lacking = (sizes.view(-1, *[1] * (samples.ndim - 1)).square() - variances).relu().sqrt()
+    noise = bridge.grid.move(bridge.noise.draw(random, samples.shape[-1]), grid).view_as(samples)
+    widened = samples + lacking * noise / noise.square().mean(inner, keepdim=True).sqrt()
+    widened = bridge.target.confined(bridge.simulator.admissible(widened)).masked_fill(
+        samples.isnan(), math.nan
+    )
+    return replace(found, samples=widened)
 
 
 def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs) -> None:
@@ -54,32 +91,3 @@ def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs) -> Non
                 f"Train with that noise: `noise = {size * channel.unit:.2g}`"
             )
             add(refusals, case, Refusal(reason, i, size))
-
-
-def _covered(refusals: Refusals, bridge: Ensembles, inputs: Inputs) -> set[int]:
-    """A model that steps a field forward passes a disturbance on, so its spread covers a small one.
-
-    Its own results are disturbed by as much as their spread, and must be fit to be given back to it.
-    """
-    source, target = inputs.side, bridge.target
-    stepped = {
-        i: [j for j, other in enumerate(target.scales) if other.key == channel.key]
-        for i, channel in enumerate(source.scales)
-    }
-    forward = bridge.simulator.bridge.given == "x0" and not source.sparse
-    doubtful = [
-        case for case, one in refusals.items() if forward and one.channel is not None and stepped[one.channel]
-    ]
-    step = max(CHUNK_VALUES // (inputs.grid.size * target.channels * TRIAL_DRAWS), 1)
-    covered = set()
-    for first in range(0, len(doubtful), step):
-        cases = doubtful[first : first + step]
-        draws = bridge.ensemble(inputs.take(cases), inputs.grid, TRIAL_DRAWS).samples
-        spreads = draws.var(1).flatten(1, -2).nanmean(1).sqrt().tolist()
-        for case, spread in zip(cases, spreads, strict=True):
-            refusal = refusals[case]
-            assert refusal.channel is not None
-            widest = max(spread[j] * target.scales[j].unit for j in stepped[refusal.channel])
-            if refusal.size * source.scales[refusal.channel].unit <= COVERED * widest:
-                covered.add(case)
-    return covered

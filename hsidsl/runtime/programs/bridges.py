@@ -40,8 +40,11 @@ class BridgeProgram(Setup):
     def names(self) -> list[str]:
         return list(self.bridges)
 
-    def tasks(self, names: Sequence[str], device: torch.device) -> Iterator[BridgeTask]:
-        dataset = data.load(self.coupling, self.grid, device)
+    def tasks(
+        self, names: Sequence[str], device: torch.device, run: Run | None = None
+    ) -> Iterator[BridgeTask]:
+        trained_on = run.digest(self.task_of(names[0])) if run else None
+        dataset = data.load_as_trained(self.coupling, self.grid, device, trained_on)
         say(f"{self.name}: {dataset.split}")
         yield from [
             BridgeTask(self, name, dataset, device) for name in dict.fromkeys(map(self.task_of, names))

@@ -59,7 +59,7 @@ def _train(program: Program, run: Run, device: torch.device, name: str | None, t
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # every step has the same shapes
     with run.locked(), out_of_memory_advice(TRAINING_ADVICE):
-        for task in program.tasks([name] if name else program.names, device):
+        for task in program.tasks([name] if name else program.names, device, run):
             train_task(task, program.training, run, device, program.folder, tensorboard)
 
 

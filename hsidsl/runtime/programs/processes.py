@@ -73,7 +73,9 @@ class ProcessProgram:
     def task_of(self, name: str) -> str:
         return name
 
-    def tasks(self, names: Sequence[str], device: torch.device) -> Iterator[ConditionTask | ScoreTask]:
+    def tasks(
+        self, names: Sequence[str], device: torch.device, run: Run | None = None
+    ) -> Iterator[ConditionTask | ScoreTask]:
         chain = self._chain(device)
         pilot = Pilot(chain)
         for name in names:

@@ -38,7 +38,8 @@ class Program(Protocol):
     def task_of(self, name: str) -> str:
         """The task whose weights `name` uses: itself, unless several share one model."""
 
-    def tasks(self, names: Sequence[str], device: torch.device) -> Iterable[Task]: ...
+    def tasks(self, names: Sequence[str], device: torch.device, run: Run | None = None) -> Iterable[Task]:
+        """`run` is where they are to be trained, and may hold their earlier training."""
 
     def load(self, run: Path, name: str | None, device: torch.device | str | None, /) -> Posterior:
         """What `run` holds under that name, by default the first."""

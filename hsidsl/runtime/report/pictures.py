@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.report.map_axes import MapAxes, with_units
 from hsidsl.runtime.report.plots import literal, panels, short
 
 if TYPE_CHECKING:
@@ -28,20 +28,26 @@ class Example:
     truth: Tensor
     mean: Tensor | None  # None where the truth is just another field of the law, not this case's answer
     draws: Tensor
+    units: str | None = None
 
 
-def fields(examples: Sequence[Example], grid: Grid) -> "Figure":
+def fields(examples: Sequence[Example], space: MapAxes) -> "Figure":
     """A row for each example: what was given, the truth, the draws, their spread and the mean's error."""
-    rows: list[dict[str, Any]] = [(_curves if grid.ndim == 1 else _images)(example) for example in examples]
-    figure, axes = _sheet(len(rows), len(rows[0]), grid)
+    flat = space.grid.ndim == 1
+    rows: list[dict[str, Any]] = [(_curves if flat else _images)(example) for example in examples]
+    figure, axes = _sheet(len(rows), len(rows[0]), space)
     for example, row, drawings in zip(examples, axes, rows, strict=True):
-        row[0].set_ylabel(f"{literal(short(example.name))}\ncase {example.case}", fontsize=8)
+        row[0].set_ylabel(
+            f"{literal(with_units(example.name, example.units))}\ncase {example.case}", fontsize=8
+        )
         for panel, (title, content) in zip(row, drawings.items(), strict=True):
             panel.set_title(literal(title), fontsize=9)
-            if grid.ndim == 1:
-                _draw_curves(panel, content, grid)
+            if flat:
+                _draw_curves(panel, content, space)
             else:
-                _add_scale(figure, panel, _draw_image(panel, *content))
+                _add_scale(figure, panel, _draw_image(panel, space, *content))
+        if not flat:
+            space.mark_image(row[0])
     return figure
 
 
@@ -73,16 +79,17 @@ def _curves(example: Example) -> dict[str, dict[str, Tensor]]:
     }
 
 
-def evolution(times: Tensor, states: Tensor, grid: Grid) -> "Figure":
+def evolution(times: Tensor, states: Tensor, space: MapAxes) -> "Figure":
     """Snapshots of one path (time, *grid), evenly spaced in the solver's steps."""
     chosen = np.unique(np.linspace(0, len(times) - 1, SNAPSHOTS).round().astype(int))
-    figure, axes = panels(1, len(chosen), 1.7, 1.8) if grid.ndim == 1 else _sheet(1, len(chosen), grid, 0.05)
+    flat = space.grid.ndim == 1
+    figure, axes = panels(1, len(chosen), 1.7, 1.8) if flat else _sheet(1, len(chosen), space, 0.05)
     for panel, index in zip(axes[0], chosen, strict=True):
         panel.set_title(f"t = {float(times[index]):.4g}", fontsize=9)
-        if grid.ndim == 1:
-            _draw_curves(panel, {"": states[index]}, grid)
+        if flat:
+            _draw_curves(panel, {"": states[index]}, space)
         else:
-            _draw_image(panel, states[index], "viridis", _limits(states[index]))
+            _draw_image(panel, space, states[index], "viridis", _limits(states[index]))
     return figure
 
 
@@ -126,12 +133,12 @@ def _wrapped(count: int, columns: int = 3, **size: float) -> tuple["Figure", Any
     return figure, axes.flat[:count]
 
 
-def _sheet(rows: int, columns: int, grid: Grid, below: float = 0.4) -> tuple["Figure", Any]:
+def _sheet(rows: int, columns: int, space: MapAxes, below: float = 0.4) -> tuple["Figure", Any]:
     """Images are placed by hand, in inches: the layout engine would take most of the report's time."""
-    if grid.ndim == 1:
+    if space.grid.ndim == 1:
         return panels(rows, columns, 3.7, 2.3)
-    width, left, between, above = 1.55, 0.45, 0.1, 0.3
-    height = width * min(max(_aspect(grid), FLATTEST), TALLEST)
+    width, left, between, above = 1.55, 0.45 + 0.35 * space.labelled, 0.1, 0.3 + 0.15 * space.labelled
+    height = width * min(max(_aspect(space), FLATTEST), TALLEST)
     figure, axes = panels(rows, columns, width + between + left / columns, height + above + below)
     wide, tall = figure.get_size_inches()
     figure.set_layout_engine(None)
@@ -140,9 +147,9 @@ def _sheet(rows: int, columns: int, grid: Grid, below: float = 0.4) -> tuple["Fi
     return figure, axes
 
 
-def _aspect(grid: Grid) -> float:
+def _aspect(space: MapAxes) -> float:
     """Equal lengths are the default, which says nothing of the shape, so the points are then drawn square."""
-    up, across = grid.axes[-2:]
+    up, across = space.grid.axes[-2:][:: -1 if space.transposed else 1]
     return up.size / across.size if up.length == across.length else up.length / across.length
 
 
@@ -160,12 +167,11 @@ def _limits(values: Tensor) -> tuple[float, float]:
     return (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 1.0)
 
 
-def _draw_image(panel: Any, values: Tensor, colours: str, limits: tuple[float, float]) -> Any:
+def _draw_image(panel: Any, space: MapAxes, values: Tensor, colours: str, limits: tuple[float, float]) -> Any:
     panel.set(xticks=[], yticks=[], facecolor=MISSING_COLOUR)
     panel.spines[:].set_visible(False)
-    plane = values[len(values) // 2] if values.ndim == 3 else values
     return panel.imshow(
-        plane.numpy(),
+        space.upright(values).numpy(),
         colours,
         vmin=limits[0],
         vmax=limits[1],
@@ -175,16 +181,17 @@ def _draw_image(panel: Any, values: Tensor, colours: str, limits: tuple[float, f
     )
 
 
-def _draw_curves(panel: Any, curves: Mapping[str, Tensor], grid: Grid) -> None:
+def _draw_curves(panel: Any, curves: Mapping[str, Tensor], space: MapAxes) -> None:
     styles: dict[str, dict[str, Any]] = {
         "draws": {"color": "tab:blue", "alpha": 0.3, "lw": 0.7},
         "mean": {"color": "tab:orange", "lw": 1.5},
         "truth": {"color": "black", "lw": 1, "ls": "--"},
     }
+    points = space.mark_line(panel)
     for label, values in curves.items():
         # Scattered observations have no neighbours to be joined to.
         plain = {"color": "black", "lw": 1, "marker": "." if values.isnan().any() else None}
-        lines = panel.plot(grid.axes[0].coordinates(), values.movedim(-1, 0), **styles.get(label, plain))
+        lines = panel.plot(points, values.movedim(-1, 0), **styles.get(label, plain))
         lines[0].set_label(label)
     if len(curves) > 1:
         panel.legend(fontsize=7, frameon=False)

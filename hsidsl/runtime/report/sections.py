@@ -9,6 +9,7 @@ from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.trial import Drawn
 from hsidsl.runtime.report import pictures, scalars, tables
 from hsidsl.runtime.report.document import Picture, Report, Section, Table
+from hsidsl.runtime.report.map_axes import MapAxes
 from hsidsl.runtime.report.plots import short
 
 PICTURED_FIELDS = 4
@@ -88,11 +89,12 @@ def _fields(found: Findings, sampler: str, drawn: Drawn) -> Picture:
         truth, mean, draws = map(target.physical, (case.truth, mean, draws))
         for n, name in names.items():
             index, centre = int(case.indices), mean[..., n] if found.paired else None
-            examples.append(pictures.Example(name, index, inputs, truth[..., n], centre, draws[..., n]))
+            examples.append(
+                pictures.Example(name, index, inputs, truth[..., n], centre, draws[..., n], target.units(n))
+            )
     caption = f"Test cases at fixed places in the set, in physical units, drawn by sampler {sampler}."
-    caption += " The first axis runs upwards, and grey is missing." * (grid.ndim == 2)
-    caption += " Shown is the middle slice across the first axis; grey is missing." * (grid.ndim == 3)
-    return Picture(pictures.fields(examples, grid), caption)
+    space = MapAxes.of(target, grid)
+    return Picture(pictures.fields(examples, space), caption + (space.caption() if grid.ndim > 1 else ""))
 
 
 def _evolution(found: Findings, sampler: str, drawn: Drawn) -> Picture:
@@ -101,7 +103,9 @@ def _evolution(found: Findings, sampler: str, drawn: Drawn) -> Picture:
         f"The path of sampler {sampler} to the first draw of {found.cases.target.names[n]}, standardised and "
         "before calibration. The times are evenly spaced in the solver's steps, and each has its own scale."
     )
-    return Picture(pictures.evolution(times, states[..., n], found.cases.grid), caption)
+    return Picture(
+        pictures.evolution(times, states[..., n], MapAxes.of(found.cases.target, found.cases.grid)), caption
+    )
 
 
 def _ranks(found: Findings) -> list[Picture]:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -72,6 +72,14 @@ class Run:
         if checkpoints and checkpoints[-1] > self._checkpoint_path(name, steps := record["summary"]["steps"]):
             warn(f"the extension of `{name}` is unfinished; using its weights as of step {steps}")
         return Trained(weights, **{f.name: record[f.name] for f in fields(Trained)[1:] if f.name in record})
+
+    def digest(self, name: str) -> str | None:
+        """Of the data that the task has been trained on, if it has begun."""
+        for path in [self.weights_path(name), *reversed(self.checkpoints(name))]:
+            with suppress(storage.Damaged):
+                if path.is_file():
+                    return storage.read(path)[1]["digest"]
+        return None
 
     def history(self, name: str) -> list[Json]:
         """One entry per step: step, seconds, rate, loss, scalar statistics, and validation where scored."""

@@ -1,0 +1,90 @@
+"""A picture's axes: the data's coordinates and units where it has them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.coordinates import at_resolution
+from hsidsl.runtime.io import Coordinate
+from hsidsl.runtime.report.plots import literal, short
+
+DEGREES = {"latitude": "°N", "longitude": "°E"}
+
+
+@dataclass(frozen=True)
+class MapAxes:
+    grid: Grid
+    coordinates: Sequence[Coordinate | None] = (None, None, None)
+
+    @classmethod
+    def of(cls, side: Side, grid: Grid) -> "MapAxes":
+        coordinates = []
+        for i, (axis, size) in enumerate(zip(side.grid.axes, grid.shape, strict=True)):
+            own = side.coordinate(i)
+            coordinates.append(at_resolution(own, axis, size) if own and not own.is_text else None)
+        return cls(grid, coordinates)
+
+    @property
+    def labelled(self) -> bool:
+        return any(self._plane)
+
+    def upright(self, values: Tensor) -> Tensor:
+        """The plane that is shown, with north up and east to the right, however the file has it."""
+        plane = values[len(values) // 2] if values.ndim == 3 else values
+        plane = plane.T if self.transposed else plane
+        return plane.flip([dim for dim, one in enumerate(self._plane) if one and _reversed(one, dim == 0)])
+
+    @property
+    def transposed(self) -> bool:
+        up, across = (one and one.role for one in self.coordinates[: self.grid.ndim][-2:])
+        return up in ("longitude", "X") and across in ("latitude", "Y", "Z")
+
+    def mark_image(self, panel: Any) -> None:
+        """Ticks stand at points, so that they are right on an uneven axis too."""
+        for dim, (axis, one) in enumerate(zip((panel.yaxis, panel.xaxis), self._plane, strict=True)):
+            if one:
+                values = one.values[::-1] if _reversed(one, dim == 0) else one.values
+                ticks = np.unique([0, len(values) // 2, len(values) - 1])
+                axis.set_ticks(ticks, [f"{value:.4g}" for value in values[ticks]], fontsize=7)
+                axis.set_tick_params(length=2, pad=1)
+        panel.xaxis.set_ticks_position("top")
+        for label, side in zip(panel.get_xticklabels()[::2], ("left", "right"), strict=False):
+            label.set(horizontalalignment=side)
+
+    def mark_line(self, panel: Any) -> np.ndarray:
+        """Returns the points."""
+        if one := self.coordinates[0]:
+            panel.set_xlabel(literal(title(one)), fontsize=8)
+            return np.unwrap(one.values, period=360) if one.role == "longitude" else one.values
+        return self.grid.axes[0].coordinates().numpy()
+
+    def caption(self) -> str:
+        up, across = (title(one) if one else None for one in self._plane)
+        first = "first" if self.grid.ndim == 2 else "second"
+        text = f" Upwards runs {up or f'the {first} axis'}" + f", and across {across}" * bool(across)
+        sliced = " Shown is the middle slice across the first axis." * (self.grid.ndim == 3)
+        return f"{sliced}{text}. Grey is missing."
+
+    @property
+    def _plane(self) -> Sequence[Coordinate | None]:
+        both = self.coordinates[: self.grid.ndim][-2:]
+        return both[::-1] if self.transposed else both
+
+
+def title(coordinate: Coordinate) -> str:
+    return with_units(coordinate.name, DEGREES.get(coordinate.role or "", coordinate.units))
+
+
+def with_units(name: str, units: str | None) -> str:
+    return f"{short(name)} ({short(units)})" if units else short(name)
+
+
+def _reversed(coordinate: Coordinate, vertical: bool) -> bool:
+    """Depths and pressures grow downwards."""
+    values = np.unwrap(coordinate.values, period=360) if coordinate.role == "longitude" else coordinate.values
+    return bool(values[-1] < values[0]) != (vertical and coordinate.positive == "down")
