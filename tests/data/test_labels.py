@@ -218,6 +218,30 @@ def test_readings_stay_readings_on_any_points(tmp_path):
         accepted(wind(3, lat=LAT / 10 + 80), side)
 
 
+def test_a_table_that_says_where_its_sensors_are_is_read_by_that(tmp_path):
+    points = np.array([[1, 3], [8, 12], [8, 2], [5, 15]])
+    observe = Observe((Field("a"),), sensors=tuple(map(tuple, points / (11, 16))))
+    side = trained_on(tmp_path, wind(), x0=observe).sides["x0"]
+    lat, lon = (xarray.DataArray(own, dims="station") for own in points[[2, 0, 3, 1]].T)
+    table = NEW.isel(lat=lat, lon=lon, level=[1, 0]).transpose("case", "station", "level")
+    found, expected = (accepted(given, side).take(slice(None)) for given in (table, NEW))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(UserError, match="has no reading at the sensor"):
+        accepted(table.assign_coords(lon=table.lon + 60), side)
+
+
+def test_labels_that_differ_from_file_to_file_by_nature_are_no_fault(tmp_path):
+    for member in range(3):
+        days = xarray.date_range(f"200{member}-01-01", periods=8)
+        coords = {"member": [member], "time": days}
+        write(
+            tmp_path / f"{member}.nc",
+            a=xarray.DataArray(waves(5, 1, 8, 6), coords, ("run", "member", "time", "x")),
+        )
+    field = Field("a", ("sample", "channel", "x", "y"))
+    assert len(values(couple(tmp_path, box(8, 6), field, field), "x1")) == 15
+
+
 @pytest.mark.parametrize("way", ["north to south", "from -180", "rolled"])
 def test_fields_from_different_files_are_put_on_the_same_points(tmp_path, way):
     other = Field("b", data=File(write(tmp_path / "b.nc", b=RESTATED[way](wind()))))

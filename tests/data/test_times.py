@@ -114,6 +114,15 @@ def test_snapshots_go_by_the_numbers_in_their_names(tmp_path, name):
     assert len(numbers(dataset, "x0")) == np.isin(KEPT[:50] + 1, KEPT[:50]).sum() - 2
 
 
+def test_files_that_continue_one_another_are_one_history(tmp_path):
+    hours = xarray.date_range("2001-01-25", periods=80, freq="6h")
+    for day in set(range(20)) - {7}:
+        own = np.arange(4 * day, 4 * day + 4)
+        write(tmp_path / f"{hours[own[0]]:%d%b}.nc", u=series(hours[own], own))
+    dataset = lagged(tmp_path, lag=4)
+    assert steps(dataset) == {4} and len(numbers(dataset, "x0")) == 76 - 8 - 2 * 4
+
+
 def test_test_data_is_paired_over_the_trained_time(tmp_path):
     path, test = write(tmp_path / "u.nc", u=series(DAYS)), File(tmp_path / "test.nc")
     write(test.path, u=series(xarray.date_range("2010-01-01", periods=20, freq="6h")))

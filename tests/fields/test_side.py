@@ -7,6 +7,7 @@ from data.samples import box, couple, noise, save, values
 
 from hsidsl.runtime.data import Gaussian, read_inputs
 from hsidsl.runtime.fields import Field, Observe, Side
+from hsidsl.runtime.fields.export import export
 
 X, GRID = noise(30, 5, 7), box(5, 7)
 
@@ -29,7 +30,10 @@ def test_scales_come_from_training_and_apply_to_every_part(tmp_path):
 def test_offsets_and_scales_survive_float32(tmp_path, offset, scale):
     y = offset + scale * X.astype(float)
     dataset, side = alone(tmp_path, y)
-    assert abs(side.export(torch.from_numpy(values(dataset, "x1"))) - y).max() < 1e-5 * scale
+    assert (
+        abs(export(torch.from_numpy(values(dataset, "x1")), side.layouts, side.scales) - y).max()
+        < 1e-5 * scale
+    )
 
 
 @pytest.mark.parametrize("constant", [0, 0.1, 1e5])
@@ -54,8 +58,10 @@ def test_complex_values_are_two_channels_and_back(tmp_path, name):
     y = X + 1j * noise(30, 5, 7, seed=1)
     dataset, side = alone(tmp_path, y, name=name)
     assert side.names == ("y.real", "y.imag")
-    assert np.allclose(side.export(torch.from_numpy(values(dataset, "x1"))), y, atol=1e-5)
-    assert side.export(torch.tensor([[3.0, 4.0]]), spread=True).tolist() == [5]
+    assert np.allclose(
+        export(torch.from_numpy(values(dataset, "x1")), side.layouts, side.scales), y, atol=1e-5
+    )
+    assert export(torch.tensor([[3.0, 4.0]]), side.layouts, side.scales, spread=True).tolist() == [5]
 
 
 @pytest.mark.parametrize(

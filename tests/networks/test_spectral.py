@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from hsidsl.runtime.bridges.orientations import Orientations
-from hsidsl.runtime.domains import Axis, Grid, differences
+from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.networks import Network, build
 from hsidsl.runtime.networks.layers import Patches, SpectralFilter, Wrap
 
@@ -54,7 +54,7 @@ def test_a_turned_gradient_is_the_gradient_of_the_turned_field(shape):
     grid = grid_of(shape)
 
     def with_gradient(x):
-        return torch.cat([*(differences(x, dim, axis)[0] for dim, axis in enumerate(grid.axes, 1)), x], -1)
+        return torch.cat([*(slope for slope, _ in grid.differences(x)), x], -1)
 
     orientations = Orientations(grid, 2, 2 * len(shape) + 2)
     x, which = torch.randn(orientations.count, *shape, 2), torch.arange(orientations.count)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges import kriging
 from hsidsl.runtime.bridges.design import FAINT, Design
 from hsidsl.runtime.bridges.gaps import Patterns, Spreading
-from hsidsl.runtime.domains import Basis, Grid, differences, wave_numbers
+from hsidsl.runtime.domains import Basis, Grid, wave_numbers
 from hsidsl.runtime.domains.basis import lengths
 from hsidsl.runtime.fields import Side
 from hsidsl.runtime.randomness import Draws
@@ -167,8 +167,7 @@ class Features(nn.Module):
             summary = (noise * self.grid.size / ROUNDING**2).clamp_max(1e7).log1p() / 6
         filtered = self.basis.synthesise(modes.flatten(-2))
         fields = torch.cat([x, filtered[..., : x.shape[-1]]], -1) if self.design.flow else x
-        by_axis = [differences(fields, dim, axis) for dim, axis in enumerate(self.grid.axes, 1)]
-        slopes, bends = zip(*by_axis, strict=True)
+        slopes, bends = zip(*self.grid.differences(fields), strict=True)
         if self.sines:
             others.append(self.sines.synthesise(self.sines.analyse(x) * self.solving))
         laplacian = sum(bends[1:], bends[0])[..., : x.shape[-1]]

@@ -65,7 +65,7 @@ def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Te
     located = read_located(sources, side)
     tables = None if located else read_tables(sources, side)
     columns = (
-        located or tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, narrow=first_time)
+        located or tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, adjust=first_time)
     )
     by_column = by_field(side.scales, [column.shape[-1] for column in columns])
     stores = [Store(*pair, torch.device("cpu")) for pair in zip(columns, by_column, strict=True)]

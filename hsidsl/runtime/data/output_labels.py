@@ -96,7 +96,11 @@ def _of_channels(outputs: Outputs) -> Iterator[Spanning]:
 def _channel_labels(outputs: Outputs, layout: Layout) -> dict[str, Coordinate]:
     axes = layout.labels.channels if layout.labels else ()
     places = np.unravel_index(outputs.channel_order(layout), (layout.channels, *(axis.size for axis in axes)))
-    labelled = ((axis.coordinate, own) for axis, own in zip(axes, places[1:], strict=True) if axis.coordinate)
+    labelled = (
+        (axis.coordinate, own)
+        for axis, own in zip(axes, places[1:], strict=True)
+        if axis.coordinate and axis.size > 1
+    )
     renamed = {"channel": "channel_label"}
     return {
         one.name: replace(one, name=renamed.get(one.name, one.name), values=one.values[own])

@@ -11,6 +11,7 @@ from hsidsl.runtime.fields import Side
 from hsidsl.runtime.fields.axis_maps import move
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.coordinates import Match, at_resolution
+from hsidsl.runtime.fields.export import export
 from hsidsl.runtime.fields.layout import SPACE, Layout
 from hsidsl.runtime.io import Coordinate
 
@@ -52,7 +53,8 @@ class Outputs:
     def exported(self, restored: Tensor, spread: bool = False) -> np.ndarray:
         """Values, or standard deviations if `spread`, in the user's units and order of channels."""
         values = restored.cpu()[..., self.order]
-        return self.target.export((values if spread else values - self.offsets) / self.scales, spread)
+        values = (values if spread else values - self.offsets) / self.scales
+        return export(values, self.target.layouts, self.target.scales, spread)
 
     def like(self, layout: Layout) -> Column | None:
         """The input that is the same field, as it is in a time series."""

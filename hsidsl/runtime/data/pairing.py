@@ -8,7 +8,7 @@ from hsidsl.runtime.data.coupling import Coupling
 from hsidsl.runtime.data.splits import pair_starts
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Observe
-from hsidsl.runtime.fields.chronology import files_in_order, series_in_order, with_gaps_marked
+from hsidsl.runtime.fields.chronology import files_in_order, joined, series_in_order, with_gaps_marked
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.divergence import FEWEST, diverged, may_be_lost
 from hsidsl.runtime.fields.frames import Frames, line_up
@@ -50,6 +50,7 @@ def _paired(columns: Columns, lag: int, trained: Clock | None) -> Paired:
     if lag:
         frames = series_in_order(frames)
         clock = clock_of(frames.times, frames.sample, lag) if frames.times else None
+        frames = joined(frames, clock) if clock else frames
     gapless = len(pair_starts(frames.sample, lag))
     if clock and frames.times:
         dated = frames.times.name != NAMES
@@ -101,7 +102,7 @@ def _diverged(frames: Frames, lag: int) -> tuple[np.ndarray, list[str]]:
         own = infinite | (not heavy) & diverged(
             np.fmin.reduceat(lows, firsts), np.fmax.reduceat(highs, firsts), column.selection.scalar
         )
-        for index in np.flatnonzero(own & ~found):
+        for index in np.flatnonzero(own & ~found)[:MOST_NAMED]:
             frame = firsts[index] + sizes[case == index].argmax()
             named[index] = f"{column.describe(rows[frame])}, which reaches {sizes[frame]:.2g}"
         found |= own
@@ -110,6 +111,6 @@ def _diverged(frames: Frames, lag: int) -> tuple[np.ndarray, list[str]]:
     for column, rows in frames.rows.items():
         column.leave_out(np.setdiff1d(rows[found[case]], rows[~found[case]]))
     listed = [named[index] for index in sorted(named)[:MOST_NAMED]]
-    more = f"; and {len(named) - MOST_NAMED:,} more" * (len(named) > MOST_NAMED)
+    more = f"; and {found.sum() - MOST_NAMED:,} more" * int(found.sum() > MOST_NAMED)
     whole = ", each with its trajectory" * bool(lag and len(firsts) < len(frames))
     return found[case], [f"left out as diverged{whole}: {'; '.join(listed)}{more}"]

@@ -3,8 +3,7 @@
 from hsidsl.runtime.domains.axis import Axis, nearest
 from hsidsl.runtime.domains.basis import Basis, power_spectrum, radial_spectrum, wave_numbers
 from hsidsl.runtime.domains.domain import WHITE_NOISE, Covariance, Domain, Noise
-from hsidsl.runtime.domains.grid import NO_SPACE, Grid, resample
-from hsidsl.runtime.domains.resampling import differences
+from hsidsl.runtime.domains.grid import NO_SPACE, Grid
 
 __all__ = [
     "NO_SPACE",
@@ -15,10 +14,8 @@ __all__ = [
     "Domain",
     "Grid",
     "Noise",
-    "differences",
     "nearest",
     "power_spectrum",
     "radial_spectrum",
-    "resample",
     "wave_numbers",
 ]

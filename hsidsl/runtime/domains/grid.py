@@ -73,7 +73,3 @@ class Grid:
 
 # A vector is a field on one point, with a channel for each entry, so the models need no case for it.
 NO_SPACE = Grid((Axis(1, points="none"),))
-
-
-def resample(x: Tensor, grid: Grid, new_grid: Grid) -> Tensor:
-    return grid.move(x, new_grid)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.data import Pairs
-from hsidsl.runtime.domains import resample
 from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.regression import Regression
 from hsidsl.runtime.fields.transforms import circular_mean
@@ -28,7 +27,7 @@ def fitted_cases(cases: Cases) -> Tensor:
 
 def on_test_grid(cases: Cases, pairs: Pairs, indices: Tensor, side: str) -> Tensor:
     x = pairs.take(indices, side)
-    return x if pairs.grid == cases.grid else resample(x.nan_to_num(), pairs.grid, cases.grid).contiguous()
+    return x if pairs.grid == cases.grid else pairs.grid.move(x.nan_to_num(), cases.grid).contiguous()
 
 
 def baselines(cases: Cases, evolving: bool) -> dict[str, Predictor]:

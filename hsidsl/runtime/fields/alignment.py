@@ -141,7 +141,13 @@ def _channels(labels: FieldLabels, record: Record, selection: Selection) -> tupl
         return selection, entries.ravel()
     for at, trained in pairs.items():
         given = record.labels.axes.get(at)
-        if given and trained.coordinate and not (is_count(given) and is_count(trained.coordinate)):
+        single = shape[at] == trained.size == 1  # It may differ from file to file, as a member does.
+        if (
+            given
+            and trained.coordinate
+            and not single
+            and not (is_count(given) and is_count(trained.coordinate))
+        ):
             entries = entries.take(find_labels(trained.coordinate, given), 1 + own.index(at))
     order = [*pairs, *(at for at in own if at not in pairs)]
     return selection, entries.transpose(0, *(1 + own.index(at) for at in order)).ravel()

@@ -6,7 +6,7 @@ import numpy as np
 
 from hsidsl.runtime.fields.frames import Frames
 from hsidsl.runtime.fields.stamps import NAMES
-from hsidsl.runtime.fields.timeline import Clock, missing_before
+from hsidsl.runtime.fields.timeline import JITTER, Clock, missing_before
 
 
 def files_in_order(frames: Frames) -> Frames:
@@ -27,6 +27,20 @@ def files_in_order(frames: Frames) -> Frames:
     if (firsts[order][1:] < lasts[order][:-1]).any() or len(np.unique(firsts)) < len(firsts):
         return frames
     return frames.taken(firsts[file].argsort(kind="stable"))
+
+
+def joined(frames: Frames, clock: Clock) -> Frames:
+    """Files that mostly continue one another, as the days or years of a record do, are one trajectory."""
+    assert frames.times is not None
+    steps = np.diff(frames.times.values.astype(float))[np.diff(frames.sample) != 0] / clock.step
+    # A parameter for each file makes them separate experiments, whatever their times.
+    varied = any(
+        not column.selection.series and len(set(np.frombuffer(column.hashes, "V16").tolist())) > 1
+        for column in frames.rows
+    )
+    if varied or not len(steps) or not (steps > 0).all() or (abs(steps - 1) <= JITTER).mean() <= 0.5:
+        return frames
+    return replace(frames, sample=np.zeros_like(frames.sample))
 
 
 def series_in_order(frames: Frames) -> Frames:

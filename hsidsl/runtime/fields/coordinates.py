@@ -60,16 +60,26 @@ def find_labels(trained: Coordinate, given: Coordinate) -> np.ndarray:
     """Where each of the trained entries is among the given ones."""
     if trained == given:
         return np.arange(len(trained.values))
-    if trained.is_text or given.is_text:
-        same = trained.values.astype(str)[:, None] == given.values.astype(str)
-    else:
-        same = np.isclose(trained.values[:, None], in_units_of(trained, given), rtol=1e-5, atol=0)
-    if not same.any(1).all():
-        absent = trained.describe(trained.values[same.any(1).argmin()])
+    known, offered, slack = trained.values.astype(str), given.values.astype(str), None
+    if not (trained.is_text or given.is_text):
+        known, offered = trained.values.astype(float), in_units_of(trained, given)
+        slack = abs(known) * (1e-6 if _precision(trained) or _precision(given) else 1e-12)
+    order = offered.argsort(kind="stable")
+    first = offered.searchsorted(known if slack is None else known - slack, "left", order)
+    stop = offered.searchsorted(known if slack is None else known + slack, "right", order)
+    if (first == stop).any():
+        absent = trained.describe(trained.values[(first == stop).argmax()])
         raise UserError(f"`{given.name}` has {_listed(given)}, but the model needs {absent}")
     # A label that training had several times stands for each in turn.
-    turn = np.tril(trained.values[:, None] == trained.values).sum(1, keepdims=True)
-    return (same.cumsum(1) >= np.minimum(turn, same.sum(1, keepdims=True))).argmax(1)
+    return order[np.minimum(first + turns(known), stop - 1)]
+
+
+def turns(labels: np.ndarray) -> np.ndarray:
+    """How often each label has come before."""
+    order = labels.argsort(kind="stable")
+    counts = np.empty(len(labels), int)
+    counts[order] = np.arange(len(labels)) - labels[order].searchsorted(labels[order])
+    return counts
 
 
 def in_units_of(trained: Coordinate, given: Coordinate) -> np.ndarray:
@@ -181,8 +191,11 @@ def _is_even(values: np.ndarray) -> bool:
 
 def _rounding(coordinate: Coordinate, converted: np.ndarray | None = None) -> float:
     values = coordinate.values if converted is None else converted
-    precision = np.finfo(coordinate.values.dtype).eps if coordinate.values.dtype.kind == "f" else 0
-    return float(precision * np.nanmax(abs(values)))
+    return _precision(coordinate) * float(np.nanmax(abs(values)))
+
+
+def _precision(coordinate: Coordinate) -> float:
+    return float(np.finfo(coordinate.values.dtype).eps) if coordinate.values.dtype.kind == "f" else 0.0
 
 
 def _listed(coordinate: Coordinate) -> str:

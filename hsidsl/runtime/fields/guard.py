@@ -52,7 +52,7 @@ def judge(take: Callable[[slice], Tensor], count: int, side: Side, grid: Grid) -
         for case, fault in (
             *_gaps(found, channel, envelope, side, grid),
             *_logarithm(found, channel),
-            *_range(found, channel, envelope),
+            *_range(found, channel, envelope, side.units(i)),
             *(_levels if two_valued else _faintness)(found, channel, envelope),
         ):
             refusals.setdefault(case, Refusal(f"`{channel.name}` of case {case} {fault}"))
@@ -119,7 +119,7 @@ def _gaps(found: Tensor, channel: Channel, envelope: Envelope, side: Side, grid:
         yield case, fault
 
 
-def _range(found: Tensor, channel: Channel, envelope: Envelope) -> Faults:
+def _range(found: Tensor, channel: Channel, envelope: Envelope, units: str | None) -> Faults:
     (low, high), (least, most) = envelope.seen, envelope.allowed
     # The record is at the share 1 / LEAST_MARGIN, as it is at most for the other limits.
     past = torch.maximum((low - found[LOW]) / (low - least), (found[HIGH] - high) / (most - high))
@@ -128,7 +128,9 @@ def _range(found: Tensor, channel: Channel, envelope: Envelope) -> Faults:
     for case in _cases(shares > 1) if channel.scalar else beyond(shares):
         own, trained = _span(channel, *found[[LOW, HIGH], case]), _span(channel, low, high)
         verb = "runs from" if " to " in own else "is"
-        fault = f"{verb} {own}, far outside the training data's range, {trained}"
+        fault = (
+            f"{verb} {own}{f' {units}' if units else ''}, far outside the training data's range, {trained}"
+        )
         yield case, f"{'points far from every direction in training' if channel.period else fault}. {CURE}"
 
 

@@ -20,7 +20,7 @@ def labelled(layout: Layout, record: Record, other: Layout | None) -> Layout:
         layout = _turned_like(layout, record, other.labels)
     selection, given, dims = select(layout, layout.axes, record, crop=True), record.labels, record.array.dims
     space = [kept_coordinate(record, selection, role) for role in SPACE[: selection.ndim]]
-    space = [one if one and len(np.unique(one.values)) == len(one.values) else None for one in space]
+    space = [one if one and _places_points(one) else None for one in space]
     turned = False
     if other and other.labels:
         cut = bool(layout.field.slice or other.field.slice)
@@ -29,7 +29,7 @@ def labelled(layout: Layout, record: Record, other: Layout | None) -> Layout:
         ]
         space, turned = wanted, wanted != space
     channels = tuple(
-        ChannelAxis(size, dims[at] if dims else None, _unless_times(given.axes.get(at)))
+        ChannelAxis(size, dims[at] if dims else None, _naming_channels(given.axes.get(at)))
         for at, (role, size) in enumerate(zip(layout.axes, record.array.shape, strict=True))
         if role == "channel"
     )
@@ -66,12 +66,12 @@ def kept_coordinate(record: Record, selection: Selection, role: str) -> Coordina
 def levels_of(record: Record, selection: Selection) -> tuple[Coordinate, ...]:
     """A level is the same label whether it is a scalar or an axis of one entry."""
     given = record.labels
-    single = [
+    single = (
         one for at, one in given.axes.items() if selection.axes[at] == "channel" and one.values.size == 1
-    ]
-    return tuple(
-        replace(one, values=one.values.ravel()) for one in (*given.scalars, *single) if one.role == "Z"
     )
+    named = [one for one in single if one.role == "Z" or (one.is_text and one.role is None)]
+    heights = [one for one in given.scalars if one.role == "Z"]
+    return tuple(replace(one, values=one.values.ravel()) for one in (*heights, *named))
 
 
 def window_of(record: Record, selection: Selection) -> Coordinate | None:
@@ -99,9 +99,14 @@ def is_same_axis(one: Coordinate, other: Coordinate) -> bool:
     return one.name == other.name or (one.role is not None and one.role == other.role)
 
 
-def _unless_times(coordinate: Coordinate | None) -> Coordinate | None:
-    """Every case has dates of its own, so they name no channel."""
-    return None if coordinate is None or coordinate.role == "T" else coordinate
+def _places_points(coordinate: Coordinate) -> bool:
+    """Where time is an axis of the space, every case has dates of its own."""
+    return not coordinate.calendar and len(np.unique(coordinate.values)) == len(coordinate.values)
+
+
+def _naming_channels(coordinate: Coordinate | None) -> Coordinate | None:
+    """Every case has dates and members of its own, so they name no channel."""
+    return None if coordinate is None or coordinate.role in ("T", "member") else coordinate
 
 
 def _turned_like(layout: Layout, record: Record, other: FieldLabels) -> Layout:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields.coordinates import extent, in_units_of, is_count
+from hsidsl.runtime.fields.coordinates import extent, in_units_of, is_count, turns
 from hsidsl.runtime.fields.stamps import NAMES
 from hsidsl.runtime.fields.timeline import DAY
 from hsidsl.runtime.io import Coordinate
@@ -26,11 +26,11 @@ def partners(leading: Stamps, other: Stamps, lagged: bool) -> np.ndarray | None:
         1
     ].ravel()
     ours, theirs = keys[:count], keys[count:]
-    turns = _turns(ours), _turns(theirs)
-    if turns[1].any():  # Stamps that come again, as each trajectory's times do, pair in turn.
-        if turns[0].max() != turns[1].max():
+    again = turns(ours), turns(theirs)
+    if again[1].any():  # Stamps that come again, as each trajectory's times do, pair in turn.
+        if again[0].max() != again[1].max():
             return None
-        ours, theirs = ours + turns[0] * len(keys), theirs + turns[1] * len(keys)
+        ours, theirs = ours + again[0] * len(keys), theirs + again[1] * len(keys)
     order = theirs.argsort()
     found = order[theirs.searchsorted(ours, sorter=order).clip(max=len(theirs) - 1)]
     found = np.where(theirs[found] == ours, found, -1)
@@ -100,11 +100,3 @@ def _by_date(times: Coordinate) -> np.ndarray:
             for d in times.dates()
         ]
     )
-
-
-def _turns(keys: np.ndarray) -> np.ndarray:
-    """How often each key has come before."""
-    order = keys.argsort(kind="stable")
-    turns = np.empty(len(keys), int)
-    turns[order] = np.arange(len(keys)) - keys[order].searchsorted(keys[order])
-    return turns

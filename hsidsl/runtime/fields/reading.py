@@ -7,8 +7,9 @@ from dataclasses import replace
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import further, labelling
+from hsidsl.runtime.fields.alignment import Alignment
 from hsidsl.runtime.fields.column import Column
-from hsidsl.runtime.fields.layout import SPACE, Layout, Selection, first_layout
+from hsidsl.runtime.fields.layout import SPACE, Layout, first_layout
 from hsidsl.runtime.fields.records import Record, Source, records
 from hsidsl.runtime.fields.settings import Field
 
@@ -55,7 +56,7 @@ def read_new(
     grid: Grid,
     need_time: bool = False,
     sparse: bool = False,
-    narrow: Callable[[Selection, Record], Selection] = lambda selection, record: selection,
+    adjust: Callable[[Alignment, Record], Alignment] = lambda found, record: found,
 ) -> list[Column]:
     """Test data or new inputs, for fields that training has seen. The first sets the resolution."""
     columns: list[Column] = []
@@ -65,7 +66,7 @@ def read_new(
         for record in records(source, layout.field.key, layout.labels is not None):
             column.neighbours = column.neighbours or record.neighbours()
             found = further.as_new(layout, record, grid, sizes, need_time, sparse)
-            column.append(record, replace(found, selection=narrow(found.selection, record)))
+            column.append(record, adjust(found, record))
             present = [
                 size if role in found.selection.axes else None
                 for role, size in zip(SPACE, found.grid, strict=False)
@@ -74,13 +75,15 @@ def read_new(
     return [column.finished() for column in columns]
 
 
-def first_time(selection: Selection, record: Record) -> Selection:
+def first_time(found: Alignment, record: Record) -> Alignment:
     """A set of trajectories gives their initial states. A single history gives all its frames."""
+    selection = found.selection
     if not (selection.series and (record.grouped or "sample" in selection.axes)):
-        return selection
+        return found
     first = slice(-1, None) if labelling.runs_backwards(record, selection) else slice(1)
     kept = zip(selection.axes, selection.ranges, strict=True)
-    return replace(selection, ranges=tuple(times[first] if axis == "time" else times for axis, times in kept))
+    ranges = tuple(times[first] if axis == "time" else times for axis, times in kept)
+    return replace(found, selection=replace(selection, ranges=ranges))
 
 
 def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:

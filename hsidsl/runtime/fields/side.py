@@ -15,7 +15,6 @@ from torch import Tensor
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields.channels import Channel, reshaped, to_model, to_physical
 from hsidsl.runtime.fields.envelope import Envelope
-from hsidsl.runtime.fields.export import export
 from hsidsl.runtime.fields.layout import Layout
 from hsidsl.runtime.fields.observations import ReadingNoise
 from hsidsl.runtime.fields.sensors import StoredObservation
@@ -143,9 +142,6 @@ class Side:
 
     def confined(self, draws: Tensor) -> Tensor:
         return reshaped(Shaped.confined, self.scales, draws)
-
-    def export(self, physical: Tensor, spread: bool = False) -> np.ndarray:
-        return export(physical, self.layouts, self.scales, spread)
 
     def measure(self, x: Tensor, draws: Draws, vary: bool = False) -> Tensor:
         """What the instrument gives: noise added, and NaN where there is no sensor. Training sets `vary`."""

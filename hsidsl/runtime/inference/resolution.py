@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.gaps import Spreading
 from hsidsl.runtime.bridges.simulation import Ensemble, Simulator, snapped
-from hsidsl.runtime.domains import Grid, nearest, power_spectrum, resample
+from hsidsl.runtime.domains import Grid, nearest, power_spectrum
 from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.fields import Side
 from hsidsl.runtime.fields.channels import reshaped
@@ -51,7 +51,7 @@ class Regridding:
             if grid == self.own or not x.numel():
                 return x
             fields = filled(self._masked(x, self.own).flatten(0, -2 - grid.ndim), self.own)
-            result = resample(fields, self.own, grid)
+            result = self.own.move(fields, grid)
             if random:
                 result = result + finer_detail(fields, self.own, grid, random)
             return result.unflatten(0, x.shape[: -1 - grid.ndim])
@@ -93,7 +93,7 @@ def onto_training_grid(given: Tensor, grid: Grid, side: Side) -> Tensor:
     if side.sparse:
         return _nearest_readings(given, grid, side.grid)
     missing = given.isnan()
-    moved = snapped(resample(filled(given, grid), grid, side.grid), side)
+    moved = snapped(grid.move(filled(given, grid), side.grid), side)
     for dim, (old, new) in enumerate(zip(grid.axes, side.grid.axes, strict=True), 1):
         missing = missing.index_select(dim, nearest(old, new.coordinates()).to(given.device))
     return moved.masked_fill(missing, math.nan)
@@ -101,7 +101,7 @@ def onto_training_grid(given: Tensor, grid: Grid, side: Side) -> Tensor:
 
 def between_points(x: Tensor, grid: Grid, coarse: Grid) -> Tensor:
     """The part of x that its values on the coarse grid do not give."""
-    return x - resample(resample(x, grid, coarse), coarse, grid)
+    return x - coarse.move(grid.move(x, coarse), grid)
 
 
 def finer_detail(x: Tensor, grid: Grid, fine: Grid, random: Draws) -> Tensor | float:
