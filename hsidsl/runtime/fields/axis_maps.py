@@ -8,7 +8,8 @@ import numpy as np
 
 SAME = 0.01  # of the local spacing; files round their coordinates
 HOLE = 2.5  # times the gaps on both sides of it
-DEGREE = 5  # a cubic's error on smooth fields is large enough to look like noise to a model
+DEGREE = 11  # at most; a lower one leaves errors on smooth fields that look like noise to a model
+SURE_DEGREE = 5  # up to which a term may be small by chance, and so says nothing of the next
 SMOOTHER = 10.0  # times, for a stencil to grow on the far side
 
 
@@ -115,28 +116,34 @@ def _nearest(points: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _interpolate(old: np.ndarray, new: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Newton's polynomial on a stencil that grows away from gaps and fronts, so that it does not ring.
+    """Newton's polynomial, on a stencil that grows away from gaps and fronts, and while its terms shrink.
 
-    A point is missing if the nearest old one is. Outside the stencil, a straight line magnifies no noise.
+    So it does not ring, and smooth values get a high order. A point is missing if the nearest old one is.
+    Outside the stencil it is a straight line, which magnifies no noise.
     """
     flat = values.reshape(len(old), -1).astype(np.result_type(values, float))
     nearest, at = _nearest(old, new), new[:, None]
     left = np.broadcast_to(nearest[:, None], (len(new), flat.shape[1]))
     moved, product, growing = flat[nearest], at - old[left], np.ones(left.shape, bool)
+    last = before_last = np.zeros(left.shape)
     with np.errstate(invalid="ignore", over="ignore"):
         for degree in range(1, min(DEGREE, len(old) - 1) + 1):
             flat = np.diff(flat, axis=0) / (old[degree:] - old[:-degree])[:, None]
-            padded = np.pad(flat, ((1, degree), (0, 0)), constant_values=np.nan)
-            slopes = [np.take_along_axis(padded, left + side, 0) for side in (0, 1)]
-            points = [old[(left - 1).clip(0)], old[(left + degree).clip(max=len(old) - 1)]]
-            sizes = [np.nan_to_num(abs(slope), nan=np.inf, posinf=np.inf) for slope in slopes]
-            if degree == 1:
-                back = np.where(at < old[left], sizes[0] < np.inf, sizes[1] == np.inf)
-            else:
-                centred = at - points[0] < points[1] - at
-                back = np.where(centred, sizes[0] <= SMOOTHER * sizes[1], SMOOTHER * sizes[0] < sizes[1])
-            growing &= np.where(back, *sizes) < np.inf
-            moved = moved + np.where(growing, np.where(back, *slopes) * product, 0)
+            padded = np.pad(flat, ((2, degree + 1), (0, 0)), constant_values=np.nan)
+            # For the stencils that start two and one points back, here, and one point on.
+            slopes = [np.take_along_axis(padded, left + shift, 0) for shift in range(4)]
+            points = old[(left - 1).clip(0)], old[(left + degree).clip(max=len(old) - 1)]
+            back = at - points[0] < points[1] - at if degree > 1 else at < old[left]
+            near, far = np.where(back, *slopes[1:3]), np.where(back, *slopes[2:0:-1])
+            # One difference may be small by chance, so the next one out is heard too.
+            calm = np.maximum(abs(far), abs(np.nan_to_num(np.where(back, slopes[3], slopes[0]))))
+            turned = np.isnan(near) | ((degree > 1) & (abs(near) > SMOOTHER * calm))
+            term = np.where(turned, far, near) * product
+            growing &= ~np.isnan(term) & (
+                (degree <= SURE_DEGREE) | (abs(term) <= np.maximum(last, before_last))
+            )
+            moved, back = moved + np.where(growing, term, 0), back ^ turned
+            last, before_last = abs(term), last
             product, left = product * (at - np.where(back, *points)), left - (back & growing)
             growing &= (old[left] <= at) & (at <= old[(left + degree).clip(max=len(old) - 1)])
     return moved.reshape(len(new), *values.shape[1:])
