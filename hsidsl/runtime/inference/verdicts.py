@@ -48,17 +48,12 @@ def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
 
 
 def covering(bridge: Ensembles, found: Ensemble, grid: Grid, sizes: Tensor, random: Draws) -> Ensemble:
-    """With whatever each case's spread lacks of its size, (case,), made up by the model's own noise."""
-    samples, inner = found.samples, tuple(range(1, grid.ndim + 2))
-    centre = samples.mean(1) if found.mean is None else found.mean
-    variances = (samples - centre[:, None]).square().nanmean(inner, keepdim=True)
-    lacking = (sizes.view(-1, *[1] * (samples.ndim - 1)).square() - variances).relu().sqrt()
-    noise = bridge.grid.move(bridge.noise.draw(random, samples.shape[-1]), grid).view_as(samples)
-    widened = samples + lacking * noise / noise.square().mean(inner, keepdim=True).sqrt()
-    widened = bridge.target.confined(bridge.simulator.admissible(widened)).masked_fill(
-        samples.isnan(), math.nan
-    )
-    return replace(found, samples=widened)
+    """With the model's own noise added to each case's draws, at that case's size."""
+    samples, inner = found.samples, tuple(range(1, grid.ndim + 3))
+    noise = bridge.grid.move(bridge.noise.draw(random, samples.shape[-1]), grid).reshape(samples.shape)
+    scales = sizes.view(-1, *[1] * len(inner)) / noise.square().mean(inner, keepdim=True).sqrt()
+    widened = bridge.target.confined(bridge.simulator.admissible(samples + scales * noise))
+    return replace(found, samples=widened.masked_fill(samples.isnan(), math.nan))
 
 
 def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs) -> None:
