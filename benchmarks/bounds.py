@@ -1,6 +1,6 @@
 """Fields that are bounded, heavy-tailed or angles, on problems whose posteriors are known exactly.
 
-python benchmarks/bounds.py [--steps N] [--plain] [PROBLEM ...]
+python benchmarks/bounds.py [PROBLEM ...] [--steps N] [--grid N [N]] [--plain]
 """
 
 import sys
@@ -50,71 +50,67 @@ def model(folder, shape, steps, keys, a, u, target=""):
     return trained(folder, f"{space}\n{coupling}\ntraining {{ steps = {steps} }}", a=a, u=u)()
 
 
-def pointwise(law, folder, steps, shape, keys="", cases=CASES):
-    """u = law(a, z) at each point, with z a smooth field too. Returns a prediction, truth and exact mean."""
-    a, z = (gaussian_fields(seed, cases + TESTED, shape) for seed in (0, 1))
+def pointwise(law, folder, steps, shape, keys, size=1):
+    """u = law(a, z) at each point, with z a smooth field too. Returns a prediction, the truth and scores."""
+    a, z = (size * gaussian_fields(seed, CASES + TESTED, shape) for seed in (0, 1))
     u = law(a, z)
-    found = model(folder, shape, steps, keys, a[:cases], u[:cases]).sample(a[cases:], draws=DRAWS)
-    return found, u[cases:], expectation(lambda z: law(a[cases:], z))
+    found = model(folder, shape, steps, keys, a[:CASES], u[:CASES]).sample(a[CASES:], draws=DRAWS)
+    best = expectation(lambda z: law(a, size * z))[CASES:]
+    variance = expectation(lambda z: law(a, size * z) ** 2)[CASES:] - best**2
+    return found, u[CASES:], best, scores(found, u[CASES:], best, variance)
 
 
-def scores(found, truth, best):
+def scores(found, truth, best, variance):
+    """The mean's error is the expected one, given the inputs: a few huge truths would make it erratic."""
+    calm = abs(best).reshape(len(best), -1).max(1).argsort()[: len(best) // 4]
+    truth = truth.astype(found.samples.dtype)
     return {
-        "mean's error over the best": rms(found.mean - truth) / rms(best - truth),
-        "coverage": coverage(found.samples, truth.astype(found.samples.dtype)),
+        "mean's error over the best": float(np.sqrt(1 + rms(found.mean - best) ** 2 / variance.mean())),
+        "coverage": coverage(found.samples, truth),
+        "coverage in the calmest quarter": coverage(found.samples[calm], truth[calm]),
         "least draw": float(found.samples.min()),
+        "greatest draw": float(found.samples.max()),
     }
 
 
-def rain(folder, steps, shape=(32,), keys=""):
-    found, truth, best = pointwise(
+def rain(folder, steps, shape, keys=""):
+    found, truth, _, results = pointwise(
         lambda a, z: (a + 0.6 * z - 0.3).clip(0) ** 1.5, folder, steps, shape, keys
     )
-    return scores(found, truth, best) | {
-        "zeros": np.mean(found.samples == 0),
-        "true zeros": np.mean(truth == 0),
-    }
+    return results | {"zeros": np.mean(found.samples == 0), "true zeros": np.mean(truth == 0)}
 
 
-def fraction(folder, steps, shape=(16, 16), keys=""):
+def fraction(folder, steps, shape, keys=""):
     """With mass on both bounds, and little noise."""
-    found, truth, best = pointwise(
+    found, truth, _, results = pointwise(
         lambda a, z: (0.4 + 0.7 * (a + 0.1 * z)).clip(0, 1), folder, steps, shape, keys
     )
-    shares = {"ones": np.mean(found.samples == 1), "true ones": np.mean(truth == 1)}
-    return scores(found, truth, best) | shares | {"greatest draw": float(found.samples.max())}
+    return results | {"ones": np.mean(found.samples == 1), "true ones": np.mean(truth == 1)}
 
 
-def exponential(folder, steps, shape=(32,), keys="", noise=0.05):
-    found, truth, best = pointwise(lambda a, z: np.exp(2.5 * (a + noise * z)), folder, steps, shape, keys)
-    calm = best.reshape(len(best), -1).max(1).argsort()[: len(best) // 2]
-    return scores(found, truth, best) | {
-        "coverage in the calmer half": coverage(found.samples[calm], truth[calm]),
-        "median of mean / exact": float(np.median(found.mean / best)),
-    }
+def exponential(folder, steps, shape, keys="", noise=0.05):
+    found, _, best, results = pointwise(
+        lambda a, z: np.exp(2.5 * (a + noise * z)), folder, steps, shape, keys
+    )
+    return results | {"median of mean / exact": float(np.median(found.mean / best))}
 
 
-def noisy_exponential(folder, steps, shape=(32,), keys=""):
+def noisy_exponential(folder, steps, shape, keys=""):
     """The mean is 1.65 times the median."""
     return exponential(folder, steps, shape, keys, noise=0.4)
 
 
-def smoothing(folder, steps, shape=(32,), keys=""):
-    """A linear map of signed fields whose amplitudes span decades, with noise in proportion."""
-    size = np.exp(1.2 * np.random.default_rng(2).standard_normal((CASES + TESTED, *[1] * len(shape))))
-    a, z = (size * gaussian_fields(seed, CASES + TESTED, shape) for seed in (0, 1))
-    best = sum(np.roll(a, shift, 1) for shift in range(6)) / 6
-    u = best + 0.03 * z
-    found = model(folder, shape, steps, keys, a[:CASES], u[:CASES]).sample(a[CASES:], draws=DRAWS)
-    size, u, best = size[CASES:], u[CASES:], best[CASES:]
-    calm = size.ravel().argsort()[: TESTED // 2]
-    return scores(found, u, best) | {
-        "the same, case by case": rms((found.mean - u) / size) / rms((best - u) / size),
-        "coverage in the calmer half": coverage(found.samples[calm], u[calm]),
-    }
+def decades(folder, steps, shape, keys=""):
+    """Signed fields whose sizes span six decades, with noise in proportion."""
+    size = np.exp(2.2 * np.random.default_rng(2).standard_normal((CASES + TESTED, *[1] * len(shape))))
+    found, _, _, results = pointwise(
+        lambda a, z: a + np.roll(a, 3, 1) + 0.1 * z, folder, steps, shape, keys, size
+    )
+    ratios = np.sqrt((found.std**2).reshape(TESTED, -1).mean(1)) / (0.1 * size[CASES:].ravel())
+    return results | {"spread over the exact one, at the 90th percentile": float(np.quantile(ratios, 0.9))}
 
 
-def wind(folder, steps, shape=(32,), keys=""):
+def wind(folder, steps, shape, keys=""):
     """Directions in [0, 360) about north, known to 5°."""
     a, z = (gaussian_fields(seed, CASES + TESTED, shape) for seed in (0, 1))
     u = (50 * a + 5 * z) % 360
@@ -128,28 +124,28 @@ def wind(folder, steps, shape=(32,), keys=""):
     }
 
 
-def parameter(folder, steps, keys=""):
-    """One number, uniform on [0, 1] and read with noise 0.15."""
+def parameter(folder, steps, shape=None, keys=""):
+    """One number, uniform on [0, 1] and read with noise 0.15. It has no grid."""
     random = np.random.default_rng(0)
     u = random.random(2 * CASES + 1000)
     a = u + 0.15 * random.standard_normal(len(u))
     keys, seen = ", axes = [sample]" + keys, a[2 * CASES :]
     found = model(folder, (), steps, keys, a[: 2 * CASES], u[: 2 * CASES]).sample(seen, draws=DRAWS)
-    best = truncnorm.mean(-seen / 0.15, (1 - seen) / 0.15, seen, 0.15)
-    return scores(found, u[2 * CASES :], best) | {"greatest draw": float(found.samples.max())}
+    return scores(found, u[2 * CASES :], *truncnorm.stats(-seen / 0.15, (1 - seen) / 0.15, seen, 0.15))
 
 
-PROBLEMS = {
-    p.__name__: p for p in (rain, fraction, exponential, noisy_exponential, smoothing, wind, parameter)
-}
+PROBLEMS = {p.__name__: p for p in (rain, fraction, exponential, noisy_exponential, decades, wind, parameter)}
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", metavar="PROBLEM", help=", ".join(PROBLEMS))
     parser.add_argument("--steps", type=int, default=600, help="default: %(default)s")
+    parser.add_argument("--grid", type=int, nargs="+", default=[32], help="a torus; default: 32")
     parser.add_argument("--plain", action="store_true", help="switch bounds, warps and angles off")
     options = parser.parse_args()
     for name in options.problems or PROBLEMS:
         with TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
-            results = PROBLEMS[name](Path(scratch), options.steps, keys=PLAIN * options.plain)
+            results = PROBLEMS[name](
+                Path(scratch), options.steps, tuple(options.grid), keys=PLAIN * options.plain
+            )
         print(f"{name}: {', '.join(f'{key} {value:.3g}' for key, value in results.items())}")

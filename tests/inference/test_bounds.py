@@ -25,7 +25,7 @@ def test_rain_is_never_negative_and_often_exactly_zero(tmp_path):
 def test_the_mean_of_a_lognormal_field_is_not_its_median(tmp_path):
     found = bounds.noisy_exponential(tmp_path, 150, SHAPE)
     assert found["least draw"] > 0 and found["median of mean / exact"] == pytest.approx(1, abs=0.1)
-    assert found["coverage in the calmer half"] == pytest.approx(0.9, abs=0.05)
+    assert found["coverage in the calmest quarter"] == pytest.approx(0.9, abs=0.05)
 
 
 def test_a_uniform_parameter_is_drawn_inside_its_range(tmp_path):
