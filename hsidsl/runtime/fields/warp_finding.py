@@ -11,6 +11,7 @@ FEW = 0.05  # of the cases
 HEAVY_SHARE = 0.4  # of the variance, held by those few; for one Gaussian number a case it is 0.28
 SHARPER_PEAKS = 1.03  # the power of a case's size by which its peak grows; sinh of a smooth field has 1.06
 FAINT = 0.02  # of the usual size; a network's own errors are about as large
+CALM_WIDTHS = 80  # times a calm case's size; at 20, draws for the largest cases overshot tenfold
 
 
 def find_warp(survey: Survey) -> Warp:
@@ -18,8 +19,15 @@ def find_warp(survey: Survey) -> Warp:
         return Warp()
     if survey.lows.min() > 0 and _is_multiplicative(survey):
         return Warp("log")
-    pays = _few_cases_dominate(survey) and not _only_amplitudes_vary(survey)
-    return fitted_asinh(survey) if pays else Warp()
+    if not _few_cases_dominate(survey):
+        return Warp()
+    if not _only_amplitudes_vary(survey):
+        return fitted_asinh(survey)
+    # A warp bends such fields' linear relations and blurs the large cases, so it is the mildest that keeps
+    # the calm ones in sight. Short of that need, the local scale serves them better.
+    origin, sizes = _sizes(survey)
+    calm = float(np.quantile(sizes[sizes > 0], 0.25))
+    return Warp("asinh", origin, CALM_WIDTHS * calm) if calm < FAINT * np.sqrt(np.mean(sizes**2)) else Warp()
 
 
 def fitted_asinh(survey: Survey) -> Warp:
@@ -60,16 +68,13 @@ def _few_cases_dominate(survey: Survey) -> bool:
 
 
 def _only_amplitudes_vary(survey: Survey) -> bool:
-    """Signed fields whose large cases are shaped like the others, and whose small ones are not lost.
-
-    The local scale serves those better: a warp would bend their linear relations, and blur the large cases.
-    """
+    """Signed fields whose large cases are shaped like the others."""
     origin, sizes = _sizes(survey)
     if survey.scalar or survey.lows.min() >= 0 or survey.highs.max() <= 0:
         return False
     peaks, sizes = np.maximum(survey.highs - origin, origin - survey.lows)[sizes > 0], sizes[sizes > 0]
     growth = np.polyfit(np.log(sizes), np.log(peaks), 1)[0]
-    return bool(growth < SHARPER_PEAKS and np.quantile(sizes, 0.25) > FAINT * np.sqrt(np.mean(sizes**2)))
+    return bool(growth < SHARPER_PEAKS)
 
 
 def _sizes(survey: Survey) -> tuple[float, np.ndarray]:
