@@ -7,7 +7,7 @@ import numpy as np
 from hsidsl.runtime.fields.survey import Survey
 from hsidsl.runtime.fields.transforms import Bound
 
-GAP = 0.25  # standard deviations; twice this costs a noiseless problem a third of its accuracy
+GAP = 0.5  # standard deviations; less lets a noisy problem's draws leak across, and more costs accuracy
 ROUNDING = 1e-6  # of the range
 LEAST_MASS = 0.01  # of the values
 FEWEST_VISITS = 5

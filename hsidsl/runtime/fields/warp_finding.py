@@ -33,7 +33,8 @@ def find_warp(survey: Survey) -> Warp:
 def fitted_asinh(survey: Survey) -> Warp:
     """Linear for the values of a typical case, so that only the large ones are drawn in."""
     origin, sizes = _sizes(survey)
-    return Warp("asinh", origin, float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0)
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+    return Warp("asinh", origin, 3 * typical if survey.scalar else typical)  # one number is no whole range
 
 
 def _is_multiplicative(survey: Survey) -> bool:
