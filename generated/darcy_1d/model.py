@@ -107,7 +107,8 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
 
     r = error.detach() / guess.scale
     estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
-    denoising = ((estimate - r).square() / gaussian_error * known).mean()
+    difficulty = model.difficulty(sigma)  # learned too, so that every noise level counts alike
+    denoising = (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * known).mean()
     return regression + likelihood + denoising
 
 

@@ -91,8 +91,8 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor, sigma: Te
     known = ~x1.isnan()
     r = torch.where(known, x1 - guess.mean, 0)
     estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
-    # Over the error that a Gaussian r would leave, every noise level counts alike.
-    return ((estimate - r).square() / gaussian_error * known).mean()
+    difficulty = model.difficulty(sigma)  # learned too, so that every noise level counts alike
+    return (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * known).mean()
 
 
 # How a draw is made

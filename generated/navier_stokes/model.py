@@ -142,7 +142,8 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
 
     r = error.detach() / guess.scale
     estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
-    denoising = ((estimate - r).square() / gaussian_error * known).mean()
+    difficulty = model.difficulty(sigma)  # learned too, so that every noise level counts alike
+    denoising = (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * known).mean()
     return regression + likelihood + denoising
 
 
@@ -221,7 +222,6 @@ SAMPLERS = {
         solver="em2",
         epsilon=0.0,
         steps=50,
-        start="zero",
         time_change=TimeChange(rate=ode_rate, theta=ode_theta),
         c=gamma_dot,
         limits=(0.173205080757, -0.173205080757),
@@ -231,7 +231,6 @@ SAMPLERS = {
         solver="em2",
         epsilon=b / 2,
         steps=50,
-        start="zero",
         time_change=TimeChange(rate=sde_rate, theta=sde_theta),
         c=sde_c,
         limits=(0.0, -0.2),

@@ -175,7 +175,7 @@ def _sampler(module: Module, sampler: Sampler, step: Code, gamma: Formula, prefi
         solver=sampler.solver,
         epsilon=module.scalar(sampler.epsilon.named, sampler.epsilon.constants),
         steps=sampler.steps,
-        start=sampler.start or ("noise" if exponential else "zero"),
+        start=sampler.start or ("noise" if exponential else None),
         **({} if exponential else _drift(module, sampler, gamma, prefix)),
     )
 

@@ -17,7 +17,7 @@ from bridges.gaussian import (
 
 from hsidsl.runtime.bridges import Sampler, TimeChange
 from hsidsl.runtime.bridges.solvers import solve
-from hsidsl.runtime.bridges.solvers.drift import NoiseLevels, VelocityDrift
+from hsidsl.runtime.bridges.solvers.drift import NoiseLevels, TargetDrift, VelocityDrift
 from hsidsl.runtime.evaluation.theory import log_bound
 
 GIVEN = 1.3
@@ -137,3 +137,31 @@ def test_a_perturbed_drift_stays_within_the_wasserstein_bound(shift, stretch):
         log_bound(edges, lipschitz, (shift + stretch * centre) ** 2 + (stretch * deviation) ** 2)
     )
     assert bound / 6 < distance < bound
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("epsilon", [0, 0.02])
+def test_every_sampler_draws_a_spike_and_a_slab_at_its_default_steps(solver, epsilon):
+    """x1 is 0 with chance 0.7, and else N(1, 0.5²). The default γ is far smaller than that."""
+    chances, means, variances = torch.tensor([[0.7, 0.3], [0, 1], [0, 0.25]], dtype=torch.float64)[..., None]
+
+    def estimate(at, x):
+        if not at.beta:
+            return 0 * x, 0 * x + 0.3
+        seen, totals = x / at.beta, variances + (at.gamma / at.beta) ** 2
+        odds = chances.log() - (seen - means) ** 2 / (2 * totals) - totals.log() / 2
+        return 0 * x, (odds.softmax(0) * (means + variances / totals * (seen - means))).sum(0)
+
+    def noise():
+        return torch.randn(6000, dtype=torch.float64)
+
+    torch.manual_seed(0)
+    schedule = interpolant(LINEAR.alpha, LINEAR.beta, lambda t: LINEAR.gamma(t) / 10)
+    levels = NoiseLevels(0.01, 0.08, 3.2)
+    drift = TargetDrift(
+        estimate, 0 * noise(), False, levels, lambda: 0.53 * noise(), shaped=True, refined=True
+    )
+    *_, (_, x) = solve(drift, schedule, Sampler(STEPS[solver], solver, epsilon, start="noise"), noise)
+    slab = x[x.abs() > 0.02]
+    assert len(slab) / len(x) == pytest.approx(0.3, abs=0.03)
+    assert (slab.mean(), slab.std()) == pytest.approx((1, 0.5), abs=0.05)

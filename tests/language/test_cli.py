@@ -62,7 +62,7 @@ def test_github_annotations_are_one_line_each(hsi):
 def test_compile_says_what_else_it_needs(hsi):
     Path("a.hsi").write_text("schedule { }")
     code, output = hsi("compile", "a.hsi")
-    assert code == 1 and "space { D = … }" in output and "`coupling`" in output
+    assert code == 1 and "`coupling`" in output
     assert not Path("generated").exists()
 
 

@@ -56,7 +56,7 @@ def test_only_what_the_spec_uses_is_defined(spec, functions):
     ("spec", "old", "new"),
     [
         (LINE + SMALL, "x1 - guess.mean", "x1 + 1 - guess.mean"),
-        (SPECS["marginal"], "torch.stack([x0, x1], 1)", "torch.stack([x0, x1 + 1], 1)"),
+        (SPECS["marginal"], "at.gamma * z, at", "at.gamma * z + 1, at"),
         (LINE + SMALL + "training { objective = velocity_denoiser }", "(eta - z)", "(eta + z)"),
     ],
     ids=["conditional", "marginal", "published"],

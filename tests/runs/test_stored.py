@@ -1,5 +1,6 @@
 """Every release must open the runs in stored/. kinds.py says what they are, and stores new ones."""
 
+import re
 import shutil
 import sys
 
@@ -12,6 +13,8 @@ import hsidsl
 
 RUNS = sorted(STORED.glob("format-*/*/"))
 SPREAD = 0.1  # a release may change how draws are made, but neither the mean nor, by more, the spread
+# The paper's solvers now cut up their long steps, so these are other draws of the same law.
+REFINED = re.compile(r"samplers/.*\b(euler|em2|heun)\b.*samples")
 
 each_run = pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
 
@@ -34,7 +37,7 @@ def assert_as_stored(found, stored, rounding):
         assert array.shape == expected[key].shape, key
         if key.endswith("std"):
             assert size(array) == pytest.approx(size(expected[key]), rel=SPREAD, abs=rounding), key
-        else:
+        elif not REFINED.fullmatch(f"{stored.name}/{key}"):
             np.testing.assert_allclose(array, expected[key], rtol=0, atol=rounding, err_msg=key)
 
 

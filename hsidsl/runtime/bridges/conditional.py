@@ -1,5 +1,6 @@
 """The `target` objective for a conditional bridge: E[x1 | x0, x_t] = μ(x0) + s(x0)·a denoised residual."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.denoiser import FINEST, Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.difficulty import SHAPED, Difficulty
 from hsidsl.runtime.bridges.features import Features, mean_square
 from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant
@@ -61,10 +63,17 @@ class ConditionalModel(Objective):
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
         narrow = bool(self.features) and grid.ndim > 1
         self.denoiser = Denoiser(grid, 1, channels, context, partial(build, narrow=narrow), self.finest)
+        self._difficulty = self._new_difficulty()
 
     @property
     def features(self) -> Features | None:
         return self.regression.features
+
+    @property
+    def shaped(self) -> bool:
+        """Whether the residual is far from Gaussian. Two values do not count: they are snapped to."""
+        middle = self._difficulty(self.inflation.new_zeros(1))
+        return bool(middle < SHAPED) and bool(self.regression.continuous.any())
 
     @property
     def usual_error(self) -> Tensor:
@@ -142,11 +151,15 @@ class ConditionalModel(Objective):
         )
         return estimate[:, 0] * self.varies, error[:, 0]
 
+    def difficulty(self, sigma: Tensor) -> Tensor:
+        """The denoiser's usual error at this noise, over a Gaussian's."""
+        return self._difficulty(self.denoiser.level(sigma))
+
     def condition(self, given: Tensor) -> Conditioned:
         guesses = self._calibrated_guess(
             self.regression(self.features.familiar(given) if self.features else given)
         )
-        levels = self.denoiser.levels()
+        levels, shaped = self.denoiser.levels(), self.shaped
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
             guess = guesses.of(cases)
@@ -161,13 +174,11 @@ class ConditionalModel(Objective):
                 residual, _ = self.denoise((seen - mean).float(), rows(at.gamma / at.beta, state), guess)
                 return origin, mean + residual
 
-            def scatter(sigma: float) -> Tensor:
-                prior = self.denoiser.spectra[0, 0]
-                variances = prior / (1 + prior / (sigma**2 * self.denoiser.noise_power + 1e-30))
-                modes = random.normal(*mean.shape[1:]) * variances.sqrt()
+            def scatter() -> Tensor:
+                modes = random.normal(*mean.shape[1:]) * self.denoiser.spectra[0, 0].sqrt()
                 return self.denoiser.basis.synthesise(modes) * self.varies
 
-            return TargetDrift(estimate, origin, False, levels, scatter)
+            return TargetDrift(estimate, origin, False, levels, scatter, refined=True, shaped=shaped)
 
         return Conditioned(guesses.mean, drift, guesses.scale, guesses.local_scale)
 
@@ -198,6 +209,9 @@ class ConditionalModel(Objective):
     def _case_scale(self, local: Tensor) -> Tensor:
         """One number a case: dividing point by point would blur what x0 fixes, such as a field's total."""
         return local.square().mean(tuple(range(1, local.ndim - 1)), keepdim=True).sqrt()
+
+    def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
+        return Difficulty()
 
     def _field_channels(self) -> int:
         return self.space.channels + fine_channels(self.space.grid, self.space.channels)

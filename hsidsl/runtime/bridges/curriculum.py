@@ -6,13 +6,12 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
-from hsidsl.runtime.bridges.objective import Batch, per_row
+from hsidsl.runtime.bridges.objective import Batch
 from hsidsl.runtime.randomness import Draws
 
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
 FIRST_TURNING_EPOCH = 1.0  # until cases repeat, turning them gains nothing
 LEAST_TURNED_EPOCHS = 10  # a shorter run hardly overfits, and would only have more to learn
-SHAPED = 0.5  # of a Gaussian residual's error: steps and fronts come to a tenth, smooth fields to 0.7 or more
 TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
 
 
@@ -26,13 +25,15 @@ class Curriculum:
         return step >= FIRST_REVIEW and step.bit_count() == 1
 
     @torch.no_grad()
-    def review(self, model: ConditionalModel, held_out: Batch, epoch: float, epochs: float) -> None:
-        """On a few held-out pairs and a noise for each, at `epoch` of about `epochs`."""
-        given, wanted, _ = held_out
-        if self.device.type == "cpu":  # on a GPU the denoiser costs little
-            model.eval()
-            self.period = _period(model, *held_out)
-            model.train()
+    def review(
+        self, model: ConditionalModel, given: Tensor, wanted: Tensor, epoch: float, epochs: float
+    ) -> None:
+        """On a few held-out pairs, at `epoch` of about `epochs`."""
+        # The denoiser needs few steps only if μ leaves little, and that little is nearly Gaussian. On a GPU
+        # it costs little.
+        unexplained = float((model.mean_square_error / (model.regression.variance + 1e-12)).max())
+        if self.device.type == "cpu":
+            self.period = 1 if model.shaped or unexplained > 0.02 else 3 if unexplained > 0.01 else 6
         if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS or model.space.grid.size == 1:
             return
         # A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem to learn.
@@ -57,17 +58,3 @@ class Curriculum:
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.turns, self.period = state["turns"], int(state["period"]) if self.device.type == "cpu" else 1
-
-
-def _period(model: ConditionalModel, given: Tensor, wanted: Tensor, z: Tensor) -> int:
-    """The denoiser needs few steps only if μ leaves little, and that little is nearly Gaussian."""
-    unexplained = float((model.mean_square_error / (model.regression.variance + 1e-12)).max())
-    guess, sigma = model.guess(given), per_row(model.denoiser.sigma(z.new_zeros(len(z))), z)
-    residual = (wanted - guess.mean).nan_to_num() / guess.scale
-    estimate, gaussian_error = model.denoise(residual + sigma * z, sigma, guess)
-    # Two values and constants are put right afterwards, whatever the denoiser does.
-    judged = model.regression.continuous & (model.regression.variance > 0)
-    known = ~wanted.isnan()
-    errors = ((estimate - residual).square() / gaussian_error * known).flatten(0, -2).sum(0)
-    shaped = bool((judged & (errors < SHAPED * known.flatten(0, -2).sum(0))).any())
-    return 1 if shaped or unexplained > 0.02 else 3 if unexplained > 0.01 else 6

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime import ranks
+from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.regression import Regression
 
 NOISY_SHARE = 0.1  # of the variance. Where μ leaves less, its error also rises and falls with the rate
+OVERFITTED = 1.1  # times its error in training
 WORSE = 1.02  # times its lowest held-out error
 
 
@@ -24,19 +26,21 @@ class EarlyStopping:
     def noisy(self) -> bool:
         return bool(self.best)
 
-    def observe(self, regression: Regression, squares: Tensor) -> None:
+    def observe(self, model: ConditionalModel, squares: Tensor) -> None:
         """Takes the averaged μ's mean square error on held-out cases, in each channel."""
+        regression = model.regression
         shares = (squares + 1e-12) / (regression.variance + 1e-12)
         varying = shares[regression.variance > 0]
         if self.stopped or not len(varying):
             return
         error, least = ranks.gather((float(varying.log().mean().exp()), float(varying.min())))[0]
-        if least < NOISY_SHARE:
+        if least < NOISY_SHARE and not model.shaped:
             self.lowest, self.best = math.inf, []
         elif error < self.lowest:
             self.lowest, self.best = error, [p.detach().clone() for p in regression.parameters()]
         else:
-            self.stopped = error > WORSE * self.lowest
+            overfitted = ranks.gather(bool((squares > OVERFITTED * model.mean_square_error).any()))[0]
+            self.stopped = overfitted and error > WORSE * self.lowest
 
     @torch.no_grad()
     def hold(self, regression: Regression) -> None:

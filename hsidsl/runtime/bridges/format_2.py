@@ -3,6 +3,8 @@
 They see the residual alone, over a narrower range of noise. Nothing new is trained this way.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -15,30 +17,31 @@ from hsidsl.runtime.domains import radial_spectrum
 from hsidsl.runtime.runs import Json
 
 
-class Format2Marginal(MarginalModel):
+class _ResidualAlone:
     finest = CLEAR
+
+    def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
+        return torch.ones_like
 
     def _field_channels(self) -> int:
         return 0
 
-    def _field(self, x: Tensor, gamma: Tensor) -> list[Tensor]:
+    def _field(self, *_: object) -> list[Tensor]:
         return []
 
 
-class Format2Conditional(ConditionalModel):
+class Format2Marginal(_ResidualAlone, MarginalModel):
+    pass
+
+
+class Format2Conditional(_ResidualAlone, ConditionalModel):
     """It divides the residual by ℓ point by point, and may have a factor for each kind of case."""
 
-    finest, case_factors = CLEAR, ()
+    case_factors = ()
 
     def calibrate(self, facts: Json) -> None:
         super().calibrate(facts)
         self.case_factors = facts.get("case_factors", ())
-
-    def _field_channels(self) -> int:
-        return 0
-
-    def _field(self, noisy: Tensor, sigma: Tensor, guess: Guess) -> list[Tensor]:
-        return []
 
     def _case_scale(self, local: Tensor) -> Tensor:
         return local

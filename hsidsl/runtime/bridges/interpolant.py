@@ -88,7 +88,7 @@ class Sampler:
     solver: Literal["exponential", "euler", "em2", "heun"] = "exponential"
     epsilon: float = 0.0
     steps: int | None = None
-    start: Literal["noise", "zero"] = "noise"
+    start: Literal["noise", "zero"] | None = None  # None: zero for the paper's solvers, where that suits
     # The exponential solver needs none of these.
     time_change: TimeChange | None = None
     c: Function | None = None  # γ' - ε/γ

@@ -1,10 +1,13 @@
 """The `target` objective for a marginal bridge: E[x0 | x_t] and E[x1 | x_t], which serve both directions."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from hsidsl.runtime.bridges.denoiser import FINEST, Denoiser, noise_power
+from hsidsl.runtime.bridges.difficulty import Difficulty
 from hsidsl.runtime.bridges.features import mean_field, places
 from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Schedule
@@ -31,6 +34,7 @@ class MarginalModel(Objective):
         self.register_buffer("places", places(space.grid), persistent=False)
         context = self.places.shape[-1] + self._field_channels()
         self.denoiser = Denoiser(space.grid, 2, space.channels, context, build, self.finest)
+        self._difficulty = self._new_difficulty()
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         both = self._both(given, wanted)
@@ -59,6 +63,21 @@ class MarginalModel(Objective):
         centred, error = self._denoise(x, noisy, weights, at.gamma.flatten(), at.t.flatten().logit().float())
         return centred + self.mean_fields, error
 
+    def difficulty(self, at: Schedule) -> Tensor:
+        """The denoiser's usual error at these times, over a Gaussian's, shaped as its errors are."""
+        return self._difficulty(at.t.logit().float()[:, None] / (2 * TIME_SPREAD))
+
+    def score(self, *batch: Tensor) -> Tensor:
+        """Without the learned weights, which would make one step's score incomparable with another's."""
+        (x0, x1, z), at = batch[:3], Schedule(*batch[3:])
+        both = torch.stack([x0, x1], 1)
+        estimates, error = self.denoise(
+            at.alpha * x0.nan_to_num() + at.beta * x1.nan_to_num() + at.gamma * z, at
+        )
+        return ((estimates - both.nan_to_num()).square() / error * ~both.sum(1, keepdim=True).isnan()).mean()[
+            None
+        ]
+
     def condition(self, given: Tensor) -> Conditioned:
         levels = self.denoiser.levels()
 
@@ -73,7 +92,7 @@ class MarginalModel(Objective):
             return x0, x1
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
-            return TargetDrift(estimate, origin, True, levels)
+            return TargetDrift(estimate, origin, True, levels, refined=True)
 
         return Conditioned(None, drift)
 
@@ -85,6 +104,9 @@ class MarginalModel(Objective):
     ) -> tuple[Tensor, Tensor]:
         context = [self.places.expand(len(noisy), *self.places.shape), *self._field(x, per_row(gamma, x))]
         return self.denoiser(noisy, weights, gamma, logits / (2 * TIME_SPREAD), context)
+
+    def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
+        return Difficulty()
 
     def _field_channels(self) -> int:
         return fine_channels(self.space.grid, self.space.channels)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.objective import Conditioned, Objective
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.solvers import solve
@@ -46,8 +47,14 @@ class Simulator:
         if name is not None and name not in samplers:
             raise UserError(f"there is no sampler `{name}`. The spec has {', '.join(samplers)}.")
         sampler = samplers[name or next(iter(samplers))]
+        space = self.model.space
         # Given x0 = gaussian, x1 is no better known: the first z is what makes the draws differ.
-        return sampler if self.source or self.model.space.marginal else replace(sampler, start="noise")
+        if not (self.source or space.marginal):
+            return replace(sampler, start="noise")
+        # Nor can x0 alone, in channels of its own, be carried to the whole law of x1.
+        carried = isinstance(self.model, MarginalModel) and not space.shared
+        usual: Literal["noise", "zero"] = "noise" if carried or sampler.solver == "exponential" else "zero"
+        return replace(sampler, start=sampler.start or usual)
 
     def repeats(self, sampler: Sampler) -> bool:
         return self.source is not None and sampler.start == "zero" and not sampler.epsilon

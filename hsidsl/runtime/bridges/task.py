@@ -83,13 +83,9 @@ class BridgeTask(Task):
         batch = model.batch(features.sometimes_noisy(given, draws), wanted, z, draws)
         if self.curriculum.is_due(step):
             few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
-            random = Draws([("review",)], len(few), self.device)
-            held_out = (
-                *self.examples.held_out(few, random),
-                self.examples.noise.draw(random, self.space.channels),
-            )
+            pairs = self.examples.held_out(few, Draws([("review",)], len(few), self.device))
             expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
-            self.curriculum.review(model, held_out, step * draws.count / cases, expected / cases)
+            self.curriculum.review(model, *pairs, step * draws.count / cases, expected / cases)
         return self.curriculum.applied(batch, step, draws, self.stopping.stopped)
 
     def state(self) -> dict[str, Tensor]:
@@ -111,7 +107,7 @@ class BridgeTask(Task):
             batch = model.batch(*pair, noise.draw(draws, self.space.channels), draws)
             total = total + model.score(*batch) * draws.count / len(self.validated)
         if isinstance(model, ConditionalModel) and model.features:
-            self.stopping.observe(model.regression, total[: self.space.channels])
+            self.stopping.observe(model, total[: self.space.channels])
             self._set_averaging()
         return float((total + 1e-12).log().mean().div(2).exp())
 

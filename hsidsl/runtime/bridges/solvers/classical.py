@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler
 from hsidsl.runtime.bridges.solvers.drift import Drift
-from hsidsl.runtime.bridges.time_change import EDGE, TimeChange
+from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journey
+from hsidsl.runtime.bridges.time_change import EDGE, TimeChange, interpolate
 
 USUAL_STEPS = 50
+# In log(γ²/β²) and in the z that is forgotten, by whether the solver is of second order.
+LONGEST_STEP = {True: 0.3, False: 0.1}
 
 Velocity = Callable[[Instant, Tensor], tuple[Tensor, Tensor]]  # φ and η
 
@@ -27,11 +33,7 @@ def solve(
     drift: Drift, interpolant: Interpolant, sampler: Sampler, noise: Callable[[], Tensor]
 ) -> Iterator[tuple[float, Tensor]]:
     """Yield (θ, X) after each step."""
-    steps = sampler.steps or USUAL_STEPS
-    theta, c_hat = _coefficients(interpolant, sampler, steps)
-    instants = interpolant.at(theta)
-    state = drift.origin
-    eta = torch.zeros_like(state)
+    state, eta = drift.origin, torch.zeros_like(drift.origin)
 
     def estimate(at: Instant, x: Tensor) -> tuple[Tensor, Tensor]:
         nonlocal eta
@@ -39,38 +41,61 @@ def solve(
         eta = eta if found is None else found  # at an end, its limit along the path
         return velocity, eta
 
-    # γ(0) = 0, so the first ẑ can enter only by an exact step. A wide posterior makes that step stiff for an
-    # SDE too, and would come out 9% too narrow at 50 steps; it is exact in mean and spectrum instead.
-    # And the last step would leave its noise in the draw, however narrow the posterior.
-    unborn = sampler.start == "noise" or bool(sampler.epsilon and drift.scatter)
-    scatter = drift.scatter if unborn else None
-    for node in range(steps):
-        old, new = instants[node], instants[node + 1]
-        elapsed = new.t - old.t
-        if elapsed <= 0 or (unborn and new.t < steps**-2):  # a flat rate has yet to move
-            continue
-        if unborn:
-            x0, x1 = drift.endpoints(instants[0], state)
-            x1 = x1 + scatter(math.inf) if scatter else x1
-            state, unborn = new.alpha * x0 + new.beta * x1 + new.gamma * noise(), False
-        elif scatter and new.t == 1 and old.beta > 0:
-            state = drift.endpoints(old, state)[1] + scatter(old.gamma / old.beta)
-        else:
-            now, then = Tick(old, c_hat[node] / steps), Tick(new, c_hat[node + 1] / steps)
+    refined = drift.refined and (sampler.start == "noise" or sampler.epsilon > 0)
+    steps = _refined_steps(drift, interpolant, sampler) if refined else _equal_steps(interpolant, sampler)
+    if refined or sampler.start == "noise":  # γ(0) = 0, so the first z can enter only by an exact step
+        # A flat rate has yet to move.
+        steps = steps if refined else [step for step in steps if step[0].at.t >= len(steps) ** -2]
+        state = first_state(drift, interpolant, steps[0][0].at, noise())
+        yield steps[0][0].at.t, state
+    for now, then in steps:
+        if then.at.t > now.at.t:
             state = sampler.step(
                 estimate, state, now, then, sampler.epsilon, noise() if sampler.epsilon else 0.0
             )
-        yield new.t, state
+            yield then.at.t, state
+    if refined:  # a last step would leave its noise in the draw, however narrow the posterior
+        yield 1.0, drift.endpoints(steps[-1][1].at, state)[1]
+
+
+def _equal_steps(interpolant: Interpolant, sampler: Sampler) -> list[tuple[Tick, Tick]]:
+    count = sampler.steps or USUAL_STEPS
+    theta, c_hat = _coefficients(interpolant, sampler, count)
+    return list(pairwise(Tick(at, c / count) for at, c in zip(interpolant.at(theta), c_hat, strict=True)))
+
+
+def _refined_steps(drift: Drift, interpolant: Interpolant, sampler: Sampler) -> list[tuple[Tick, Tick]]:
+    """The clock's steps within the model's range of noise, each cut up if it would cross too much of it.
+
+    A clock knows nothing of the data's scales, and its first or last step may hold all that shapes a draw.
+    """
+    count = sampler.steps or USUAL_STEPS
+    logits, travelled = journey(drift, interpolant)
+    lengths = 2 * travelled + functional.pad(
+        forgotten(interpolant, sampler.epsilon, logits).cumsum(0), (1, 0)
+    )
+    own = _coefficients(interpolant, sampler, count)[0].logit().clamp(logits[0], logits[-1]).unique()
+    second_order = sampler.solver == "em2" or (sampler.solver == "heun" and not sampler.epsilon)
+    longest = LONGEST_STEP[second_order] * min(USUAL_STEPS / count, 3)  # beyond, a step is unstable
+    pieces = [
+        torch.linspace(a, b, math.ceil((b - a) / longest) + 1, dtype=torch.float64)[1:]
+        for a, b in pairwise(interpolate(own, logits, lengths).tolist())
+    ]
+    theta = interpolate(torch.cat([lengths[:1], *pieces]), lengths, logits).sigmoid()
+    nodes = zip(interpolant.at(theta), _c(interpolant, sampler, theta).tolist(), strict=True)
+    return [
+        (Tick(now, c_now * (then.t - now.t)), Tick(then, c_then * (then.t - now.t)))
+        for (now, c_now), (then, c_then) in pairwise(nodes)
+    ]
+
+
+def _c(interpolant: Interpolant, sampler: Sampler, t: Tensor) -> Tensor:
+    return sampler.c(t) if sampler.c else interpolant.gamma_dot(t) - sampler.epsilon / interpolant.gamma(t)
 
 
 def _coefficients(interpolant: Interpolant, sampler: Sampler, steps: int) -> tuple[Tensor, list[float]]:
     """θ and c(θ)θ' at each node. At the ends, which a flat rate reaches early, the product is 0·∞."""
-
-    def c(t: Tensor) -> Tensor:
-        return (
-            sampler.c(t) if sampler.c else interpolant.gamma_dot(t) - sampler.epsilon / interpolant.gamma(t)
-        )
-
+    c = partial(_c, interpolant, sampler)
     clock = sampler.time_change or TimeChange(slowness=lambda theta: 1 + c(theta).abs())
     theta, rate = clock.on(2 * steps)
     c_hat = c(theta.clamp(EDGE, 1 - EDGE)) * rate

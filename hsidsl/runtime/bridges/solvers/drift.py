@@ -28,8 +28,9 @@ class Drift(ABC):
     origin: Tensor  # X at t = 0, which is x0 embedded in H
     marginal: bool
     noise_levels: NoiseLevels
-    # Given γ/β, draws from a Gaussian with the spectrum of x1 - E[x1 | x_t].
-    scatter: Callable[[float], Tensor] | None = None
+    scatter: Callable[[], Tensor] | None = None  # draws from a Gaussian with the spectrum of x1 - E[x1 | x0]
+    shaped: bool = False  # far from Gaussian, so that it takes more steps
+    refined: bool = False  # whether the paper's solvers cut up steps that are too long for these levels
 
     @abstractmethod
     def endpoints(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler
 from hsidsl.runtime.bridges.solvers.drift import Drift
+from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journey
 from hsidsl.runtime.bridges.time_change import interpolate
 
 USUAL_STEPS = 12
@@ -46,13 +47,9 @@ def solve(
     steps = sampler.steps or _default_steps(drift, interpolant, sampler.epsilon)
     logits = _nodes(drift, interpolant, steps)
     instants = interpolant.at(logits.sigmoid())
-    start, first = interpolant.at(logits.new_zeros(1))[0], instants[0]
-
-    x0, x1 = drift.endpoints(start, drift.origin)
-    state = first.alpha * x0 + first.beta * x1
-    if sampler.start == "noise" or sampler.epsilon:  # an SDE has made its own noise by now
-        state = state + first.gamma * noise() + (first.beta * drift.scatter(math.inf) if drift.scatter else 0)
-    estimate = Estimate(drift, first, state)
+    noisy = sampler.start != "zero" or sampler.epsilon  # an SDE has made its own noise by now
+    state = first_state(drift, interpolant, instants[0], noise() if noisy else None)
+    estimate = Estimate(drift, instants[0], state)
 
     for index in range(1, steps):
         now, then = instants[index - 1], instants[index]
@@ -63,30 +60,18 @@ def solve(
 
 
 def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float) -> int:
-    """Enough that no step forgets much more than a third of ẑ."""
+    """Enough that no step forgets over a sixth of ẑ. At a third, a field of steps lost a tenth of them."""
     first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
     forgetting = -math.log(max(_integrals(interpolant, epsilon, first, last).memory, 1e-100))
-    return max(USUAL_STEPS * (3 if drift.marginal else 1), math.ceil(forgetting / 0.4))
+    return max(
+        USUAL_STEPS * (3 if drift.marginal else 2 if drift.shaped else 1), math.ceil(forgetting / 0.18)
+    )
 
 
 def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
-    """Logits of the times, evenly spaced by how far log(γ/β) has moved within the model's range.
-
-    Measuring the distance travelled serves schedules whose γ/β is not monotone. The range widens with the
-    number of steps, so that cutting it off is a second-order error too.
-    """
+    """Logits of the times. Their range widens with their number, so cutting it off is of second order too."""
     widening = math.sqrt(steps / USUAL_STEPS) if steps < USUAL_STEPS else steps / USUAL_STEPS
-    low, clear, high = drift.noise_levels
-    low, clear, high = low / widening, clear / widening, high * widening
-    logits = torch.linspace(-30, 30, 6001, dtype=torch.float64)
-    times = logits.sigmoid()
-    signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
-    levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
-    levels = levels.nan_to_num(high).clamp(low, high)
-    moves = levels.clamp_min(clear).log().lerp(levels.log(), FINE_DENSITY).diff().abs().amax(0)
-    moving = (moves > 0 if moves.any() else logits[1:].abs() < 1).nonzero()[:, 0]
-    moves, logits = moves[moving[0] : moving[-1] + 1], logits[moving[0] : moving[-1] + 2]
-    travelled = torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)])
+    logits, travelled = journey(drift, interpolant, widening, FINE_DENSITY)
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
 
 
@@ -94,8 +79,7 @@ def _integrals(interpolant: Interpolant, epsilon: float, old: float, new: float)
     logits = torch.linspace(old, new, QUADRATURE_POINTS, dtype=torch.float64)
     times = logits.sigmoid()
     gamma = interpolant.gamma(times).clamp_min(1e-150)
-    forgetting = epsilon * times * (-logits).sigmoid() / gamma**2
-    panels = (forgetting[1:] + forgetting[:-1]) / 2 * logits.diff()
+    panels = forgotten(interpolant, epsilon, logits)
     memory = torch.cat([(-panels.flip(0).cumsum(0).flip(0)).exp(), panels.new_ones(1)])
     carried = memory * gamma[-1] / gamma
     slopes = [

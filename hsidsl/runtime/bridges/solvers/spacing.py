@@ -1,0 +1,45 @@
+"""Where a bridge's law changes: the times over which the noise crosses a model's range of levels."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
+from hsidsl.runtime.bridges.solvers.drift import Drift
+
+
+class Journey(NamedTuple):
+    logits: Tensor  # of closely spaced times
+    travelled: Tensor  # by log(γ/β) until each. A distance also serves schedules whose γ/β is not monotone
+
+
+def journey(drift: Drift, interpolant: Interpolant, widening: float = 1.0, fine: float = 1.0) -> Journey:
+    """`fine` is the weight of the levels at which only fine structure changes."""
+    low, clear, high = drift.noise_levels
+    low, clear, high = low / widening, clear / widening, high * widening
+    logits = torch.linspace(-30, 30, 6001, dtype=torch.float64)
+    times = logits.sigmoid()
+    signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
+    levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
+    levels = levels.nan_to_num(high).clamp(low, high)
+    moves = levels.clamp_min(clear).log().lerp(levels.log(), fine).diff().abs().amax(0)
+    moving = (moves > 0 if moves.any() else logits[1:].abs() < 1).nonzero()[:, 0]
+    moves, logits = moves[moving[0] : moving[-1] + 1], logits[moving[0] : moving[-1] + 2]
+    return Journey(logits, torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)]))
+
+
+def forgotten(interpolant: Interpolant, epsilon: float, logits: Tensor) -> Tensor:
+    """∫ ε/γ² dt over each interval between these times: the SDE keeps exp(-that) of its z."""
+    times = logits.sigmoid()
+    rates = epsilon * times * (-logits).sigmoid() / interpolant.gamma(times).clamp_min(1e-150) ** 2
+    return (rates[1:] + rates[:-1]) / 2 * logits.diff()
+
+
+def first_state(drift: Drift, interpolant: Interpolant, at: Instant, z: Tensor | None) -> Tensor:
+    """X at an early time, where the noise still drowns all but the target's mean and spectrum."""
+    (start,) = interpolant.at(torch.zeros(1, dtype=torch.float64))
+    x0, x1 = drift.endpoints(start, drift.origin)
+    if z is None:
+        return at.alpha * x0 + at.beta * x1
+    return at.alpha * x0 + at.beta * (x1 + drift.scatter() if drift.scatter else x1) + at.gamma * z
