@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from hsidsl.runtime.bridges.defaults import WIDEST
 from hsidsl.runtime.bridges.orientations import Orientations
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.networks import Network, build
@@ -62,3 +63,15 @@ def test_a_turned_gradient_is_the_gradient_of_the_turned_field(shape):
     torch.testing.assert_close(turned, with_gradient(turned[..., -2:]))
     torch.testing.assert_close(orientations.turn_back(turned[..., -2:], which), x)
     torch.testing.assert_close(turned[0, ..., -2:], x[0])
+
+
+def test_hundreds_of_channels_take_memory_about_in_proportion():
+    def values(channels):
+        grid, settings = grid_of((16,), periodic=True), Network(widest=WIDEST)
+        parts = (
+            build(settings, grid, 7 * channels, channels, False),
+            Orientations(grid, channels, 7 * channels),
+        )
+        return sum(x.numel() for part in parts for x in (*part.parameters(), *part.buffers()))
+
+    assert values(400) < 2 * values(200)

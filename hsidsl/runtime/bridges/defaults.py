@@ -13,6 +13,7 @@ FEWEST_POINTS = 8  # for a grid's structure to help
 MOST_EPOCHS = 150
 VECTOR_DEPTH, VECTOR_BATCH, VECTOR_WEIGHT_DECAY, VECTOR_EPOCHS = 5, 512, 0.3, 500
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network
+WIDEST = 256  # that many channels may make it
 LARGEST_BATCH, LARGEST_BATCH_POINTS = 32, 2**18
 # Roughly what a step costs in itself, and for each point. The GPU's figures are guesses.
 SECONDS = {"cpu": (12e-3, 5e-7), "cuda": (5e-3, 2e-8)}
@@ -22,7 +23,7 @@ def network(setup: Setup, cases: int, values: int, device: torch.device) -> Desi
     """`values` is the number in one case's target."""
     if _is_vector(setup):
         return Design(setup.network.width or _vector_width(cases, values), VECTOR_DEPTH, perceptron=True)
-    return Design(_width(setup, device))
+    return Design(_width(setup, device), widest=WIDEST)
 
 
 def _width(setup: Setup, device: torch.device) -> int | None:

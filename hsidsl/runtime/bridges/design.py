@@ -19,6 +19,7 @@ FAINT_SHARE = 0.1  # of the modes
 class Design:
     width: int | None = None
     depth: int | None = None
+    widest: int | None = None  # that many channels may make the default network
     perceptron: bool = False  # in place of the default network, which needs a grid to work on
     patch: int | None = None  # the side of the patches on which μ's first level works
     flow: bool = False  # show the gradient of the inverse Laplacian, as the velocity is of the vorticity

@@ -17,31 +17,40 @@ class Orientations(nn.Module):
 
     turning: Tensor
     returning: Tensor
-    mixing: Tensor
+    sources: Tensor  # (orientation, feature), the feature that takes each one's place
+    signs: Tensor
 
     def __init__(self, grid: Grid, fields: int, features: int) -> None:
         """The first of the `features` are the gradient of `fields` channels, axis by axis."""
         super().__init__()
         axes = list(range(grid.ndim))
         orders = [axes] + ([[1, 0, *axes[2:]]] if grid.ndim > 1 and grid.axes[0] == grid.axes[1] else [])
-        turning, mixing = [], []
+        turning, sources, flips = [], [], []
+        gradient, rest = (
+            torch.arange(grid.ndim * fields).view(grid.ndim, fields),
+            torch.arange(grid.ndim * fields, features),
+        )
         for order, signs in itertools.product(orders, itertools.product((1, -1), repeat=grid.ndim)):
             points = torch.arange(grid.size).view(grid.shape).flip([dim for dim in axes if signs[dim] < 0])
             turning.append(points.permute(order).flatten())
-            gradient = torch.kron(torch.diag(torch.tensor(signs))[:, order].float(), torch.eye(fields))
-            mixing.append(torch.block_diag(gradient, torch.eye(features - len(gradient))))
+            sources.append(torch.cat([gradient[order].flatten(), rest]))
+            flips.append(
+                torch.cat([torch.tensor(signs)[order].repeat_interleave(fields), torch.ones(len(rest))])
+            )
         self.count = len(turning)
         self.register_buffer("turning", torch.stack(turning), persistent=False)
         self.register_buffer("returning", self.turning.argsort(), persistent=False)
-        self.register_buffer("mixing", torch.stack(mixing), persistent=False)
+        self.register_buffer("sources", torch.stack(sources), persistent=False)
+        self.register_buffer("signs", torch.stack(flips), persistent=False)
 
     def move(self, x: Tensor, which: int) -> Tensor:
         """A field turned as a whole, with nothing to tell that it was."""
         return x.flatten(1, -2)[:, self.turning[which]].view(x.shape)
 
     def turn(self, features: Tensor, which: Tensor) -> Tensor:
-        moved = _gather(features, self.turning[which])
-        return (moved.flatten(1, -2) @ self.mixing[which]).view(features.shape)
+        moved = _gather(features, self.turning[which]).flatten(1, -2)
+        mixed = moved.gather(2, self.sources[which, None].expand_as(moved)) * self.signs[which, None]
+        return mixed.view(features.shape)
 
     def turn_back(self, x: Tensor, which: Tensor) -> Tensor:
         return _gather(x, self.returning[which])

@@ -68,7 +68,9 @@ class Setup:
             if design.perceptron and not timed:  # a larger μ learns noisy targets by heart, and misleads D
                 width, depth = max((width or 0) // 2, 1), max((depth or 0) // 2, 1)
             kind = "vectors" if design.perceptron else self.network.type
-            settings = replace(self.network, type=kind, width=width, depth=depth, patch=patch)
+            settings = replace(
+                self.network, type=kind, width=width, depth=depth, patch=patch, widest=design.widest
+            )
             return networks.build(settings, self.grid, inputs, outputs, timed, self.spec_folder)
 
         bridge, migrated = self.bridges[name], design.format_2_denoiser

@@ -16,3 +16,4 @@ class Network:
     rank: float | None = None
     dropout: float = 0.0
     patch: int | None = None  # no key of a spec: a bridge sets it for `spectral`, to suit the data
+    widest: int | None = None  # nor this: the most that many outputs may widen its first level to

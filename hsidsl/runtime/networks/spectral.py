@@ -60,8 +60,10 @@ class Spectral(nn.Module):
             self.folds.append(fold)
             grids.append(fold.coarse)
 
-        # The first level must be wide enough to tell the outputs of a patch apart.
-        width = max(settings.width or 32, 2 * outputs * self.patches.volume)
+        # The first level must be wide enough to tell the outputs of a patch apart. Hundreds of them share
+        # fewer channels, or memory would grow with the square of their number; the shortcut keeps them apart.
+        needed = 2 * outputs * self.patches.volume
+        width = max(settings.width or 32, min(needed, settings.widest or needed))
         first = -1 if patch < usual else 0  # a level finer than usual is narrower too
         multipliers = settings.multipliers or [1 + min(first + level, 2) / 2 for level in range(len(grids))]
         widths = [round(width * multiplier) for multiplier in multipliers]
