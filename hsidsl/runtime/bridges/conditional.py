@@ -13,7 +13,7 @@ from hsidsl.runtime.bridges.difficulty import SHAPED, Difficulty
 from hsidsl.runtime.bridges.features import Features, mean_square
 from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant
-from hsidsl.runtime.bridges.local_scale import LocalScale
+from hsidsl.runtime.bridges.local_scale import LARGEST_LOG, LocalScale
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
 from hsidsl.runtime.bridges.regression import Regressed, Regression
 from hsidsl.runtime.bridges.solvers.drift import Drift, TargetDrift
@@ -23,6 +23,7 @@ from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.runs import Json
 
 LEVEL_SPREAD = 0.6  # of the noise levels in training, whose range is -1 to 1
+CALM = 3.0  # times below its case's, where a point's error is scaled on its own
 FOLLOWING = 0.05  # a step's part in the running scales
 
 
@@ -31,7 +32,7 @@ class Guess(NamedTuple):
 
     mean: Tensor  # μ
     local_scale: Tensor  # ℓ, the size of μ's error at each point, relative to its average over all cases
-    scale: Tensor  # s, the root mean square of ℓ over the case
+    scale: Tensor  # s, which is ℓ evened out over the case
     context: list[Tensor]  # what the denoiser is shown of x0
 
     def of(self, cases: Tensor) -> "Guess":
@@ -46,7 +47,7 @@ class ConditionalModel(Objective):
     mean_square_error: Tensor  # of μ in each channel, over the last steps
     varies: Tensor  # False where the target is constant or always missing
     inflation: Tensor  # of s in each channel, because training's residuals understate real ones
-    finest = FINEST
+    finest, largest_log = FINEST, LARGEST_LOG
 
     def __init__(self, space: StateSpace, bridge: Bridge, build: Build, design: Design) -> None:
         super().__init__(space, bridge)
@@ -58,7 +59,7 @@ class ConditionalModel(Objective):
         self.regression, context = Regression(space, build, design), channels + self._field_channels()
         if self.features and source:
             kriged = source.channels * design.kriging
-            self.local_scale = LocalScale(grid, self.features.channels + channels, channels, kriged)
+            self.local_scale = LocalScale(grid, self.features.channels + channels, channels, kriged, self.largest_log)
             context += self.features.channels + source.channels + channels * (2 + self.regression.two_valued)
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
         narrow = bool(self.features) and grid.ndim > 1
@@ -207,8 +208,8 @@ class ConditionalModel(Objective):
         return Guess(mean, local, scale, [shown, mean.detach(), *doubtful, rescaled, logs.detach()])
 
     def _case_scale(self, local: Tensor) -> Tensor:
-        """One number a case: dividing point by point would blur what x0 fixes, such as a field's total."""
-        return local.square().mean(tuple(range(1, local.ndim - 1)), keepdim=True).sqrt()
+        """Even over a case, but for its very calm parts: an uneven one blurs what x0 fixes, such as a total."""
+        return local.square().mean(tuple(range(1, local.ndim - 1)), keepdim=True).sqrt().minimum(CALM * local)
 
     def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
         return Difficulty()

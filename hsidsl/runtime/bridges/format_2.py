@@ -37,7 +37,7 @@ class Format2Marginal(_ResidualAlone, MarginalModel):
 class Format2Conditional(_ResidualAlone, ConditionalModel):
     """It divides the residual by ℓ point by point, and may have a factor for each kind of case."""
 
-    case_factors = ()
+    case_factors, largest_log = (), 3.0
 
     def calibrate(self, facts: Json) -> None:
         super().calibrate(facts)

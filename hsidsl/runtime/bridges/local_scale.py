@@ -12,15 +12,18 @@ from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.networks.layers import Pointwise
 
 WIDTH = 24
-LARGEST_LOG = 3.0
+LARGEST_LOG = 6.0
 
 
 class LocalScale(nn.Module):
     """Judges from the local and overall energy of the features, on a halved grid so that it is smooth."""
 
-    def __init__(self, grid: Grid, features: int, channels: int, kriged: int = 0) -> None:
-        """`kriged` is the number of the source's channels, if they are kriged."""
+    def __init__(self, grid: Grid, features: int, channels: int, kriged: int, largest_log: float) -> None:
+        """`kriged` is the number of the source's channels, if they are kriged. With a larger
+        `largest_log`, fainter cases are told apart too.
+        """
         super().__init__()
+        self.largest_log = largest_log
         self.kriging_power = nn.Parameter(torch.zeros(kriged, channels)) if kriged else None
         self.shape, self.halved = grid.shape, [(size + 1) // 2 for size in grid.shape]
         self.mode = ("linear", "bilinear", "trilinear")[grid.ndim - 1]
@@ -32,8 +35,8 @@ class LocalScale(nn.Module):
         both = torch.cat([features, features.square()], -1).movedim(-1, 1)
         signed, energy = functional.interpolate(both, self.halved, mode=self.mode).movedim(1, -1).chunk(2, -1)
         overall = energy.mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
-        hidden = self.local(torch.cat([signed, _log(energy)], -1)) + self.overall(_log(overall))
-        logs = LARGEST_LOG * torch.tanh(self.project(functional.silu(hidden)) / LARGEST_LOG)
+        hidden = self.local(torch.cat([signed, _log(energy, 1e-3)], -1)) + self.overall(_log(overall, 0.1**self.largest_log))
+        logs = self.largest_log * torch.tanh(self.project(functional.silu(hidden)) / self.largest_log)
         logs = functional.interpolate(logs.movedim(-1, 1), self.shape, mode=self.mode).movedim(1, -1)
         if kriging_variance is None or self.kriging_power is None:
             return logs
@@ -43,5 +46,5 @@ class LocalScale(nn.Module):
         return logs + by_layout.view(len(logs), *[1] * len(self.shape), -1)
 
 
-def _log(energy: Tensor) -> Tensor:
-    return (energy + 1e-3).log() / 2
+def _log(energy: Tensor, floor: float) -> Tensor:
+    return (energy + floor).log() / 2
