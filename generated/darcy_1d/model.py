@@ -88,7 +88,7 @@ INTERPOLANT = Interpolant(alpha=alpha, beta=beta, gamma=gamma)
 def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, sigma: Tensor | None) -> Tensor:
     """E‖μ - x1‖² + E[-log N(x1; μ, ℓ²)] + E‖D(r + σz, σ) - r‖², for the residual r = (x1 - μ)/s.
 
-    `guess` has μ(x0), the size ℓ(x0) of its error at each point, and that size over the case, s. Each term
+    `guess` has μ(x0), the size ℓ(x0) of its error at each point, and s, which is ℓ evened out. Each term
     trains one part, and then E[x1 | x0, x_t] = μ + s D, at σ = γ/β.
     Fields are standardised, (batch, *grid, channel), with NaN where missing. z is None if only μ is to learn.
     """
@@ -97,7 +97,7 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
 
     # A weight that depends on x0 alone leaves the optimum at the mean, and this one keeps a few violent cases
     # from taking over. Divided by its running value, a loss has the gradient of its logarithm.
-    size = guess.scale.square().flatten(1, -2).mean(1).sqrt()
+    size = guess.local_scale.detach().square().flatten(1, -2).mean(1).sqrt()
     regression = (error.square().flatten(1, -2).mean(1) / size / model.usual_error).mean()
     if z is None:
         return regression
@@ -157,6 +157,7 @@ PROGRAM = BridgeProgram(
             interpolant=INTERPOLANT,
             loss=loss,
             samplers=SAMPLERS,
+            calibration_step=step,
         ),
         "inverse": Bridge(
             given="x1",
@@ -164,6 +165,7 @@ PROGRAM = BridgeProgram(
             interpolant=INTERPOLANT,
             loss=loss,
             samplers=SAMPLERS,
+            calibration_step=step,
         ),
     },
     network=Network(),

@@ -130,6 +130,7 @@ def _bridges(
             interpolant=interpolants[bridge.given],
             loss=losses[bridge.name],
             samplers=samplers[bridge.given],
+            calibration_step=steps["exponential"] if method.is_calibrated(program, bridge) else None,
         )
         for bridge in program.all(Bridge)
     }

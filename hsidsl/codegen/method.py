@@ -30,7 +30,7 @@ def losses(module: Module, program: Program, weights: dict[str, Code]) -> dict[s
 
 
 def steps(module: Module, program: Program) -> dict[str, Code]:
-    """The step of each solver that a sampler uses."""
+    """The step of each solver that a sampler uses, and the exponential one if calibration needs it."""
     solvers = list(dict.fromkeys(sampler.solver for sampler in program.all(Sampler)))
     module.section("How a draw is made")
     defined = {}
@@ -38,7 +38,15 @@ def steps(module: Module, program: Program) -> dict[str, Code]:
         increment = None if solver == "exponential" else module.method("bridges/increment", "increment")
         name = "step" if len(solvers) == 1 else f"{solver}_step"
         defined[str(solver)] = module.method(f"bridges/{solver}_step", name, increment=increment)
+    if "exponential" not in defined and any(is_calibrated(program, each) for each in program.all(Bridge)):
+        module.section("What the spread is calibrated with when training ends. No sampler takes this step.")
+        defined["exponential"] = module.method("bridges/exponential_step", "calibration_step")
     return defined
+
+
+def is_calibrated(program: Program, bridge: Bridge) -> bool:
+    (coupling,) = program.require(Coupling)
+    return _objective(program, bridge) == "conditional" and coupling.pairing == "paired"
 
 
 def _objective(program: Program, bridge: Bridge) -> str:

@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 from exact_answers import trained, waves
+
+from hsidsl.runtime.bridges.calibration import error_over_spread
 
 FIELDS = 'coupling { x0 = field("a"), x1 = field("u") }\nspace { D = torus(12) }\nnetwork { width = 16 }\n'
 
@@ -29,3 +32,19 @@ def test_a_wider_spread_leaves_draws_on_their_modes(tmp_path):
     draws, new = bridge.sample(a[2000:]).samples, a[2000:, None]
     sizes = np.linalg.norm(draws, axis=-1) / np.linalg.norm(new, axis=-1)
     assert np.median(sizes) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("size", [0.5, 1.0, 3.0])
+def test_the_factor_is_the_error_over_the_spread_whatever_one_case_does(size):
+    torch.manual_seed(0)
+    truth, samples = size * torch.randn(2000, 20, 1), torch.randn(2000, 3, 20, 1)
+    truth[0] *= 30
+    assert float(error_over_spread(samples, truth, torch.ones(2000, 1))) == pytest.approx(size, rel=0.04)
+
+
+def test_draws_of_the_right_law_get_no_factor_though_it_is_far_from_gaussian():
+    torch.manual_seed(0)
+    draws = (torch.rand(2000, 4, 20, 1) < 0.2) * torch.randn(2000, 4, 20, 1).exp()
+    assert float(error_over_spread(draws[:, 1:], draws[:, 0], torch.ones(2000, 1))) == pytest.approx(
+        1, abs=0.03
+    )

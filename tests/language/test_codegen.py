@@ -98,6 +98,7 @@ def test_nothing_is_defined_twice():
         "increment",
         "em2_step",
         "heun_step",
+        "calibration_step",
         "a_rate",
         "a_theta",
     ]

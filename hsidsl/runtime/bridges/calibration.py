@@ -7,35 +7,55 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.features import mean_square
+from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.runs import Json
 
 Pair = tuple[Tensor, Tensor]
 
 TEMPERATURES = (0.8, 1, 1.2, 1.5, 2, 3, 5)
 LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
-TRIMMED = 0.99  # the quantile of the cases' errors to which larger ones are cut
+DRAWS, ROUNDS = 3, 2
 
 
-def calibration(model: ConditionalModel, chunks: Sequence[Pair], steps: Sequence[Pair]) -> Json:
+def calibration(
+    simulator: Simulator, model: ConditionalModel, chunks: Sequence[Pair], steps: Sequence[Pair]
+) -> Json:
     """Facts for the run, from pairs in `chunks`, and from any `steps` of the same trajectories."""
+    if (step := simulator.bridge.calibration_step) is None:
+        raise UserError(f"the bridge `{simulator.name}` is paired, so it needs a calibration_step")
     if model.regression.two_valued:
         _set_temperature(model, chunks)
-    facts = {"inflation": _inflation(model, chunks)}
+    given, truth = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+    sizes = torch.cat([model.guess(x0).scale.flatten(1, -2).amax(1) for x0, _ in chunks])
+    least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
+    # Draws follow the factor less than in proportion, since they keep to their shapes.
+    for _ in range(ROUNDS):
+        found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
+        model.inflation.mul_(error_over_spread(simulator.admissible(found.samples), truth, sizes)).clamp_(
+            min=least
+        )
+    facts = {"inflation": model.inflation.tolist()}
     return facts | ({"persistence": _persistence(model, steps)} if len(steps) > 1 else {})
+
+
+def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor) -> Tensor:
+    """For each channel. Calibrated draws are as far from the truth as from one another, whatever their law.
+
+    Distances are not squared, and are relative to the cases' `sizes`, so that no few cases decide for all.
+    """
+    known = ~truth.isnan()[:, None]
+    missed, apart = (
+        ((samples - other).abs().where(known, 0).flatten(1, -2).mean(1) / sizes).mean(0) + 1e-30
+        for other in (truth[:, None], samples.roll(1, 1))
+    )
+    return (2 * (missed / apart) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact for a Gaussian
 
 
 def _residual(model: ConditionalModel, given: Tensor, truth: Tensor) -> Tensor:
     guess = model.guess(given)
     return ((truth - guess.mean) / guess.scale).nan_to_num()
-
-
-def _inflation(model: ConditionalModel, chunks: Sequence[Pair]) -> list[float]:
-    """The size of each channel's residual over the size that the denoiser has learned."""
-    squares = torch.cat([_residual(model, *pair).square().flatten(1, -2).mean(1) for pair in chunks])
-    held_out = squares.minimum(squares.quantile(TRIMMED, 0)).mean(0)  # or one case could widen every interval
-    learned = model.denoiser.spectra[0, 0].flatten(0, -2).sum(0)
-    least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
-    return ((held_out + 1e-30) / (learned + 1e-30)).sqrt().clamp_min(least).tolist()
 
 
 def _set_temperature(model: ConditionalModel, chunks: Sequence[Pair]) -> None:

@@ -59,7 +59,9 @@ class ConditionalModel(Objective):
         self.regression, context = Regression(space, build, design), channels + self._field_channels()
         if self.features and source:
             kriged = source.channels * design.kriging
-            self.local_scale = LocalScale(grid, self.features.channels + channels, channels, kriged, self.largest_log)
+            self.local_scale = LocalScale(
+                grid, self.features.channels + channels, channels, kriged, self.largest_log
+            )
             context += self.features.channels + source.channels + channels * (2 + self.regression.two_valued)
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
         narrow = bool(self.features) and grid.ndim > 1
@@ -208,7 +210,7 @@ class ConditionalModel(Objective):
         return Guess(mean, local, scale, [shown, mean.detach(), *doubtful, rescaled, logs.detach()])
 
     def _case_scale(self, local: Tensor) -> Tensor:
-        """Even over a case, but for its very calm parts: an uneven one blurs what x0 fixes, such as a total."""
+        """Even but for very calm parts, since an uneven one blurs what x0 fixes, such as a total."""
         return local.square().mean(tuple(range(1, local.ndim - 1)), keepdim=True).sqrt().minimum(CALM * local)
 
     def _new_difficulty(self) -> Callable[[Tensor], Tensor]:

@@ -102,6 +102,7 @@ class Bridge:
     interpolant: Interpolant
     loss: Callable[..., Tensor]  # each kind of Objective says what it is given
     samplers: Mapping[str, Sampler]  # the default first
+    calibration_step: Callable[..., Tensor] | None = None  # an exponential one, for a paired bridge
     given: Literal["x0", "x1"] = "x0"
     type: Literal["conditional", "marginal"] = "conditional"
     loss_version: str = field(init=False)

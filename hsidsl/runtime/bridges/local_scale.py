@@ -35,7 +35,9 @@ class LocalScale(nn.Module):
         both = torch.cat([features, features.square()], -1).movedim(-1, 1)
         signed, energy = functional.interpolate(both, self.halved, mode=self.mode).movedim(1, -1).chunk(2, -1)
         overall = energy.mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
-        hidden = self.local(torch.cat([signed, _log(energy, 1e-3)], -1)) + self.overall(_log(overall, 0.1**self.largest_log))
+        hidden = self.local(torch.cat([signed, _log(energy, 1e-3)], -1)) + self.overall(
+            _log(overall, 0.1**self.largest_log)
+        )
         logs = self.largest_log * torch.tanh(self.project(functional.silu(hidden)) / self.largest_log)
         logs = functional.interpolate(logs.movedim(-1, 1), self.shape, mode=self.mode).movedim(1, -1)
         if kriging_variance is None or self.kriging_power is None:

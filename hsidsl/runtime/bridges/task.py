@@ -16,6 +16,7 @@ from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
 from hsidsl.runtime.bridges.setup import Setup
+from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.console import say
 from hsidsl.runtime.data import Dataset
 from hsidsl.runtime.data.transforming import Transforms, find_transforms, summary, transformed
@@ -27,6 +28,8 @@ from hsidsl.runtime.training import Order, Task
 FITTED_POINTS = 2**22  # of training cases, for the fixed scales
 VALIDATED_POINTS = 2**19
 NOISY_HALF_LIFE_SHARE = 0.05
+CALIBRATED_POINTS = 2**16  # at least
+ROWS_PER_CALIBRATED = 300  # so that calibrating takes about a twentieth of the time that training took
 
 
 class BridgeTask(Task):
@@ -103,7 +106,7 @@ class BridgeTask(Task):
 
     def validate(self, model: Objective) -> float:
         total, noise = torch.zeros((), device=self.device), self.examples.noise
-        for pair, draws in self._held_out():
+        for pair, draws in self._held_out(self.validated):
             batch = model.batch(*pair, noise.draw(draws, self.space.channels), draws)
             total = total + model.score(*batch) * draws.count / len(self.validated)
         if isinstance(model, ConditionalModel) and model.features:
@@ -122,14 +125,17 @@ class BridgeTask(Task):
             isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative
         ):
             return facts
+        least = max(CALIBRATED_POINTS // self.space.grid.size, 16)
+        chosen = self.validated[spread_out(len(self.validated), max(rows // ROWS_PER_CALIBRATED, least))]
+        chunks = [pair for pair, _ in self._held_out(chosen)]
         steps = examples.trajectories() if examples.validation.lag else []
-        return facts | calibration(model, [pair for pair, _ in self._held_out()], steps)
+        return facts | calibration(Simulator(self.setup, self.name, model, self.device), model, chunks, steps)
 
     def _set_averaging(self) -> None:
         """A noisy target's last few batches would decide how the draws are shared among its modes."""
         self.half_life_share = NOISY_HALF_LIFE_SHARE if self.stopping.noisy else Task.half_life_share
 
-    def _held_out(self) -> Iterator[tuple[tuple[Tensor, Tensor], Draws]]:
-        for part, indices in enumerate(self.validated.split(self.space.grid.rows_per_chunk(self.device))):
+    def _held_out(self, cases: Tensor) -> Iterator[tuple[tuple[Tensor, Tensor], Draws]]:
+        for part, indices in enumerate(cases.split(self.space.grid.rows_per_chunk(self.device))):
             draws = Draws([("validation", part)], len(indices), self.device)
             yield self.examples.held_out(indices, draws), draws
