@@ -56,10 +56,8 @@ def keep_origin(program: Path, task: Path) -> None:
 def edits_behind(task: Path) -> tuple[Path, list[str]]:
     """The task's program, and the definitions in it that were edited: before its training, or since."""
     origin = _read(task / ORIGIN, "Run train.py to write it again.")
-    if not origin:
-        return task, []
-    program = (task / origin["folder"]).resolve()
-    return program, list(dict.fromkeys(origin["edited"] + _edits(program)))
+    program = (task / str(origin.get("folder", "."))).resolve()
+    return program, list(dict.fromkeys([*origin.get("edited", ()), *(_edits(program) if origin else ())]))
 
 
 def _edits(program: Path) -> list[str]:
