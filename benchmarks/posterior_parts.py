@@ -1,0 +1,110 @@
+"""The parts of a bridge's model that posteriors.py can switch off, by patching: the product has no switch."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+
+from hsidsl.runtime import networks
+from hsidsl.runtime.bridges import calibration, conditional, curriculum, defaults, early_stopping, task
+from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.denoiser import CLEAR, Denoiser
+from hsidsl.runtime.bridges.local_scale import LocalScale
+from hsidsl.runtime.bridges.solvers import exponential
+from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.training import Task
+
+VARIATION, LIKELIER = "variation over the truth's", "draws likelier than the truth"
+
+
+class Part(NamedTuple):
+    off: Any  # a context in which the model lacks it
+    problem: str  # that it is meant for
+    figure: str
+    trained: bool = True  # False if it acts only on a finished run
+    minutes: float | None = None  # the budget of a part that is there to save time
+
+
+def _around(owner: Any, name: str, change: Callable[..., Any]) -> Any:
+    """Calls `change(original, *arguments)` in place of a function or method."""
+    original = getattr(owner, name)
+    return patch.object(owner, name, lambda *given, **named: change(original, *given, **named))
+
+
+def _after(owner: Any, name: str, change: Callable[[Any, Any], Any]) -> Any:
+    """A method then returns `change(self, result)`."""
+    return _around(owner, name, lambda method, self, *a, **k: change(self, method(self, *a, **k)))
+
+
+def _blank(fields: list[torch.Tensor], which: int) -> list[torch.Tensor]:
+    return [0 * x if x is fields[which] else x for x in fields]
+
+
+def _without_context(which: int) -> Any:
+    return _after(
+        ConditionalModel, "_guess", lambda _, guess: guess._replace(context=_blank(guess.context, which))
+    )
+
+
+def _shut_gate(denoiser: Denoiser, _: None) -> None:
+    denoiser.network.register_forward_hook(
+        lambda _, inputs, output: output * (torch.arange(output.shape[-1]) < output.shape[-1] // 2)
+    )
+
+
+def _whole_mean(build: Callable[..., Any], settings: Any, *others: Any) -> Any:
+    if settings.depth < defaults.VECTOR_DEPTH:
+        settings = replace(settings, width=2 * settings.width, depth=defaults.VECTOR_DEPTH)
+    return build(settings, *others)
+
+
+PARTS = {
+    "fine_structure": Part(
+        _after(conditional, "fine_structure", lambda _, fields: [0 * x for x in fields]), "steps", VARIATION
+    ),
+    "shrunk_field": Part(_after(ConditionalModel, "_field", lambda _, x: _blank(x, 0)), "steps", VARIATION),
+    "low_noise": Part(patch.object(ConditionalModel, "finest", CLEAR), "steps", VARIATION),
+    "difficulty": Part(_after(ConditionalModel, "difficulty", lambda _, x: x**0), "steps", VARIATION),
+    "fine_density": Part(patch.object(exponential, "FINE_DENSITY", 1.0), "steps", VARIATION, False),
+    "doubled_steps": Part(patch.object(ConditionalModel, "shaped", False), "steps", VARIATION, False),
+    "gate": Part(_after(Denoiser, "__init__", _shut_gate), "steps", VARIATION),
+    "period": Part(
+        _after(curriculum.Curriculum, "review", lambda self, _: setattr(self, "period", 1)),
+        "smooth",
+        "mean's error",
+        minutes=0.2,
+    ),
+    "local_scale": Part(_after(LocalScale, "forward", lambda _, logs: 0 * logs), "calm_cases", "CRPS"),
+    "calm": Part(patch.object(conditional, "CALM", math.inf), "calm_parts", "CRPS"),
+    "rescaled": Part(_without_context(-2), "two_modes", "on a mode"),
+    "doubtful": Part(_without_context(2), "channels", VARIATION),
+    "temperature": Part(patch.object(calibration, "TEMPERATURES", (1.0,)), "channels", "mean's error"),
+    "kriging_power": Part(
+        _around(LocalScale, "forward", lambda forward, self, x, variance: forward(self, x, variance**0)),
+        "readings",
+        "CRPS",
+    ),
+    "least_kriged": Part(patch.object(calibration, "LEAST_KRIGED", 0.0), "readings", "CRPS"),
+    "inflation": Part(
+        patch.object(ConditionalModel, "calibrate", lambda *_: None), "few", "spread over skill", False
+    ),
+    "turning": Part(patch.object(curriculum, "LEAST_TURNED_EPOCHS", math.inf), "few", "mean's error"),
+    "early_stopping": Part(patch.object(early_stopping, "OVERFITTED", math.inf), "few_noisy", "CRPS"),
+    "long_averaging": Part(
+        patch.object(task, "NOISY_HALF_LIFE_SHARE", Task.half_life_share), "vector", LIKELIER
+    ),
+    "small_mean": Part(_around(networks, "build", _whole_mean), "vector", LIKELIER),
+    "weight_decay": Part(
+        patch.object(defaults, "VECTOR_WEIGHT_DECAY", Task.weight_decay), "vector", LIKELIER
+    ),
+    "tie": Part(patch.object(task.BridgeTask, "tie", Task.tie), "vector", LIKELIER),
+    "persistence": Part(
+        _after(Ensembles, "__init__", lambda self, _: setattr(self, "persistence", 0.0)),
+        "rollout",
+        "spread over skill",
+        False,
+    ),
+}
