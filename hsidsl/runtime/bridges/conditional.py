@@ -24,6 +24,8 @@ from hsidsl.runtime.runs import Json
 
 LEVEL_SPREAD = 0.6  # of the noise levels in training, whose range is -1 to 1
 CALM = 3.0  # times below its case's, where a point's error is scaled on its own
+WIDEST = 2.0  # times the target's own spread, for a case of sparse readings
+LOUDEST = 10.0  # the root mean square of what the denoiser is shown of such a case
 FOLLOWING = 0.05  # a step's part in the running scales
 
 
@@ -162,6 +164,8 @@ class ConditionalModel(Objective):
         guesses = self._calibrated_guess(
             self.regression(self.features.familiar(given) if self.features else given)
         )
+        if self.features and self.features.kriging:
+            guesses = self._restrained(guesses, given)
         levels, shaped = self.denoiser.levels(), self.shaped
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
@@ -184,6 +188,18 @@ class ConditionalModel(Objective):
             return TargetDrift(estimate, origin, False, levels, scatter, refined=True, shaped=shaped)
 
         return Conditioned(guesses.mean, drift, guesses.scale, guesses.local_scale)
+
+    def _restrained(self, guess: Guess, readings: Tensor) -> Guess:
+        """Kriging magnifies noise without bound, and with it s and what the denoiser is shown."""
+        points = tuple(range(1, readings.ndim - 1))
+        size = readings.square().nanmean((*points, -1), keepdim=True).clamp_min(1)
+        learned = self.denoiser.spectra[0, 0].flatten(0, -2).sum(0)
+        widest = WIDEST * ((size * self.regression.variance + 1e-30) / (learned + 1e-30)).sqrt()
+        context = [
+            x / (x.square().mean(points, keepdim=True) / (size * LOUDEST**2)).sqrt().clamp_min(1)
+            for x in guess.context
+        ]
+        return guess._replace(scale=guess.scale.minimum(widest), context=context)
 
     def _calibrated_guess(self, regressed: Regressed) -> Guess:
         """The denoiser judges shapes on the field itself, so a larger s moves draws along them, not off."""

@@ -126,15 +126,11 @@ class Features(nn.Module):
         return x + (chance < NOISY_SHARE) * self.loudest * NOISE_RANGE**-size * draws.normal(*x.shape[1:])
 
     def untrained_noise(self, x: Tensor) -> Tensor:
-        """The size of each case's and channel's noise where it is more than training had, and else 0."""
-        if self.kriging and self.patterns:
-            _, found = self.kriging(x - self.mean - self.patterns(x - self.mean))
-            sizes = self.kriging.untrained_noise(found)
-        else:
-            power = self._noise_power(self.basis.analyse(x.nan_to_num()))
-            trained = self._noise_power(self.envelope[None] / ENVELOPE_MARGIN)
-            sizes = (power * self.grid.size).sqrt() * (power > 1.5 * trained)
-        return sizes.view(len(x), -1) * (self.loudest > 0)
+        """The size of the noise on each case's and channel's readings, if it is more than training had."""
+        if not (self.kriging and self.patterns):
+            return x.new_zeros(len(x), x.shape[-1])
+        _, found = self.kriging(x - self.mean - self.patterns(x - self.mean))
+        return self.kriging.untrained_noise(found) * (self.loudest > 0)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The features, and x with its gaps filled."""

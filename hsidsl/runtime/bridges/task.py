@@ -12,6 +12,7 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.early_stopping import EarlyStopping
 from hsidsl.runtime.bridges.examples import Examples
+from hsidsl.runtime.bridges.extrapolation import fit_familiar
 from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
@@ -116,10 +117,12 @@ class BridgeTask(Task):
 
     def finish(self, model: Objective, rows: int) -> Json:
         examples, sides = self.examples, dict(self.data.sides)
+        facts: Json = {}
         if isinstance(model, ConditionalModel) and model.features:
             given = examples.bridge.given
             sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
-        facts: Json = {"sides": {name: side.to_json() for name, side in sides.items()}}
+            facts["familiar"] = fit_familiar(model, self.data, given)
+        facts["sides"] = {name: side.to_json() for name, side in sides.items()}
         facts |= fit_physical_mean(model, examples)
         if not (
             isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative

@@ -90,6 +90,11 @@ class Predictor:
         verdicts = verdicts_on(bridge, self.inputs) if self.inputs else Verdicts({}, {})
         self.refused, self.disturbed = verdicts.refused, verdicts.disturbed
         self._refuse_if_none_is_left()
+        if verdicts.extrapolated:
+            note(
+                f"{verdicts.extrapolated:,} of {self.count:,} cases lie beyond the training data. Their "
+                "spread is widened by an estimate of the error of extrapolating"
+            )
         if self.disturbed:
             note(
                 f"{len(self.disturbed):,} of {self.count:,} cases have noise or patterns that training "

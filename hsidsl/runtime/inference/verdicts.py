@@ -1,6 +1,7 @@
 """The cases that a model cannot answer for: those that the data's guard refuses, and those that it does."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,6 +14,7 @@ from hsidsl.runtime.data import Inputs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields.envelope import LEAST_MARGIN
 from hsidsl.runtime.fields.guard import Refusal, Refusals, add, beyond
+from hsidsl.runtime.inference.distant import distant_cases
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
 from hsidsl.runtime.randomness import Draws
@@ -26,6 +28,7 @@ LARGEST_COVERED = 0.5  # standard deviations
 class Verdicts:
     refused: dict[int, str]  # each case's reason
     disturbed: dict[int, float]  # the size of each case's disturbance, which its spread is to cover
+    extrapolated: int = 0  # cases that lie beyond the training data, and are answered
 
 
 def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
@@ -44,7 +47,13 @@ def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
         and source.scales[one.channel].key in stepped
         and one.size <= LARGEST_COVERED
     }
-    return Verdicts({case: refusals[case].reason for case in sorted(refusals.keys() - disturbed)}, disturbed)
+    refused = {case: refusals[case].reason for case in refusals.keys() - disturbed}
+    distant = distant_cases(
+        bridge, inputs, [case for case in range(len(inputs)) if case not in refused], stepped
+    )
+    refused |= {case: reason for case, reason in distant.items() if reason}
+    covered = {case: size for case, size in disturbed.items() if case not in refused}
+    return Verdicts(dict(sorted(refused.items())), covered, len(distant.keys() - refused))
 
 
 def covering(bridge: Ensembles, found: Ensemble, grid: Grid, sizes: Tensor, random: Draws) -> Ensemble:
@@ -64,7 +73,11 @@ def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs) -> Non
     if not (open_cases and isinstance(model, ConditionalModel) and model.features):
         return
     step = max(CHUNK_VALUES // (inputs.grid.size * source.channels), 1)
-    parts = (outside.entering(inputs.take(part)) for part in torch.tensor(open_cases).split(step))
+    parts: Iterator[Tensor] = (
+        outside.entering(inputs.take(part)) for part in torch.tensor(open_cases).split(step)
+    )
+    if bridge.extrapolation:
+        parts = map(bridge.extrapolation.shown, parts)
     patterns, noises = torch.cat([novelty(model.features, given, source).cpu() for given in parts], 1)
     # Modes that training never excited are clipped, which is harmless only if little is lost.
     tolerated = max(LEAST_TOLERATED, float(model.mean_square_error.max().sqrt()))

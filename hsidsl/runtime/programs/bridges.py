@@ -11,6 +11,7 @@ import torch
 
 from hsidsl.runtime import data
 from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.extrapolation import Extrapolation
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
@@ -68,7 +69,10 @@ class BridgeProgram(Setup):
         model.calibrate(trained.facts)
         simulator = Simulator(self, name, model.to(device).eval(), device)
         return TrainedBridge(
-            simulator, trained.facts.get("persistence", 0.0), PhysicalMean.of(trained.facts, device)
+            simulator,
+            trained.facts.get("persistence", 0.0),
+            PhysicalMean.of(trained.facts, device),
+            Extrapolation.of(model, trained.facts),
         )
 
     def add_sample_options(self, parser: ArgumentParser) -> None:

@@ -1,0 +1,93 @@
+"""The cases that lie beyond the reach of the training law, and whether a spread can cover them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.bridges.extrapolation import Extrapolation
+from hsidsl.runtime.data import Inputs
+from hsidsl.runtime.fields.transforms import Shaped, physical_value
+from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.resolution import Regridding
+
+CHUNK_VALUES = 2**20
+PROBES = 16  # draws, the same for every case and seed
+LARGEST_DOUBT = 1.0  # times the target's own spread
+
+
+@torch.no_grad()
+def distant_cases(bridge: Ensembles, inputs: Inputs, cases: list[int], stepped: set[str]) -> dict[int, str]:
+    """Each has the reason for its refusal, which is empty if it can be answered.
+
+    The fields with the keys `stepped` may be the model's own results, so none is refused for their sake.
+    """
+    if not (cases and (extrapolation := bridge.extrapolation)):
+        return {}
+    outside, ranges = Regridding(bridge.simulator, inputs.grid), extrapolation.ranges
+    found: dict[int, str] = {}
+    others = [inputs.side.scales[c].key not in stepped for c in extrapolation.description.channels]
+    others += [all(others[: len(ranges.centre)])] * len(ranges.centre)
+    values = max(inputs.grid.size, bridge.grid.size) * max(inputs.side.channels, bridge.target.channels)
+    for part in torch.tensor(cases).split(max(CHUNK_VALUES // values, 1)):
+        given = outside.entering(inputs.take(part))
+        implausible = ranges.implausible(extrapolation.description.values(given))
+        found |= dict.fromkeys(part[implausible.any(1).cpu()].tolist(), "")
+        if not (far := implausible[:, others].any(1)).any():
+            continue
+        given, numbers = given[far], part[far.cpu()].tolist()
+        for case, x, fault in zip(numbers, given, _faults(bridge, extrapolation, given), strict=True):
+            found[case] = fault and f"{_place(extrapolation, x[None], case)}. {fault}"
+    return found
+
+
+def _faults(bridge: Ensembles, extrapolation: Extrapolation, given: Tensor) -> list[str]:
+    faults = [""] * len(given)
+    # A bound that was found in the training data need not hold beyond them, and no draw could pass it.
+    mean = extrapolation.mean(given)
+    for x, channel, error in zip(
+        mean.unbind(-1), bridge.target.scales, extrapolation.model.usual_error, strict=True
+    ):
+        if isinstance(channel.transform, Shaped):
+            passed = (channel.transform.confined(x) - x).flatten(1).square().mean(1) > 4**2 * error
+            for row in passed.nonzero()[:, 0].tolist():
+                faults[row] = (
+                    f"There the model takes `{channel.name}` past its bounds. If they do not hold there, set "
+                    "`lower = none` and `upper = none` in its field. Or train on data like it"
+                )
+    if (
+        shifts := extrapolation.shifts(given, [("probe", n) for n in range(PROBES)] * len(given))
+    ) is not None:
+        doubts = extrapolation.sizes(shifts).square().mean(1).flatten(1).amax(1).sqrt()
+        for row in (doubts > LARGEST_DOUBT).nonzero()[:, 0].tolist():
+            faults[row] = (
+                "There the model's error may be as large as all that it predicts. Train on data like it"
+            )
+    return faults
+
+
+def _place(extrapolation: Extrapolation, given: Tensor, case: int) -> str:
+    """Which of the one case's values is furthest out, and how far."""
+    description, ranges, source = extrapolation.description, extrapolation.ranges, extrapolation.source
+    values = description.values(given)
+    own, (low, high), count = ranges.coordinates(values)[0], ranges.seen, values.shape[1]
+    beyond = (own - own.clamp(low, high)).abs() / (high - low) * ranges.implausible(values)[0]
+    channels, taken = description.channels, len(description.places)
+    if not beyond[:count].any():
+        worst = int(beyond.argmax())
+        loudest = ranges.components[:, worst - count].abs().argsort(descending=True)[:2].tolist()
+        names = " and ".join(dict.fromkeys(f"`{source.names[channels[i]]}`" for i in loudest))
+        noise = float(ranges.noise(values)) * source.scales[channels[loudest[0]]].unit
+        return (
+            f"case {case} has a combination of values of {names} that training never saw, outside its range "
+            f"by {beyond[worst]:.2g} times that range"
+        ) + f". If that is noise, declare it: `noise = {noise:.2g}`" * (noise > 0)
+    worst = int(beyond[:count].argmax())
+    channel = source.scales[channels[worst]]
+    if worst < taken:
+        value, least, most = (physical_value(channel.transform, x[worst]) for x in (own, low, high))
+        digits = 2 - math.floor(math.log10(abs(most - least) or 1))
+        span = " to ".join(f"{round(end, digits):.12g}" for end in (least, most))
+        return f"`{channel.name}` of case {case} has the value {value:.6g}, and training had {span}"
+    what = "an average" if worst < taken + len(description.fields) else "an amplitude"
+    return f"`{channel.name}` of case {case} has {what} outside its training range by {beyond[worst]:.0%}"
