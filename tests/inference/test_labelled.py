@@ -11,7 +11,6 @@ from hsidsl import compiler
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.programs import commands, loading
-from hsidsl.runtime.runs import Run
 
 SMALL = "network { width = 8, depth = 1 }\ntraining { steps = 20, batch = 8 }\n"
 GLOBE = "space { D = box(12) × torus(16) }\n"
@@ -225,13 +224,3 @@ def test_a_run_takes_its_own_test_frames_though_the_series_has_drifted(tmp_path)
     found = run.sample(loadmat(path)["uu"][:, :-22:-4], draws=1)
     assert found.mean.shape == (6, 512) and found.refused == {}
     assert run.sample(found.samples[:, 0], draws=1).refused == run.sample(found.mean, draws=1).refused == {}
-
-
-def test_a_run_that_read_its_data_by_position_goes_on_doing_so(tmp_path, capsys):
-    days = np.delete(xarray.date_range("2001-01-01", periods=40), [5, 17])
-    write(tmp_path / "train.nc", a=history(days))
-    spec = GLOBE + DATA + 'x0 = field("a"), x1 = x0, lag = 1 }\n'
-    Trained(tmp_path, spec + "coupling { match = position }")
-    run = Trained(tmp_path, spec + "training { steps = 22 }")
-    assert "gap" not in capsys.readouterr().out and len(Run(tmp_path / "run").history("forward")) == 22
-    assert "lat" not in run.sample(history(days[:2]), draws=1).to_xarray().coords

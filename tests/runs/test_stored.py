@@ -69,3 +69,8 @@ def test_a_stored_run_can_be_extended(stored, run, tmp_path):
 def test_every_kind_is_stored_in_the_last_released_format():
     assert {run.name for run in RUNS if run.parent.name == "format-2"} == set(KINDS)
     assert {run.name for run in RUNS if run.parent.name == "format-1"} == {"line", "smooth", "sparse"}
+
+
+def test_an_earlier_run_reads_its_inputs_as_it_did():
+    bridge = hsidsl.load(STORED / "format-2" / "lag", device="cpu")
+    assert [layout.literal for layout in bridge.source.layouts] == [True]

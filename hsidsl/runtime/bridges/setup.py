@@ -87,8 +87,7 @@ class Setup:
         settings: Json = {
             "space": {"axes": [asdict(axis) for axis in self.grid.axes], "H": self.space},
             "coupling": {
-                # `fill = none` keeps an earlier run's reading of its data, and the digest shows if not.
-                side: [asdict(replace(f, data=None, fill=None if f.fill == () else f.fill)) for f in fields]
+                side: [asdict(replace(f, data=None)) for f in fields]
                 for side, fields in self.coupling.fields.items()
             },
             "observe": asdict(replace(source, of=())) if isinstance(source, Observe) else None,

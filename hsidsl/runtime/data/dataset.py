@@ -1,6 +1,5 @@
 """From a coupling to its three sets of pairs: read, line up, split, and fit on the training part alone."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -20,6 +19,8 @@ from hsidsl.runtime.fields.channel_fitting import fit_channels
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.reading import grid_of, interpolation_notes, read_first, read_new
 
+LITERAL = "literal:"  # begins the digest of data that were read as `fields/literal.py` says
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -33,17 +34,20 @@ class Dataset:
     @property
     def digest(self) -> str:
         """Of all that training sees, which leaves out the test cases."""
-        return sha256((self.train.digest + self.validation.digest).encode()).hexdigest()
+        literal = self.sides["x1"].layouts[0].literal
+        return LITERAL * literal + sha256((self.train.digest + self.validation.digest).encode()).hexdigest()
 
 
-def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> Dataset:
+def load(
+    coupling: Coupling, grid: Grid, device: torch.device | str = "cpu", literal: bool = False
+) -> Dataset:
     lag, device = coupling.lag or 0, torch.device(device)
     fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
     sources, test_sources = find_sources(coupling, dict.fromkeys(sum(fields.values(), [])), grid)
     read: dict[Field, Column] = {}
     for field, source in sources.items():
         labelled, before = coupling.match == "labels", list(read.values())
-        read[field] = read_first(source, replace(field, data=None), grid, lag > 0, labelled, before)
+        read[field] = read_first(source, replace(field, data=None), grid, lag > 0, labelled, before, literal)
     if lag:
         _find_time(read)
     columns = {side: [read[field] for field in own] for side, own in fields.items()}
@@ -95,23 +99,11 @@ def load(coupling: Coupling, grid: Grid, device: torch.device | str = "cpu") -> 
 
 
 def load_as_trained(coupling: Coupling, grid: Grid, device: torch.device, digest: str | None) -> Dataset:
-    """For a run that may have begun, on data of this digest. One that read by position goes on so."""
-
-    def by_position() -> Dataset | None:
-        with suppress(UserError):
-            if digest and coupling.match == "labels":
-                found = load(replace(coupling, match="position"), grid, device)
-                said = f"{found.split}; read by position, as the run's training was"
-                return replace(found, split=said) if found.digest == digest else None
-        return None
-
-    try:
-        dataset = load(coupling, grid, device)
-    except UserError:
-        if earlier := by_position():
-            return earlier
-        raise
-    return dataset if dataset.digest == digest else by_position() or dataset
+    """For a run that may have begun, on data of this digest. It goes on reading them as it did."""
+    if not (digest and digest.startswith(LITERAL)):
+        return load(coupling, grid, device)
+    found = load(replace(coupling, match="position"), grid, device, literal=True)
+    return replace(found, split=f"{found.split}; read without labels, as when this run began")
 
 
 def _notes(paired: dict[str, Paired], columns: list[Column]) -> list[str]:

@@ -98,7 +98,8 @@ def _diverged(frames: Frames, lag: int) -> tuple[np.ndarray, list[str]]:
         infinite = np.maximum.reduceat(sizes, firsts) == np.inf
         if infinite.sum() > may_be_lost(len(firsts)):
             raise UserError(f"{column.name} has infinite values. Remove those cases, or put NaN there")
-        heavy = column.layout.field.transform in ("log", "asinh")  # the spec says that huge values are real
+        # The spec may say that huge values are real.
+        heavy = column.layout.field.transform in ("log", "asinh") or column.layout.literal
         own = infinite | (not heavy) & diverged(
             np.fmin.reduceat(lows, firsts), np.fmax.reduceat(highs, firsts), column.selection.scalar
         )

@@ -17,6 +17,7 @@ from hsidsl.runtime.fields.blocks import frames
 from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.labelling import kept_coordinate
 from hsidsl.runtime.fields.layout import SPACE, Layout
+from hsidsl.runtime.fields.literal import LiteralFlags
 from hsidsl.runtime.fields.records import Record, Source
 from hsidsl.runtime.fields.stamps import Part
 from hsidsl.runtime.io import scratch
@@ -40,7 +41,7 @@ class Column:
         self._gaps: list[bool] = []
         self._extremes: list[np.ndarray] = []
         self._file: IO[bytes] = io.BytesIO()
-        self._flags = Flags(layout.field.fill, layout.flags)
+        self._flags = (LiteralFlags if layout.literal else Flags)(layout.field.fill, layout.flags)
 
     def __len__(self) -> int:
         return len(self.blank)

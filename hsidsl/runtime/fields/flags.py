@@ -59,9 +59,7 @@ class Flags:
         for flag in self.fill or ():
             block[equals(block, flag)] = np.nan
         if block.dtype.kind == "f" and self.fill != ():
-            if array.valid:
-                self._remove_invalid(block, array.valid, name)
-            self._remove_usual(block.reshape(-1, block.shape[-1]), array, name, scalar)
+            self._remove_undeclared(block, array, name, scalar)
         gaps = np.isnan(block)  # one NaN for all, whatever its bits, so that equal data hash equally
         block[gaps] = complex(np.nan, np.nan) if block.dtype.kind == "c" else np.nan
         return block
@@ -91,6 +89,12 @@ class Flags:
             self._report_invalid()
         seen = {flag: one for flag, one in self._suspects.items() if one.channels}
         return tuple((self.trained | {flag: bool(one.removed) for flag, one in seen.items()}).items())
+
+    def _remove_undeclared(self, block: np.ndarray, array: Array, name: str, scalar: bool) -> None:
+        """The flags that the spec does not name."""
+        if array.valid:
+            self._remove_invalid(block, array.valid, name)
+        self._remove_usual(block.reshape(-1, block.shape[-1]), array, name, scalar)
 
     def _remove_invalid(self, block: np.ndarray, valid: tuple[float, float], name: str) -> None:
         outside = (block < np.float64(valid[0])) | (block > np.float64(valid[1]))

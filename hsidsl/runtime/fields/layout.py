@@ -27,6 +27,7 @@ class Layout:
     complex: bool | None = None  # None until values have been read
     flags: Verdicts = ()
     labels: FieldLabels | None = None  # None if the field is read by position alone
+    literal: bool = False  # its values are read as they were for runs of format 2; see `fields/literal.py`
 
 
 @dataclass(frozen=True)

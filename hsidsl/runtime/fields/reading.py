@@ -25,12 +25,13 @@ def read_first(
     lagged: bool,
     labelled: bool = True,
     before: Sequence[Column] = (),
+    literal: bool = False,
 ) -> Column:
     """Training data, whose first array settles the layout, on the points of the fields `before` it."""
     column = None
-    for record in records(source, field.key, labelled):
+    for record in records(source, field.key, labelled, literal):
         if column is None:
-            layout = first_layout(field, record, grid.array_shape, lagged)
+            layout = replace(first_layout(field, record, grid.array_shape, lagged), literal=literal)
             column = Column(
                 labelling.labelled(layout, record, _leader(source, before)) if labelled else layout, source
             )
@@ -63,7 +64,7 @@ def read_new(
     sizes: list[int | None] = [None] * grid.ndim
     for source, layout in zip(sources, layouts, strict=True):
         columns.append(column := Column(layout, source))
-        for record in records(source, layout.field.key, layout.labels is not None):
+        for record in records(source, layout.field.key, layout.labels is not None, layout.literal):
             column.neighbours = column.neighbours or record.neighbours()
             found = further.as_new(layout, record, grid, sizes, need_time, sparse)
             column.append(record, adjust(found, record))

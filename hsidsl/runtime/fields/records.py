@@ -60,7 +60,7 @@ def _find_files(pattern: Path) -> tuple[Path, ...]:
     return tuple(sorted(files, key=natural_order))
 
 
-def records(source: Source, key: str, labelled: bool = True) -> Iterator[Record]:
+def records(source: Source, key: str, labelled: bool = True, literal: bool = False) -> Iterator[Record]:
     """In the order of the numbers in their names. Unless `labelled`, as counts, and with no label read."""
     if isinstance(source, Problem):
         for shard in problems.shards(source.name, source.samples, source.seed, source.size, keys=[key]):
@@ -71,7 +71,7 @@ def records(source: Source, key: str, labelled: bool = True) -> Iterator[Record]
         yield from _matches(arrays, key, "the given arrays", True, labelled)
     else:
         for path in _ordered(source, labelled):
-            with open_arrays(path) as arrays:
+            with open_arrays(path, literal) as arrays:
                 if "" in arrays:
                     yield Record(str(path), arrays[""], alone=len(source) == 1, origin=path.name)
                 else:

@@ -9,6 +9,7 @@ from hsidsl.runtime.io import hdf5, matlab, netcdf, npy, pytorch, zarr_stores
 from hsidsl.runtime.io.arrays import reading
 from hsidsl.runtime.io.contents import Contents
 from hsidsl.runtime.io.conventions import interpret
+from hsidsl.runtime.io.packing import as_stored
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.io.signatures import CLASSIC_NETCDF, signature
 from hsidsl.runtime.io.table_writer import write_table
@@ -54,11 +55,16 @@ def data_among(paths: Iterable[Path]) -> list[Path]:
 
 
 @contextmanager
-def open_arrays(path: Path) -> Iterator[Contents]:
+def open_arrays(path: Path, literal: bool = False) -> Iterator[Contents]:
+    """If `literal`, as for runs of format 2: only netCDF is unpacked, and unwritten parts are not missing."""
     with ExitStack() as stack:
         with reading(path):
             opener = _opener(path)
-            contents = interpret(opener(path, stack), path) if opener else Table(path)
+            variables = opener(path, stack) if opener else {}
+            if literal:
+                packed = opener is netcdf.open_netcdf
+                variables = {key: as_stored(one, packed) for key, one in variables.items()}
+            contents = interpret(variables, path) if opener else Table(path)
         yield contents
 
 

@@ -1,5 +1,7 @@
 """From stored numbers to physical values, by sections 2.5.1 and 8.1 of the CF conventions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from hsidsl.runtime.io.arrays import Index
@@ -21,6 +23,13 @@ def read_unpacked(variable: Variable, index: Index) -> np.ndarray:
         values = values.astype(np.result_type(values.dtype, np.float32))
         values[np.broadcast_to(missing, values.shape)] = np.nan
     return values
+
+
+def as_stored(variable: Variable, packed: bool) -> Variable:
+    """With no entry masked, and with no packing unless `packed`."""
+    ignored = () if packed else (*PACKING, "_Unsigned")
+    attrs = {name: value for name, value in variable.attrs.items() if name not in ignored}
+    return replace(variable, attrs=attrs, read=lambda index: np.asarray(variable.read(index)))
 
 
 def equals(values: np.ndarray, flag: float) -> np.ndarray:

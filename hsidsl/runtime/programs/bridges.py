@@ -44,7 +44,9 @@ class BridgeProgram(Setup):
     def tasks(
         self, names: Sequence[str], device: torch.device, run: Run | None = None
     ) -> Iterator[BridgeTask]:
-        trained_on = run.digest(self.task_of(names[0])) if run else None
+        # A bridge that is new to a run reads the data as the others did, since they are scored together.
+        digests = (run.digest(self.task_of(name)) for name in (*names, *self.names)) if run else ()
+        trained_on = next(filter(None, digests), None)
         dataset = data.load_as_trained(self.coupling, self.grid, device, trained_on)
         say(f"{self.name}: {dataset.split}")
         yield from [

@@ -9,9 +9,12 @@ Json = dict[str, Any]
 
 def migrate(contents: Contents) -> None:
     contents.record["choices"]["transforms"] = {}  # every channel was plainly standardised
+    contents.record["digest"] = "literal:" + contents.record["digest"]
     # A checkpoint has no facts: training fits the sides to the data again.
     for side in contents.record.get("facts", {}).get("sides", {}).values():
         side["observation"] = _observation(side)
+        for layout in side["layouts"]:
+            layout["literal"] = True
         for channel in side["scales"]:
             channel["transform"] = _transform(channel)
         for envelope in side["envelopes"]:
