@@ -5,6 +5,7 @@ python benchmarks/unfamiliar.py [--runs FOLDER] [problem …]
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -185,13 +186,28 @@ def answer(bridge: Any, problem: Problem, question: str) -> Answer:
 def rows(name: str, options: Namespace) -> Iterator[list]:
     (folder := options.runs / name).mkdir(exist_ok=True)
     bridge, problem = prepared(name, folder, options.steps)
+    plain = copy(bridge)
+    plain.extrapolation = None
     for question in problem.questions:
-        yield [name, question, *answer(bridge, problem, question)]
+        yield [
+            name,
+            question,
+            *answer(bridge, problem, question),
+            answer(plain, problem, question).spread_over_error,
+        ]
 
 
 def measure(options: Namespace) -> list[Table]:
     found = [row for name in options.problems for row in rows(name, options)]
-    columns = ["problem", "input", "refused", "error", "spread / error", "largest draw"]
+    columns = [
+        "problem",
+        "input",
+        "refused",
+        "error",
+        "spread / error",
+        "largest draw",
+        "spread / error, unwidened",
+    ]
     return [Table(columns, found, f"{ASKED} cases a row, after {options.steps} steps.")]
 
 

@@ -24,8 +24,8 @@ from hsidsl.runtime.runs import Json
 
 LEVEL_SPREAD = 0.6  # of the noise levels in training, whose range is -1 to 1
 CALM = 3.0  # times below its case's, where a point's error is scaled on its own
-WIDEST = 2.0  # times the target's own spread, for a case of sparse readings
-LOUDEST = 10.0  # the root mean square of what the denoiser is shown of such a case
+WIDEST = 1.25  # times the target's own spread, for a case of sparse readings
+LOUDEST = 5.0  # the root mean square of what the denoiser is shown of such a case
 FOLLOWING = 0.05  # a step's part in the running scales
 
 

@@ -71,7 +71,8 @@ def _place(extrapolation: Extrapolation, given: Tensor, case: int) -> str:
     description, ranges, source = extrapolation.description, extrapolation.ranges, extrapolation.source
     values = description.values(given)
     own, (low, high), count = ranges.coordinates(values)[0], ranges.seen, values.shape[1]
-    beyond = (own - own.clamp(low, high)).abs() / (high - low) * ranges.implausible(values)[0]
+    excess = (own - own.clamp(low, high)).abs()
+    beyond = excess / (high - low) * ranges.implausible(values)[0]
     channels, taken = description.channels, len(description.places)
     if not beyond[:count].any():
         worst = int(beyond.argmax())
@@ -79,9 +80,9 @@ def _place(extrapolation: Extrapolation, given: Tensor, case: int) -> str:
         names = " and ".join(dict.fromkeys(f"`{source.names[channels[i]]}`" for i in loudest))
         noise = float(ranges.noise(values)) * source.scales[channels[loudest[0]]].unit
         return (
-            f"case {case} has a combination of values of {names} that training never saw, outside its range "
-            f"by {beyond[worst]:.2g} times that range"
-        ) + f". If that is noise, declare it: `noise = {noise:.2g}`" * (noise > 0)
+            f"case {case} has a combination of values of {names} outside its training range, "
+            f"by {excess[worst]:.2g} standard deviations"
+        ) + f" (if that is noise, declare `noise = {noise:.2g}`)" * (noise > 0)
     worst = int(beyond[:count].argmax())
     channel = source.scales[channels[worst]]
     if worst < taken:
