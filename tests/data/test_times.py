@@ -34,6 +34,8 @@ AXES = {
     "360 days": xarray.date_range("2000-01-01", periods=200, calendar="360_day", use_cftime=True),
     "no leap": xarray.date_range("2000-01-01", periods=200, calendar="noleap", use_cftime=True),
     "rounded": np.float32(1000 + np.arange(200) / 30).round(3),
+    "yyyymm": np.array([100 * (1990 + month // 12) + month % 12 + 1 for month in range(200)]),
+    "yyyymmdd": DAYS.strftime("%Y%m%d").astype(int) + 0.5,
 }
 
 
@@ -45,6 +47,35 @@ def test_no_pair_spans_a_gap_and_no_other_is_lost(tmp_path, times, lag):
     dataset = lagged(write(tmp_path / "u.nc", u=series(times[KEPT], KEPT)), lag)
     assert steps(dataset) == {lag} and "span a gap in time" in dataset.split
     assert len(numbers(dataset, "x0")) == np.isin(KEPT + lag, KEPT).sum() - 2 * lag
+
+
+@pytest.mark.parametrize("step", [1 / 30, 0.025 + 1e-6, 0.0625 + 1e-6])
+def test_coarsely_rounded_times_are_even_and_still_show_a_gap(tmp_path, step):
+    kept = np.delete(np.arange(100), [20, 50, 51])
+    dataset = lagged(write(tmp_path / "u.nc", u=series((kept * step).round(2), kept)))
+    assert steps(dataset) == {1} and "; 2 pairs that would span" in dataset.split
+
+
+@pytest.mark.parametrize(
+    "form, step",
+    [
+        ("%Y%m%d%H", "6h"),
+        ("%Y%m%d_%H%M", "90min"),
+        ("%Y-%m-%dT%H%M%S", "6h"),
+        ("%d-%m-%Y_%H", "6h"),
+        ("%Y%m", "MS"),
+        ("%Y_%m", "MS"),
+        ("step{frame}_job{job}", "D"),
+    ],
+)
+def test_snapshots_pair_across_the_ends_of_days_and_years(tmp_path, form, step):
+    for frame, date in enumerate(xarray.date_range("2001-12-29", periods=41, freq=step)):
+        name = date.strftime(form).format(frame=frame, job=frame * 37 % 101)
+        if frame != 10:
+            np.savez(tmp_path / f"u_{name}.npz", u=series([0], [frame]).values[0])
+    dataset = lagged(tmp_path)
+    assert steps(dataset) == {1} and (np.diff(numbers(dataset, "x0")) > 0).all()
+    assert "; 1 pairs that would span" in dataset.split
 
 
 def test_a_rollout_is_scored_only_up_to_a_gap(tmp_path):

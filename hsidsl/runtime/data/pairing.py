@@ -12,6 +12,7 @@ from hsidsl.runtime.fields.chronology import files_in_order, joined, series_in_o
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.divergence import FEWEST, diverged, may_be_lost
 from hsidsl.runtime.fields.frames import Frames, line_up
+from hsidsl.runtime.fields.reading import BY_POSITION
 from hsidsl.runtime.fields.stamps import NAMES
 from hsidsl.runtime.fields.timeline import JITTER, Clock, clock_of
 from hsidsl.runtime.io import Coordinate, conversion
@@ -62,7 +63,9 @@ def _paired(columns: Columns, lag: int, trained: Clock | None) -> Paired:
     ) > 0:
         notes.append(f"{spanning:,} pairs that would span a gap in time are left out")
     if not whole:
-        raise UserError(f"{distinct[0].name} has no two times that are lag = {lag} of its usual steps apart")
+        raise UserError(
+            f"{distinct[0].name} has no two times that are lag = {lag} of its usual steps apart. {BY_POSITION}"
+        )
 
     blown, named = _diverged(frames, lag)
     frames, starts = replace(frames, absent=frames.absent | blown), possible
@@ -114,4 +117,5 @@ def _diverged(frames: Frames, lag: int) -> tuple[np.ndarray, list[str]]:
     listed = [named[index] for index in sorted(named)[:MOST_NAMED]]
     more = f"; and {found.sum() - MOST_NAMED:,} more" * int(found.sum() > MOST_NAMED)
     whole = ", each with its trajectory" * bool(lag and len(firsts) < len(frames))
-    return found[case], [f"left out as diverged{whole}: {'; '.join(listed)}{more}"]
+    cure = " (if real, `transform = asinh` in the field keeps them)"
+    return found[case], [f"left out as diverged{whole}: {'; '.join(listed)}{more}{cure}"]

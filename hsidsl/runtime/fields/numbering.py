@@ -1,15 +1,24 @@
 """The order of files or groups, and their times, as far as the numbers in their names tell."""
 
-import datetime
 import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from hsidsl.runtime.io.dates import DIGITS, YEAR, from_digits
+
 # A full stop is a decimal point unless it is one of a chain, as in 1.2.3.
 NUMBER = re.compile(r"((?<![0-9]\.)[0-9]+\.[0-9]+(?!\.?[0-9])(?:[eE][-+][0-9]+)?|[0-9]+(?:[eE][-+][0-9]+)?)")
-SEPARATED_DATE = re.compile(r"(?<![0-9])([0-9]{1,4})([-_./])([0-9]{1,2})\2([0-9]{1,4})(?![0-9])")
-COMPACT_DATE = re.compile(r"(?<![0-9])([12][0-9]{3})()([01][0-9])([0-3][0-9])(?![0-9])")
+TIME_OF_DAY = r"(?:[-_.T ]([0-9]{2})(?:[-_.:h]?([0-9]{2})(?:[-_.:m]?([0-9]{2}))?)?)?"
+# Each way to write a date, with the orders in which its groups may run from the year down to the second.
+SEPARATED = r"([0-9]{1,4})([-_./])([0-9]{1,2})\2([0-9]{1,4})"
+DATES: dict[str, list[tuple[int, ...]]] = {
+    SEPARATED: [(1, 3, 4), (4, 3, 1), (4, 1, 3)],
+    SEPARATED + TIME_OF_DAY: [(1, 3, 4, 5, 6, 7), (4, 3, 1, 5, 6, 7), (4, 1, 3, 5, 6, 7)],
+    r"([12][0-9]{7})" + TIME_OF_DAY: [(1, 2, 3, 4)],
+    f"({DIGITS})": [(1,)],
+    f"({YEAR})[-_]([0-9][0-9])": [(1, 2)],
+}
 
 
 def natural_order(name: object) -> list[int | str]:
@@ -19,19 +28,23 @@ def natural_order(name: object) -> list[int | str]:
 
 def order_of(names: Sequence[str]) -> list[int]:
     """By dates, or else by numbers with their signs and decimals."""
-    keys: Sequence = _days(names) or _parts(names)
+    keys: Sequence = _seconds(names) or _parts(names)
     return sorted(range(len(names)), key=lambda index: keys[index])
 
 
-def numbers_of(names: Sequence[str]) -> np.ndarray | None:
-    """Days, or the last number that varies, if the names differ in nothing but numbers."""
-    if days := _days(names):
-        return np.array(days, float)
+def numbers_of(names: Sequence[str], timed: bool) -> np.ndarray | None:
+    """The dates, or else the last number that varies, of names in order that differ in nothing but numbers.
+
+    If they are `timed`, a number that only rises is preferred, since a later one may be a job's.
+    """
+    if seconds := _seconds(names):
+        return np.array(seconds)
     parts = _parts(names)
     if len({tuple(own[::2]) for own in parts}) > 1:
         return None
     varying = [place for place in zip(*(own[1::2] for own in parts), strict=True) if len(set(place)) > 1]
-    return np.array(varying[-1], float) if varying else None
+    rising = [place for place in varying if timed and (np.diff(np.array(place, float)) > 0).all()]
+    return np.array((rising or varying)[-1], float) if varying else None
 
 
 def _parts(names: Sequence[str]) -> list[list]:
@@ -53,21 +66,20 @@ def _parts(names: Sequence[str]) -> list[list]:
     return parts if distinct else [natural_order(name) for name in names]
 
 
-def _days(names: Sequence[str]) -> list[int] | None:
+def _seconds(names: Sequence[str]) -> list[float] | None:
     """If the names differ in a date alone. Of day-month and month-day, the right one spans the least time."""
-    for pattern in (SEPARATED_DATE, COMPACT_DATE):
-        found = [dates[-1] for name in names if (dates := list(pattern.finditer(name)))]
+    for pattern, orders in DATES.items():
+        whole = re.compile(f"(?<![0-9]){pattern}(?![0-9])")
+        found = [dates[-1] for name in names if (dates := list(whole.finditer(name)))]
         rest = {(one.string[: one.start()], one.string[one.end() :]) for one in found}
         if len(found) < len(names) or len(rest) != 1:
             continue
-        readings = []
-        for year, month, day in ((1, 3, 4), (4, 3, 1), (4, 1, 3)):
-            try:
-                if all(len(one[year]) == 4 and one[year][0] != "0" for one in found):
-                    read = [datetime.date(*map(int, one.group(year, month, day))) for one in found]
-                    readings.append([date.toordinal() for date in read])
-            except ValueError:
-                continue
-        if readings:
-            return min(readings, key=lambda days: max(days) - min(days))
+        readings = [
+            from_digits("".join(one[at].zfill(2) for at in order if one[at]) for one in found)
+            for order in orders
+            if all(len(one[order[0]]) >= 4 and one[order[0]][0] != "0" for one in found)
+            and all(len(one[at] or "") <= 2 for one in found for at in order[1:])
+        ]
+        if dates_read := [seconds for seconds in readings if seconds is not None]:
+            return min(dates_read, key=np.ptp).tolist()
     return None

@@ -67,20 +67,20 @@ def row_times(parts: Sequence[Part], series: bool) -> Coordinate | None:
     if inside is not None and (len(inside.values) == 1 or (inside.values != inside.values[0]).any()):
         return inside
     snapshots = all(part.samples * part.times == 1 for part in parts)
-    return _from_names(parts) if series and snapshots else None
+    return _from_names(parts, timed=True) if series and snapshots else None
 
 
 def row_labels(parts: Sequence[Part]) -> Coordinate | None:
     inside = _joined([part.row_labels() for part in parts])
-    return inside or (_from_names(parts) if all(part.samples == 1 for part in parts) else None)
+    return inside or (_from_names(parts, timed=False) if all(part.samples == 1 for part in parts) else None)
 
 
 def _spread(coordinate: Coordinate | None, each: int, over: int) -> Coordinate | None:
     return coordinate and replace(coordinate, values=np.tile(coordinate.values.ravel().repeat(each), over))
 
 
-def _from_names(parts: Sequence[Part]) -> Coordinate | None:
-    numbers = numbers_of([part.name for part in parts]) if len(parts) > 1 else None
+def _from_names(parts: Sequence[Part], timed: bool) -> Coordinate | None:
+    numbers = numbers_of([part.name for part in parts], timed) if len(parts) > 1 else None
     return None if numbers is None else Coordinate(NAMES, numbers.repeat([part.times for part in parts]))
 
 

@@ -21,6 +21,7 @@ class Clock:
     dated: bool
     months: int  # in a step, if it follows a calendar whose months differ; else 0
     lag: int
+    jitter: float = JITTER  # of a step
 
     def later(self, times: Coordinate, pairs: np.ndarray, scale: float = 1.0) -> np.ndarray:
         """(time, pair): the times after so many pairs. `scale` takes the step to their units."""
@@ -38,6 +39,9 @@ def clock_of(times: Coordinate, sample: np.ndarray, lag: int) -> Clock | None:
         return None
     alike = ordered.searchsorted(ordered * (1 + JITTER), "right") - np.arange(len(ordered))
     usual = ordered[alike.argmax() :][: alike.max()]
+    if not times.calendar and (rounded := _rounded(gaps, usual.mean())) is not None:
+        step = float(rounded.mean())
+        return Clock(step, times.units, False, 0, lag, 1.01 * float(abs(rounded / step - 1).max()))
     step, months = float(usual.mean()), round(usual.mean() / MONTH)
     monthly = times.calendar and abs(step - months * MONTH) < 1.5 * DAY and np.ptp(usual) > DAY / 4
     return Clock(
@@ -45,10 +49,23 @@ def clock_of(times: Coordinate, sample: np.ndarray, lag: int) -> Clock | None:
     )
 
 
+def _rounded(gaps: np.ndarray, usual: float) -> np.ndarray | None:
+    """The gaps that are one step, if the times are even but coarsely rounded, as 0.03, 0.07 and 0.1 are.
+
+    Those gaps are n and n + 1 of the last digit, and the rarer one is common but never comes twice running.
+    """
+    for digits in range(2, round(1 / JITTER) + 1):
+        for other in (usual * (digits + 1) / digits, usual * digits / (digits + 1)):
+            common, rare = (np.isclose(gaps, size, 0.01, 0) for size in (usual, other))
+            if rare.sum() >= max(3, 0.05 * len(gaps)) and not (rare[1:] & rare[:-1]).any():
+                return gaps[common | rare] if (common | rare).mean() > 0.7 else None
+    return None
+
+
 def missing_before(times: np.ndarray, sample: np.ndarray, clock: Clock) -> np.ndarray:
     """How many frames are missing before each. A break that is no whole number of steps counts as a lag."""
     steps = np.diff(times.astype(float)) / clock.step
-    whole = (abs(steps - steps.round()) <= JITTER) & (steps > 0.5)
+    whole = (abs(steps - steps.round()) <= clock.jitter) & (steps > 0.5)
     missing = np.where(whole, np.minimum(steps.round() - 1, clock.lag), clock.lag).astype(int)
     return np.r_[0, missing * (sample[1:] == sample[:-1])]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hsidsl.runtime.io.arrays import NUMERIC, Array, reading
 from hsidsl.runtime.io.contents import Contents
-from hsidsl.runtime.io.dates import SINCE, as_seconds
+from hsidsl.runtime.io.dates import SINCE, as_seconds, spelled_out
 from hsidsl.runtime.io.labels import DATE_UNITS, Coordinate, Labels, Role
 from hsidsl.runtime.io.packing import is_flagged, read_unpacked, valid_range
 from hsidsl.runtime.io.variables import Variable, Variables
@@ -205,7 +205,8 @@ class _Catalogue:
         variable, name = self.variables[key], _split(key)[1]
         values = _plain(read_unpacked(variable, tuple(slice(0, size) for size in variable.shape)), variable)
         units, role, calendar = variable.text("units"), _role(name, variable), None
-        if dated := as_seconds(values, units, variable.text("calendar")):
+        dated = as_seconds(values, units, variable.text("calendar"))
+        if dated := dated or (spelled_out(values, units) if role == "T" else None):
             (values, calendar), units = dated, DATE_UNITS
         elif values.dtype.kind == "m":
             values, units = np.asarray(values / np.timedelta64(1, "s")), "s"

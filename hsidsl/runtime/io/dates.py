@@ -1,7 +1,9 @@
 """Times in any of CF's units and calendars, as seconds since one origin."""
 
+import datetime
 import re
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from hsidsl.runtime.io.labels import DATE_UNITS
 
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T _]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?\s*(Z|UTC|[+-]\d\d(:?\d\d)?)?")
 SINCE = re.compile(r"\s+(since|after|from|ref|@)\s+(?=-?\d+-\d)", re.IGNORECASE)  # UDUNITS allows them all.
+YEAR = "(?:1[89]|2[0-2])[0-9]{2}"  # where four digits may as well be anything else
+DIGITS = YEAR + "(?:[0-9]{2}){1,5}"  # a year, a month, and perhaps on down to a second
 REAL_WORLD = ("standard", "gregorian", "proleptic_gregorian", "julian")
 
 
@@ -31,6 +35,36 @@ def as_seconds(values: np.ndarray, units: str | None, calendar: str | None) -> t
     except (ValueError, OverflowError, TypeError):
         pass  # Such as months in a calendar whose months differ in length. They stay plain numbers.
     return None
+
+
+def from_digits(stamps: Iterable[str]) -> np.ndarray | None:
+    """In `DATE_UNITS`, if all are dates such as 200101 or 2001012518."""
+    seconds = []
+    for stamp in stamps:
+        day, hour, minute, second = (
+            int(stamp[at : at + 2] or (1 if at == 6 else 0)) for at in range(6, 14, 2)
+        )
+        try:
+            date = datetime.datetime(int(stamp[:4]), int(stamp[4:6]), day, hour, minute, second)
+        except ValueError:
+            return None
+        seconds.append((date - datetime.datetime(1970, 1, 1)).total_seconds())
+    return np.array(seconds)
+
+
+def spelled_out(times: np.ndarray, units: str | None) -> tuple[np.ndarray, str] | None:
+    """As `as_seconds`, for times whose digits are dates. CDO writes the time of day as their fraction."""
+    said = units is not None and re.search("yyyy_?mm|%Y%m", units, re.IGNORECASE)
+    # With no units, a lone number or a few may be dates by chance.
+    if times.dtype.kind not in "iuf" or not (said or (units is None and times.size >= 12)):
+        return None
+    stamps = [f"{whole:.0f}" for whole in np.floor(times).flat]
+    if not all(re.fullmatch(DIGITS, one) for one in stamps) or (seconds := from_digits(stamps)) is None:
+        return None
+    fraction = (times % 1).astype(float)
+    if fraction.any() and set(map(len, stamps)) != {8}:
+        return None
+    return np.asarray(seconds.reshape(times.shape) + (86400 * fraction).round()), "standard"
 
 
 def _iso(text: str) -> np.datetime64:
