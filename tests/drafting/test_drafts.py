@@ -48,6 +48,7 @@ def test_a_draft_lists_the_data_and_says_what_it_assumed(tmp_path):
         (Path(iris, "ostia_monthly.nc"), {18: False, 432: True}),
         pytest.param(SHARED / "data/neuraloperator/burgers_train_16.pt", {16: True}, marks=needs_shared),
         pytest.param(SHARED / "data/neuraloperator/darcy_train_16.pt", {16: False}, marks=needs_shared),
+        pytest.param(SHARED / "data/geocat/pre.8912.mon.nc", {62: False, 59: False}, marks=needs_shared),
         pytest.param(SHARED / "data/pinns/burgers_shock.mat", {255: True}, marks=needs_shared),
         pytest.param(SHARED / "data/geocat/sstdata_netcdf.nc", {91: False, 180: True}, marks=needs_shared),
         pytest.param(SHARED / "data/geocat/fice.nc", {49: False, 100: True}, marks=needs_shared),

@@ -68,11 +68,13 @@ def _is_round(length: float) -> bool:
 
 def _repeats(line: np.ndarray) -> bool:
     """Ends that are both held at one value are equal too, but their slopes do not match."""
-    ends = line[[0, 1, -1]].reshape(3, -1)
-    first, second, last = ends[:, np.isfinite(ends).all(0)].astype(complex)
-    return bool(
-        first.size and abs(first - last).mean() < 1e-3 * abs(first - second).mean() and _joins(line[:-1])
-    )
+    ends = line[[0, 1, -2, -1]].reshape(4, -1)
+    first, second, before, last = ends[:, np.isfinite(ends).all(0)].astype(complex)
+    if not first.size:
+        return False
+    slope = abs(first - second).mean()
+    held = first.std() <= 1e-4 * second.std() and abs(second - first - last + before).mean() > slope / 2
+    return bool(abs(first - last).mean() < 1e-3 * slope and not held and _joins(line[:-1]))
 
 
 def _joins(line: np.ndarray, kinked: bool = False) -> bool:
