@@ -12,9 +12,11 @@ SPELLINGS = {
     r"(°|deg(rees?)?)[ _]?(f|fahrenheit)|fahrenheit|(?-i:F)": "degF",
     r"(°|deg(rees?)?)[ _]?(k|kelvin)|kelvins?": "kelvin",
     r"deg(rees?)?[ _]?(north|east|true|n|e|t)?|°": "degree",
-    r"fraction|\(?0 ?- ?1\)?|unitless|dimensionless": "1",
+    r"fraction|\(?0 ?- ?1\)?|unitless|non-?dimensional|dimensionless|none": "1",
     r"mb|millibars?": "millibar",
     r"hpa": "hPa",
+    r"(?-i:PA)": "Pa",
+    r"(?-i:M/S|ms-1|ms\^-1)": "m/s",
     r"kts?|knots?": "knot",
     r"gpm": "meter",
     r"psu|pss(-78)?": "psu",
@@ -70,6 +72,7 @@ def _parse(text: str) -> tuple[float, Any]:
     if leading := re.match(rf"(?:10(?:\^|\*\*)?(-\d+)|10(?:\^|\*\*)(\d+)|({NUMBER}))(\s+|$)", spelled):
         power = leading[1] or leading[2]
         factor, spelled = float(f"1e{power}" if power else leading[3]), spelled[leading.end() :]
+    spelled = re.sub(r"[{}]", "", re.sub("^/", "1/", spelled))  # as in `s^{-1}` and `/s`
     # UDUNITS writes powers as in `m2 s-1`, and products with a full stop.
     spelled = re.sub(r"(?<=[^\W\d_]|\))(-?\d+)", r"**\1", spelled.replace("^", "**"))
     spelled = re.sub(r"\.(?=[^\W\d])", " ", spelled)
