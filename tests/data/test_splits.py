@@ -5,7 +5,7 @@ from data.samples import box, couple, noise, save, save_hdf5, values
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hsidsl.runtime.data import Gaussian, read_inputs
+from hsidsl.runtime.data import Coupling, Gaussian, load_as_trained, read_inputs
 from hsidsl.runtime.data.splits import pair_starts, split_pairs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File
@@ -87,6 +87,16 @@ def test_a_set_sorted_by_a_parameter_trains_on_its_whole_range(tmp_path):
     dataset = couple(path, LINE, Field("nu", ("sample",)))
     assert max(numbers(dataset, "x0", "train")) > 95
     assert all(numbers(dataset, "x0", part) == numbers(dataset, "x1", part) for part in PARTS)
+
+
+def test_a_test_file_can_be_added_to_a_trained_run(tmp_path):
+    train, test = save(tmp_path, "train.npz", y=noise(40, 4)), save(tmp_path, "test.npz", y=9 + noise(5, 4))
+    trained = couple(train, LINE, Gaussian())
+    coupling = Coupling(File(train), Gaussian(), (Field("y"),), test=File(test))
+    later = load_as_trained(coupling, LINE, torch.device("cpu"), trained.digest)
+    assert later.digest == trained.digest and np.allclose(
+        values(later, "x1", "test")[..., 0], 9 + noise(5, 4)
+    )
 
 
 def test_test_data_never_reaches_training(tmp_path):

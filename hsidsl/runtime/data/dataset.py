@@ -39,8 +39,13 @@ class Dataset:
 
 
 def load(
-    coupling: Coupling, grid: Grid, device: torch.device | str = "cpu", literal: bool = False
+    coupling: Coupling,
+    grid: Grid,
+    device: torch.device | str = "cpu",
+    literal: bool = False,
+    test_came_later: bool = False,
 ) -> Dataset:
+    """If `test_came_later` than training, the data are split as they were without it."""
     lag, device = coupling.lag or 0, torch.device(device)
     fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
     sources, test_sources = find_sources(coupling, dict.fromkeys(sum(fields.values(), [])), grid)
@@ -55,10 +60,9 @@ def load(
 
     times_are_cases = not lag and any(column.selection.series for column in read.values())
     mix = any(map(_is_parameter, read.values())) and not times_are_cases
+    tested = bool(test_sources) and not test_came_later
     splits = {
-        side: split_pairs(
-            own.starts, own.frames.sample, lag, coupling.split, bool(test_sources), mix, own.lost
-        )
+        side: split_pairs(own.starts, own.frames.sample, lag, coupling.split, tested, mix, own.lost)
         for side, own in paired.items()
     }
     parts = [{side: splits[side].parts[part] for side in columns} for part in range(3)]
@@ -100,10 +104,12 @@ def load(
 
 def load_as_trained(coupling: Coupling, grid: Grid, device: torch.device, digest: str | None) -> Dataset:
     """For a run that may have begun, on data of this digest. It goes on reading them as it did."""
-    if not (digest and digest.startswith(LITERAL)):
-        return load(coupling, grid, device)
-    found = load(replace(coupling, match="position"), grid, device, literal=True)
-    return replace(found, split=f"{found.split}; read without labels, as when this run began")
+    literal = bool(digest and digest.startswith(LITERAL))
+    coupling = replace(coupling, match="position") if literal else coupling
+    found = load(coupling, grid, device, literal)
+    if digest and found.digest != digest and coupling.test:
+        found = load(coupling, grid, device, literal, test_came_later=True)
+    return replace(found, split=found.split + "; read without labels, as when this run began" * literal)
 
 
 def _notes(paired: dict[str, Paired], columns: list[Column]) -> list[str]:

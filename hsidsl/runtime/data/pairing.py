@@ -64,7 +64,8 @@ def _paired(columns: Columns, lag: int, trained: Clock | None) -> Paired:
         notes.append(f"{spanning:,} pairs that would span a gap in time are left out")
     if not whole:
         raise UserError(
-            f"{distinct[0].name} has no two times that are lag = {lag} of its usual steps apart. {BY_POSITION}"
+            f"{distinct[0].name} has no two times that are lag = {lag} of its usual steps apart. "
+            + BY_POSITION
         )
 
     blown, named = _diverged(frames, lag)
