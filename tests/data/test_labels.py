@@ -279,3 +279,13 @@ def test_real_files_are_known_again_upside_down_and_from_the_date_line(name, key
     lon = next(name for name in data.variables if "lon" in name)
     turned[lon] = turned[lon].copy(data=(turned[lon].values + 180) % 360 - 180)
     np.testing.assert_allclose(seen(turned, side)[..., 0], data[key], atol=1e-4)
+
+
+def test_times_are_not_taken_for_missing_levels(tmp_path):
+    side = couple(write(tmp_path / "a.nc", a=wind(20)), GLOBE, "a", "a").sides["x0"]
+    one_level = wind(2).isel(level=0, drop=True)
+    dated = one_level.rename({one_level.dims[0]: "time"}).assign_coords(
+        time=xarray.date_range("2001", periods=2)
+    )
+    with pytest.raises(UserError, match="no axis for the 2 entries of `level`"):
+        accepted(dated, side)

@@ -67,6 +67,30 @@ def test_readings_are_placed_by_the_training_file_s_coordinates(tmp_path, capsys
     assert "outside the trained region, the first on line 20" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("form", ["table", "finer grid"])
+def test_directions_that_meet_at_a_point_are_averaged_the_short_way_round(tmp_path, form):
+    coords = {"lat": 50.0 + np.arange(11), "lon": 1.0 * np.arange(11)}
+    attrs = {"units": "degrees", "standard_name": "wind_from_direction"}
+    xarray.Dataset({"u": (("case", "lat", "lon"), 200 * U % 360, attrs)}, coords).to_netcdf(tmp_path / "a.nc")
+    side = couple(tmp_path / "a.nc", box(11, 11), Observe((Field("u"),), count=3), "u").sides["x0"]
+    given = pandas.DataFrame({"lat": [52.9, 53.1], "lon": [4.2, 4.2], "u": [350.0, 30.0]})
+    if form == "finer grid":
+        given = given.set_index(["lat", "lon"]).to_xarray()
+    assert side.physical(taken(given, side, tmp_path))[0, 3, 4, 0] == pytest.approx(10, abs=1e-3)
+
+
+@pytest.mark.parametrize("trained", ["kg", "m"])
+def test_each_column_of_a_field_is_converted_from_its_own_units(tmp_path, trained):
+    table = pandas.DataFrame(noise(60, 2), columns=[f"in_load [{trained}]", "in_span [m]"])
+    table.join(pandas.DataFrame(waves(60, 12)).add_prefix("u")).to_csv(tmp_path / "a.csv")
+    side = couple(tmp_path / "a.csv", box(12), Field("in_*", ("sample", "channel")), "u").sides["x0"]
+    new = pandas.DataFrame({"in_span [cm]": [50.0, 20.0], f"in_load [{trained}]": [0.25, 0.75]})
+    found = side.physical(taken(new, side, tmp_path))[:, 0]
+    assert np.allclose(found, [[0.25, 0.5], [0.75, 0.2]], atol=1e-5)
+    with pytest.raises(UserError, match="different kinds"):
+        taken(new.rename(columns={"in_span [cm]": "in_span [s]"}), side, tmp_path)
+
+
 def test_a_column_for_each_sensor(tmp_path, capsys):
     observe = Observe((Field("u"),), sensors=tuple((i / 10, j / 10) for i, j in POINTS))
     side = couple(save(tmp_path, u=U), box(11, 11), observe, "u").sides["x0"]

@@ -11,6 +11,7 @@ from hsidsl.runtime.domains import Axis
 from hsidsl.runtime.domains.axis import nearest
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.alignment import period_in
 from hsidsl.runtime.fields.axis_maps import Line
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.coordinates import in_units_of
@@ -145,6 +146,8 @@ def _array(
     if not spread:
         _refuse_varying(values, cases, name)
         points = np.zeros_like(points)
+    if period := period_in(column.labels.units, layout):
+        values = np.exp(2j * np.pi * values / period)  # Angles are averaged as directions.
     order = np.flatnonzero(points >= 0)
     order = order[cases[order].argsort(kind="stable")]
     starts = np.searchsorted(cases[order], np.arange(cases.max() + 2))
@@ -152,7 +155,8 @@ def _array(
     def read(index: Index) -> np.ndarray:
         first, stop, step = index[0].indices(len(starts) - 1)
         rows = order[starts[first] : starts[stop]]
-        sums, counts = np.zeros((2, stop - first, side.grid.size if spread else 1, layout.channels))
+        shape = (stop - first, side.grid.size if spread else 1, layout.channels)
+        sums, counts = np.zeros(shape, np.result_type(values, float)), np.zeros(shape)
         np.add.at(
             sums,
             (cases[rows] - first, points[rows]),
@@ -160,6 +164,7 @@ def _array(
         )
         np.add.at(counts, (cases[rows] - first, points[rows]), ~np.isnan(values[rows]))
         means = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
+        means = np.angle(means) * period / (2 * np.pi) % period if period else means
         return means.reshape(-1, *grid, layout.channels)[(slice(None, None, step), *index[1:])]
 
     labels = Labels(column.labels.units, axes={0: label} if label else {})

@@ -16,7 +16,7 @@ from hsidsl.runtime.fields.labelling import levels_of, runs_backwards, same_wind
 from hsidsl.runtime.fields.labels import ChannelAxis, FieldLabels
 from hsidsl.runtime.fields.layout import SPACE, Layout, Selection
 from hsidsl.runtime.fields.records import Record
-from hsidsl.runtime.io import Coordinate, conversion
+from hsidsl.runtime.io import Coordinate, Labels, conversion
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Alignment:
     offset: float = 0.0
     sparse: bool = False
     period: float = 0.0  # of an angle, in the array's own units
+    by_column: np.ndarray | None = None  # scales and offsets, (2, channel), for a table of mixed units
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -42,7 +43,9 @@ class Alignment:
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
         block = AxisMap(self.channels)(block, -1)
-        moved = along_each(block, self.maps) if self.sparse else move(block, self.maps, self.period)
+        moved = move(block, self.maps, self.period, self.sparse)
+        if self.by_column is not None:
+            moved = moved * self.by_column[0] + self.by_column[1]
         if (self.scale, self.offset) != (1, 0):
             moved = moved.astype(np.result_type(moved, float)) * self.scale + self.offset
         with np.errstate(over="ignore"):
@@ -80,9 +83,18 @@ def align(
             matches.append(match)
             maps.append(entering)
         selection, channels = _channels(labels, record, replace(selection, ranges=tuple(ranges)))
-        period = (layout.field.turn(given.period and given.period * scale) or 0) / scale
-        found = Alignment(selection, tuple(matches), tuple(maps), channels, scale, offset, sparse, period)
+        period, by_column = period_in(given.units, layout), _by_column(labels, given, selection, channels)
+        found = Alignment(
+            selection, tuple(matches), tuple(maps), channels, scale, offset, sparse, period, by_column
+        )
         return _turned(found, labels, record) if labels.corners else found
+
+
+def period_in(units: str | None, layout: Layout) -> float:
+    """A full turn, if the field is an angle, and otherwise 0."""
+    trained, period = (layout.labels.units, layout.labels.period) if layout.labels else (None, None)
+    turn = layout.field.turn(period)
+    return turn / conversion(units, trained)[0] if turn else 0.0
 
 
 def refuse_other_circumstances(layout: Layout, record: Record, selection: Selection) -> None:
@@ -105,6 +117,22 @@ def _naming(record: Record) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{record.name} does not match the training data: {error}") from error
+
+
+def _by_column(
+    labels: FieldLabels, given: Labels, selection: Selection, channels: np.ndarray
+) -> np.ndarray | None:
+    if not (labels.column_units or given.column_units):
+        return None
+    count = selection.shape[-1]
+    own, trained = given.column_units or (given.units,) * count, labels.column_units
+    trained = trained or (labels.units,) * len(channels)
+    if len(own) == count and len(trained) == len(channels):
+        pairs = zip(channels, trained, strict=True)
+        return np.array([conversion(own[at], units, labels.difference) for at, units in pairs]).T
+    if len({*given.column_units} - {None}) > 1:
+        raise UserError("its columns are the points of one field, but their units differ")
+    return None
 
 
 def _merely_counts(trained: Coordinate, given: Coordinate, stored: int) -> bool:
@@ -141,6 +169,8 @@ def _channels(labels: FieldLabels, record: Record, selection: Selection) -> tupl
         return selection, entries.ravel()
     for at, trained in pairs.items():
         given = record.labels.axes.get(at)
+        if given and given.role == "T" and trained.coordinate and trained.size > 1:
+            raise UserError(f"it has no axis for the {trained.size} entries of `{trained.coordinate.name}`")
         single = shape[at] == trained.size == 1  # It may differ from file to file, as a member does.
         if (
             given

@@ -149,12 +149,17 @@ def _interpolate(old: np.ndarray, new: np.ndarray, values: np.ndarray) -> np.nda
     return moved.reshape(len(new), *values.shape[1:])
 
 
-def move(frames: np.ndarray, maps: Sequence[AxisMap | None], periods: np.ndarray | float = 0.0) -> np.ndarray:
+def move(
+    frames: np.ndarray,
+    maps: Sequence[AxisMap | None],
+    periods: np.ndarray | float = 0.0,
+    sparse: bool = False,
+) -> np.ndarray:
     """Frames (frame, *grid, channel), along each axis that has a map. Angles have periods, and others 0."""
     moved = along_each(frames, maps)
     if not any(one and one.then for one in maps):
         return moved
-    moved = _kept_in_kind(moved, frames)
+    moved = moved if sparse else _kept_in_kind(moved, frames)
     for channel, period in enumerate(np.broadcast_to(periods, frames.shape[-1])):
         if period:
             angles = frames[..., channel]

@@ -44,6 +44,8 @@ def labelled(layout: Layout, record: Record, other: Layout | None) -> Layout:
         runs_backwards(record, selection),
         window_of(record, selection),
         levels_of(record, selection),
+        given.period,
+        given.column_units,
     )
     return replace(layout, labels=labels)
 

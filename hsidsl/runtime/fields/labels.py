@@ -32,3 +32,5 @@ class FieldLabels:
     # These two are kept only if all the training data agrees on them.
     window: StoredCoordinate | None  # the times that are channels, counted from the first
     levels: tuple[StoredCoordinate, ...]  # the one height or pressure of the whole field
+    period: float | None = None  # a full turn, if the file shows the values to be angles
+    column_units: tuple[str | None, ...] = ()  # for each channel, if a table's columns differ in them

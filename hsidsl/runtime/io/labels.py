@@ -76,6 +76,9 @@ class Labels:
     auxiliary: tuple[tuple[tuple[int, ...], Coordinate], ...] = ()
     # It describes other arrays and is no field: a coordinate, the bounds of cells, a map's projection.
     descriptive: bool = False
+    column_units: tuple[
+        str | None, ...
+    ] = ()  # in place of `units`, for a table's columns that differ in them
 
     @property
     def time(self) -> Coordinate | None:

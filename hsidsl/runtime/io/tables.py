@@ -109,9 +109,11 @@ class Table(Contents):
 
         def describe() -> Labels:
             labels = parts[0].labels
-            same = all(part.labels.units == labels.units for part in parts)
+            units = tuple(part.labels.units for part in parts)
+            if len(set(units)) > 1:
+                labels = replace(labels, units=None, column_units=units)
             axes = {**labels.axes, **({1: across} if across else {})}
-            return replace(labels, axes=axes, units=labels.units if same else None, descriptive=False)
+            return replace(labels, axes=axes, descriptive=False)
 
         def read(index: tuple[slice, ...]) -> np.ndarray:
             return np.stack([part.read(index[:1]) for part in parts[index[1]]], 1)
