@@ -40,6 +40,13 @@ def test_a_trajectory_goes_as_a_whole_and_a_lone_history_loses_the_frame(tmp_pat
     assert "time 20 of `u`" in dataset.split and len(values(dataset, "x0")) == 55
 
 
+def test_rare_events_stay_and_one_that_diverged_among_them_goes(tmp_path):
+    y = X * np.where(np.arange(400) % 20, 1e-7, 1)[:, None]
+    y[40] *= 1e6
+    dataset = couple(save(tmp_path, x=X, y=y), LINE)
+    np.testing.assert_allclose(values(dataset, "x1")[..., 0], np.delete(y, 40, 0), atol=1e-5)
+
+
 def test_infinities_in_many_cases_are_refused(tmp_path):
     with pytest.raises(UserError, match="`y` in .* has infinite values"):
         couple(save(tmp_path, x=X, y=np.where(X > 2, np.inf, X)), LINE)
@@ -51,6 +58,7 @@ LAWS = {
     "rain": lambda r, u: np.maximum(u - 1.5, 0) ** 3,
     "rare bursts": lambda r, u: u * np.where(r.random((len(u), 1)) < 0.005, 100, 1),
     "bursts out of nothing": lambda r, u: u * (r.random((len(u), 1)) < 0.02),
+    "bursts out of a residue": lambda r, u: u * np.where(np.arange(len(u)) % 15, 1e-9, 1)[:, None],
     "a power law": lambda r, u: u * r.pareto(1.5, (len(u), 1)),
     "eight decades": lambda r, u: u * 10 ** r.uniform(-8, 0, (len(u), 1)),
     "a rare setting": lambda r, u: np.where(np.arange(len(u)) % 15, 1e-5 * (1 + (u[:, 0] > 0)), 1)[:, None],

@@ -6,6 +6,7 @@ LARGEST_SHARE = 0.1  # of the cases; if more are huge, that is what the data is 
 FEWEST = 5
 LEAST_RATIO = 300.0  # to the largest ordinary case
 LEAST_JUMP = 10.0  # from the next smaller case, since real extremes come in all sizes
+EVENTS, EVENT_SPAN = 3, 100.0  # so many cases, within this ratio of one another, may be a kind of their own
 RISK = 1e-3  # that a set with a power-law tail loses a case
 
 
@@ -37,4 +38,11 @@ def _limit(sizes: np.ndarray) -> float:
     tail = (record - middle) / np.log(max(len(logs) / 2 / doubtful, 2))
     limit = record + max(np.log(LEAST_RATIO), tail * np.log(doubtful / RISK))
     jumps = np.flatnonzero((logs[1:] > limit) & (np.diff(logs) > np.log(LEAST_JUMP)))
-    return sizes[jumps[0]] if len(jumps) else np.inf
+    if not len(jumps):
+        return np.inf
+    larger = logs[jumps[0] + 1 :]
+    alike = larger[larger < larger[0] + np.log(EVENT_SPAN)]
+    # Where most cases die away to a solver's residue, those of an everyday size are the events.
+    if len(alike) >= EVENTS and abs(np.median(alike)) < abs(middle) / 2:
+        return _limit(sizes[jumps[0] + 1 :])
+    return sizes[jumps[0]]
