@@ -1,5 +1,6 @@
 """Times decide the order of frames, and which of them pair."""
 
+import h5py
 import numpy as np
 import pytest
 import xarray
@@ -224,3 +225,27 @@ def test_a_file_for_each_case_pairs_by_the_number_in_its_name(tmp_path):
             np.save(tmp_path / f"{key}_{case}.npy", np.full(4, float(case)))
     dataset = couple(tmp_path, LINE, Field("a_*", ("x",)), Field("b_*", ("x",)))
     assert steps(dataset) == {0} and len(numbers(dataset, "x0")) == 28
+
+
+def stamped(folder, key, **attributes):
+    for case in range(40):
+        with h5py.File(folder / f"{key}_{case}.h5", "w") as file:
+            file["u"] = np.full(4, float(case))
+            file.attrs.update({name: values[case] for name, values in attributes.items()})
+    return folder / f"{key}_*.h5"
+
+
+WALL_CLOCK = np.datetime64("2024-03-01T00:00:00") + np.random.default_rng(0).integers(100, 900, 41).cumsum()
+
+
+def test_a_snapshot_goes_by_its_time_and_not_by_the_date_that_it_was_written(tmp_path):
+    dataset = lagged(stamped(tmp_path, "u", date=WALL_CLOCK.astype(str).tolist(), time=np.arange(40) / 10))
+    assert steps(dataset) == {1} and "gap" not in dataset.split
+
+
+def test_the_dates_that_files_were_written_do_not_pair_them(tmp_path):
+    # Each simulation ends just before the next one begins.
+    given = stamped(tmp_path, "in", date=WALL_CLOCK.astype(str).tolist())
+    wanted = stamped(tmp_path, "out", date=(WALL_CLOCK[1:] - 20).astype(str).tolist())
+    dataset = couple(given, LINE, "u", Field("u", data=File(wanted)))
+    assert steps(dataset) == {0} and len(numbers(dataset, "x0")) == 40

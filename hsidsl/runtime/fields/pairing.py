@@ -5,7 +5,7 @@ import numpy as np
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.coordinates import extent, in_units_of, is_count, turns
 from hsidsl.runtime.fields.stamps import NAMES
-from hsidsl.runtime.fields.timeline import DAY
+from hsidsl.runtime.fields.timeline import DAY, JITTER
 from hsidsl.runtime.io import Coordinate
 
 Stamps = tuple[Coordinate | None, Coordinate | None]  # each frame's label and time
@@ -17,7 +17,7 @@ def partners(leading: Stamps, other: Stamps, lagged: bool) -> np.ndarray | None:
 
     An error's message is a clause, for the caller to say which fields it is about.
     """
-    times = _time_codes(leading[1], other[1], lagged)
+    times = _time_codes(leading[1], other[1], lagged, _numbered_alike(leading[0], other[0]))
     codes = [one for one in (_label_codes(leading[0], other[0], times is not None), times) if one]
     if not codes:
         return None
@@ -41,6 +41,12 @@ def partners(leading: Stamps, other: Stamps, lagged: bool) -> np.ndarray | None:
     return found
 
 
+def _numbered_alike(ours: Coordinate | None, theirs: Coordinate | None) -> bool:
+    if not (ours and theirs and ours.name == theirs.name == NAMES):
+        return False
+    return np.array_equal(np.unique(ours.values), np.unique(theirs.values))
+
+
 def _label_codes(ours: Coordinate | None, theirs: Coordinate | None, timed: bool) -> Codes | None:
     if not (ours and theirs and ours.name == theirs.name and ours.is_text == theirs.is_text):
         return None
@@ -61,7 +67,10 @@ def _label_codes(ours: Coordinate | None, theirs: Coordinate | None, timed: bool
     return codes[: len(ours.values)], codes[len(ours.values) :]
 
 
-def _time_codes(ours: Coordinate | None, theirs: Coordinate | None, lagged: bool) -> Codes | None:
+def _time_codes(
+    ours: Coordinate | None, theirs: Coordinate | None, lagged: bool, numbered: bool
+) -> Codes | None:
+    """`numbered` says that the numbers in the files' names would pair them all."""
     if not (ours and theirs) or bool(ours.calendar) != bool(theirs.calendar):
         return None
     if (ours.name == NAMES) != (theirs.name == NAMES) or (is_count(ours) and is_count(theirs)):
@@ -84,12 +93,16 @@ def _time_codes(ours: Coordinate | None, theirs: Coordinate | None, lagged: bool
         if shifted and not lagged:
             raise UserError(
                 f"`{ours.name}` runs {extent(ours)} in one and {extent(theirs)} in the other. That may be a "
-                f"forecast or a slip: `time = [start, stop]` in the fields says which times pair"
+                "forecast or a slip: `time = [start, stop]` in the fields says which times pair, and "
+                "`match = position` in the coupling pairs them as they lie"
             )
     nearest = ((one[1:] + one[:-1]) / 2).searchsorted(two)
-    return our_codes, np.where(abs(one[nearest] - two) <= step / 4, nearest, len(one) + np.arange(len(two)))[
-        their_codes
-    ]
+    # Times that keep to no step come near one another by chance.
+    even = any(np.mean(abs(np.diff(own) / step - 1) <= JITTER) >= 0.5 for own in (one, two))
+    near = abs(one[nearest] - two) <= step / (4 if even else 50)
+    if numbered and not (even or lagged) and near.mean() < 0.5:
+        return None  # They may be when the files were written.
+    return our_codes, np.where(near, nearest, len(one) + np.arange(len(two)))[their_codes]
 
 
 def _by_date(times: Coordinate) -> np.ndarray:

@@ -82,5 +82,6 @@ class Labels:
 
     @property
     def time(self) -> Coordinate | None:
-        """The one time of a snapshot."""
-        return next((scalar for scalar in self.scalars if scalar.role == "T"), None)
+        """The one time of a snapshot. Beside a time, a date or a timestamp may be when it was written."""
+        times = [scalar for scalar in self.scalars if scalar.role == "T"]
+        return min(times, key=lambda one: one.name.lower() in ("date", "timestamp"), default=None)
