@@ -93,6 +93,11 @@ BRIDGES = {
         x0='[field("a"), field("level", axes = [sample])]',
         x1='[field("u"), field("rate", axes = [sample])]',
     ),
+    "vectors": Kind(
+        'coupling { data = file("line.npz"), x0 = field("a"), x1 = field("u") }\n' + QUICK,
+        (),
+        "line-inputs.npz",
+    ),
     "marginal": bridge("line", SOLVERS, MARGINAL, "coupling { pairing = independent }"),
     "gaussian source": bridge("line", QUICK, x0="gaussian"),
     "transport": bridge("line", QUICK, SHARED, "coupling { pairing = optimal_transport }"),

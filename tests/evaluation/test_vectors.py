@@ -123,3 +123,10 @@ def test_every_kind_of_bridge_takes_vectors(tmp_path, text, shape):
     found = made.program.load(made.run).sample(given, draws=4, rollout=5 if "lag" in text else None)
     assert found.samples.shape == shape and np.isfinite(found.samples).all()
     assert not [warning for warning in made.evaluate()["warnings"] if "failed" in warning]
+
+
+def test_a_vector_rolls_out_from_one_key_to_another(tmp_path):
+    y = normal(200, 2)
+    made = Trained(tmp_path, coupling(), y=y, theta=y / 2)
+    found = made.program.load(made.run).sample(y[:3], draws=2, rollout=3)
+    np.testing.assert_allclose(found.mean[:, 2], y[:3] / 8, atol=0.01)

@@ -25,7 +25,8 @@ def feedback(source: Side, target: Side) -> list[int]:
         ([i for i in inputs if keys[i] == key], [i for i in outputs if keys[i] == key]) for key in shared
     ]
     if not groups:  # two arrays, such as `initial` and `final`
-        groups = [([i for i in inputs if not given[i].scalar], list(outputs))]
+        fields = [i for i in inputs if not given[i].scalar]
+        groups = [(fields or list(inputs), list(outputs))]  # with no field, the vector itself is the state
         if len(groups[0][0]) != len(outputs):
             raise UserError(
                 f"a rollout feeds the output back in, but its channels ({', '.join(target.names)}) "
