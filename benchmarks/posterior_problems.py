@@ -1,6 +1,6 @@
 """The problems of posteriors.py. Each trains once, and gives figures about whole draws for new cases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,13 +76,13 @@ def steps(trial: Trial) -> Figures:
     return _paired(trial, "box(64)", blurred_steps, 8000)
 
 
-def unconditional(trial: Trial) -> Figures:
+def unconditional(trial: Trial, samplers: Iterable[str] = SAMPLERS) -> Figures:
     """The same steps, drawn from nothing by each sampler."""
     spec = 'space { D = box(64) }\ncoupling { x0 = gaussian, x1 = field("u") }'
     spec += "".join(f"\nsampler {name} {{ {keys} }}" for name, keys in SAMPLERS.items())
     u = blurred_steps(np.random.default_rng(0), 8000)[1]
     bridge, figures = trial.fit(spec, u=u), {}
-    for name in SAMPLERS:
+    for name in samplers:
         draws = bridge.sample(draws=trial.cases, sampler=name).samples
         figures[f"{name}: variation over the truth's"] = (
             total_variation(draws).mean() / total_variation(u[None]).mean()
@@ -135,22 +135,34 @@ def two_modes(trial: Trial) -> Figures:
     return exact_answers.two_modes(trial.folder, trial.training)
 
 
+def _parameters(trial: Trial, name: str) -> tuple[Any, Array, Array]:
+    from vectors import TASKS  # which needs the `benchmarks` extra
+
+    task, random = TASKS[name], np.random.default_rng(0)
+    u = random.uniform(-task.bound, task.bound, (4000 + trial.cases, task.parameters))
+    a = task.simulate(u, random)
+    spec = 'coupling { x0 = field("a", axes = [sample, channel]), x1 = field("u", axes = [sample, channel]) }'
+    return trial.fit(spec, a=a[:4000], u=u[:4000]).sample(a[4000:], draws=trial.draws), a[4000:], u[4000:]
+
+
+def moons(trial: Trial) -> Figures:
+    """Two parameters, whose posterior is two thin crescents."""
+    found, a, u = _parameters(trial, "two_moons")
+    first, second = np.moveaxis(found.samples, -1, 0)
+    radius = np.hypot(a[:, :1] - 0.25 + abs(first + second) / 2**0.5, a[:, 1:] - (second - first) / 2**0.5)
+    thickness = np.median(abs(radius - 0.1)) / (0.6745 * 0.01)
+    return whole_draws(found.mean, found.samples, u) | {"thickness over the truth's": thickness}
+
+
 def vector(trial: Trial) -> Figures:
     """Five parameters from four noisy points: SLCP. Exact draws are likelier than the truth half the time."""
-    from vectors import slcp
-
-    random = np.random.default_rng(0)
-    u = random.uniform(-3, 3, (4000 + trial.cases, 5))
-    a = slcp(u, random)
-    spec = 'coupling { x0 = field("a", axes = [sample, channel]), x1 = field("u", axes = [sample, channel]) }'
-    found = trial.fit(spec, a=a[:4000], u=u[:4000]).sample(a[4000:], draws=trial.draws)
-
-    theta = np.concatenate([u[4000:, None], found.samples], 1)[:, :, None]
+    found, a, u = _parameters(trial, "slcp")
+    theta = np.concatenate([u[:, None], found.samples], 1)[:, :, None]
     deviations, slant = theta[..., 2:4] ** 2 + 1e-9, theta[..., 4]
-    first, second = np.moveaxis((a[4000:].reshape(-1, 1, 4, 2) - theta[..., :2]) / deviations, -1, 0)
+    first, second = np.moveaxis((a.reshape(-1, 1, 4, 2) - theta[..., :2]) / deviations, -1, 0)
     squares = first**2 + (second * np.cosh(slant) - first * np.sinh(slant)) ** 2
     likelihood = (np.log(np.cosh(slant) / deviations.prod(-1)) - squares / 2).sum(-1)
-    figures = whole_draws(found.mean, found.samples, u[4000:])
+    figures = whole_draws(found.mean, found.samples, u)
     return figures | {"draws likelier than the truth": (likelihood[:, 1:] > likelihood[:, :1]).mean()}
 
 
@@ -176,6 +188,16 @@ def few(trial: Trial) -> Figures:
 def few_noisy(trial: Trial) -> Figures:
     """That map with noise, from 150 cases."""
     return _paired(trial, "torus(32)", _smooth_map(0.4, (32,)), 250, "coupling { split = [150, 98, 2] }")
+
+
+def few_signs(trial: Trial) -> Figures:
+    """Only the sign of that noisy map, from 150 cases."""
+
+    def pairs(random: Random, count: int) -> tuple[Array, Array]:
+        a, u = _smooth_map(0.4, (32,))(random, count)
+        return a, np.sign(u)
+
+    return _paired(trial, "torus(32)", pairs, 250, "coupling { split = [150, 98, 2] }")
 
 
 def _uneven(trial: Trial, decades: float, noise: Callable[[Array], Array]) -> Figures:
@@ -240,10 +262,12 @@ SIZES = {
     channels: (300, 30),
     unconditional: (800, 300),
     two_modes: (600, 32),
+    moons: (1500, 500),
     vector: (1500, 500),
     smooth: (800, 50),
     few: (400, 150),
     few_noisy: (500, 150),
+    few_signs: (400, 150),
     calm_cases: (400, 150),
     calm_parts: (400, 150),
     readings: (300, 150),

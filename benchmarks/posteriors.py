@@ -1,11 +1,11 @@
 """Whether whole draws follow the posterior, on a fixed suite of small problems, and what each part adds.
 
-python benchmarks/posteriors.py [PROBLEM ...] [--minutes M | --steps N] [--without PART]
+python benchmarks/posteriors.py [PROBLEM ...] [--minutes M | --steps N] [--without PART ...]
 python benchmarks/posteriors.py --ablate [PART ...]
 """
 
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import ExitStack
 
 import numpy as np
 from harness import main, parser_of
@@ -15,21 +15,34 @@ from posterior_problems import PROBLEMS, SIZES, Figures, Trial
 from hsidsl.runtime.report import Table
 
 
-def figures(name: str, without: str | None, options: Namespace, minutes: float | None = None) -> Figures:
+def figures(name: str, without: list[str], options: Namespace, minutes: float | None = None) -> Figures:
     """Averages over the seeds. A run is trained once, however many parts it is compared with."""
-    part, (steps, cases), each = PARTS.get(without or ""), SIZES[PROBLEMS[name]], []
+    (steps, cases), each = SIZES[PROBLEMS[name]], []
+    untrained = [part for part in without if PARTS[part].trained]
     minutes = options.minutes or (None if options.steps else minutes)
     budget = f"minutes = {minutes}" if minutes else f"steps = {options.steps or steps}"
+
+    def attempt(trial: Trial, lacking: list[str]) -> Figures:
+        with ExitStack() as patches:
+            for part in lacking:
+                patches.enter_context(PARTS[part].off)
+            return PROBLEMS[name](trial)
+
     for seed in options.seeds:
-        lacking = without if part and part.trained else "nothing"
-        folder = options.runs / f"{name}-{budget.replace(' = ', '-')}-{seed}-without-{lacking}"
-        folder.mkdir(exist_ok=True)
+        folder = options.runs / f"{name}-{budget.replace(' = ', '-')}-{seed}-without-{listed(untrained)}"
         trial = Trial(folder, f"{budget}, seed = {seed}", options.cases or cases, options.draws)
-        with part.off if part else nullcontext():
-            each.append(PROBLEMS[name](trial))
-        listed = ", ".join(f"{key} {value:.3g}" for key, value in each[-1].items())
-        print(f"{name} without {without or 'nothing'}, seed {seed}: {listed}", flush=True)
+        trained = folder.exists()
+        folder.mkdir(exist_ok=True)
+        if not trained and untrained != without:  # the run is calibrated with the parts that act after it
+            attempt(trial, untrained)
+        each.append(attempt(trial, without))
+        found = ", ".join(f"{key} {value:.3g}" for key, value in each[-1].items())
+        print(f"{name} without {listed(without)}, seed {seed}: {found}", flush=True)
     return {key: float(np.mean([one[key] for one in each])) for key in each[0]}
+
+
+def listed(parts: list[str]) -> str:
+    return "+".join(parts) or "nothing"
 
 
 def ablation(options: Namespace) -> Table:
@@ -38,8 +51,8 @@ def ablation(options: Namespace) -> Table:
     for name in options.ablate or PARTS:
         _, problem, figure, _, minutes = PARTS[name]
         if (problem, minutes) not in whole:
-            whole[problem, minutes] = figures(problem, None, options, minutes)
-        lacking = figures(problem, name, options, minutes)
+            whole[problem, minutes] = figures(problem, [], options, minutes)
+        lacking = figures(problem, [name], options, minutes)
         rows.append([name, problem, figure, whole[problem, minutes][figure], lacking[figure]])
     return Table(["part", "problem", "figure", "with", "without"], rows, "Each part switched off alone.")
 
@@ -64,7 +77,7 @@ if __name__ == "__main__":
     parser.add_argument("--cases", type=int, help="to test on; default: by the problem")
     parser.add_argument("--draws", type=int, default=19, help="for each case (default: %(default)s)")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of training, to average over")
-    parser.add_argument("--without", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--without", nargs="+", default=[], choices=PARTS, metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--ablate", nargs="*", choices=PARTS, metavar="PART", help="default: every part")
     if unknown := set(parser.parse_args().problems) - set(PROBLEMS):
         parser.error(f"there is no problem {', '.join(unknown)}. Choose from {', '.join(PROBLEMS)}.")
