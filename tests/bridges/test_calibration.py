@@ -5,7 +5,7 @@ import pytest
 import torch
 from exact_answers import trained, waves
 
-from hsidsl.runtime.bridges.calibration import error_over_spread
+from hsidsl.runtime.bridges.calibration import SIGNIFICANCE, error_over_spread
 
 FIELDS = 'coupling { x0 = field("a"), x1 = field("u") }\nspace { D = torus(12) }\nnetwork { width = 16 }\n'
 
@@ -44,7 +44,15 @@ def test_the_factor_is_the_error_over_the_spread_whatever_one_case_does(size):
 
 def test_draws_of_the_right_law_get_no_factor_though_it_is_far_from_gaussian():
     torch.manual_seed(0)
-    draws = (torch.rand(2000, 4, 20, 1) < 0.2) * torch.randn(2000, 4, 20, 1).exp()
-    assert float(error_over_spread(draws[:, 1:], draws[:, 0], torch.ones(2000, 1))) == pytest.approx(
+    draws = (torch.rand(40_000, 4, 20, 1) < 0.2) * torch.randn(40_000, 4, 20, 1).exp()
+    assert float(error_over_spread(draws[:, 1:], draws[:, 0], torch.ones(40_000, 1))) == pytest.approx(
         1, abs=0.03
     )
+
+
+def test_chance_gives_two_modes_no_factor_and_a_real_fault_does():
+    torch.manual_seed(0)
+    draws, sizes = torch.randn(400, 4, 1, 20).sign(), torch.ones(400, 20)
+    assert (error_over_spread(draws[:, 1:], draws[:, 0], sizes) - 1).abs().max() > 0.1
+    assert (error_over_spread(draws[:, 1:], draws[:, 0], sizes, SIGNIFICANCE) == 1).all()
+    assert (error_over_spread(draws[:, 1:], 2 * draws[:, 0], sizes, SIGNIFICANCE) > 2).all()

@@ -17,6 +17,9 @@ Pair = tuple[Tensor, Tensor]
 TEMPERATURES = (0.8, 1, 1.2, 1.5, 2, 3, 5)
 LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
 DRAWS, ROUNDS = 3, 2
+SIGNIFICANCE = (
+    3.0  # standard errors, where the law has shapes: a factor due to chance would move draws off them
+)
 
 
 def calibration(
@@ -30,27 +33,32 @@ def calibration(
     given, truth = (torch.cat(parts) for parts in zip(*chunks, strict=True))
     sizes = torch.cat([model.guess(x0).scale.flatten(1, -2).amax(1) for x0, _ in chunks])
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
+    doubt = SIGNIFICANCE if model.shaped else 0.0
     # Draws follow the factor less than in proportion, since they keep to their shapes.
     for _ in range(ROUNDS):
         found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
-        model.inflation.mul_(error_over_spread(simulator.admissible(found.samples), truth, sizes)).clamp_(
-            min=least
-        )
+        factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, doubt)
+        model.inflation.mul_(factor).clamp_(min=least)
     facts = {"inflation": model.inflation.tolist()}
     return facts | ({"persistence": _persistence(model, steps)} if len(steps) > 1 else {})
 
 
-def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor) -> Tensor:
+def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, doubt: float = 0.0) -> Tensor:
     """For each channel. Calibrated draws are as far from the truth as from one another, whatever their law.
 
     Distances are not squared, and are relative to the cases' `sizes`, so that no few cases decide for all.
+    It is 1 where the two distances are within `doubt` standard errors.
     """
     known = ~truth.isnan()[:, None]
     missed, apart = (
-        ((samples - other).abs().where(known, 0).flatten(1, -2).mean(1) / sizes).mean(0) + 1e-30
+        (samples - other).abs().where(known, 0).flatten(1, -2).mean(1) / sizes + 1e-30
         for other in (truth[:, None], samples.roll(1, 1))
     )
-    return (2 * (missed / apart) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact for a Gaussian
+    factor = (2 * (missed.mean(0) / apart.mean(0)) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact if Gaussian
+    excess = missed - apart
+    return factor.masked_fill(
+        excess.mean(0).abs() < doubt * excess.std(0, correction=0) / len(excess) ** 0.5, 1
+    )
 
 
 def _residual(model: ConditionalModel, given: Tensor, truth: Tensor) -> Tensor:
