@@ -11,13 +11,13 @@ import torch
 from hsidsl.runtime import networks
 from hsidsl.runtime.bridges import calibration, conditional, curriculum, defaults, early_stopping, task
 from hsidsl.runtime.bridges.conditional import ConditionalModel
-from hsidsl.runtime.bridges.denoiser import CLEAR, Denoiser
+from hsidsl.runtime.bridges.denoiser import Denoiser
 from hsidsl.runtime.bridges.local_scale import LocalScale
-from hsidsl.runtime.bridges.solvers import exponential
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.training import Task
 
 VARIATION, LIKELIER = "variation over the truth's", "draws likelier than the truth"
+THICKNESS = "thickness over the truth's"
 
 
 class Part(NamedTuple):
@@ -25,7 +25,7 @@ class Part(NamedTuple):
     problem: str  # that it is meant for
     figure: str
     trained: bool = True  # False if it acts only on a finished run
-    minutes: float | None = None  # the budget of a part that is there to save time
+    budget: str = ""  # where the problem's usual one would not show it
 
 
 def _around(owner: Any, name: str, change: Callable[..., Any]) -> Any:
@@ -65,23 +65,24 @@ PARTS = {
     "fine_structure": Part(
         _after(conditional, "fine_structure", lambda _, fields: [0 * x for x in fields]), "steps", VARIATION
     ),
-    "shrunk_field": Part(_after(ConditionalModel, "_field", lambda _, x: _blank(x, 0)), "steps", VARIATION),
-    "low_noise": Part(patch.object(ConditionalModel, "finest", CLEAR), "steps", VARIATION),
-    "difficulty": Part(_after(ConditionalModel, "difficulty", lambda _, x: x**0), "steps", VARIATION),
-    "fine_density": Part(patch.object(exponential, "FINE_DENSITY", 1.0), "steps", VARIATION, False),
-    "doubled_steps": Part(patch.object(ConditionalModel, "shaped", False), "steps", VARIATION, False),
+    "shrunk_field": Part(_after(ConditionalModel, "_field", lambda _, x: _blank(x, 0)), "vector", LIKELIER),
+    "low_noise": Part(patch.object(ConditionalModel, "finest", 0.15), "moons", THICKNESS),
+    "difficulty": Part(_after(ConditionalModel, "difficulty", lambda _, x: x**0), "moons", THICKNESS),
+    "doubled_steps": Part(
+        patch.object(ConditionalModel, "shaped", False), "steps", "spread over skill", False
+    ),
     "gate": Part(_after(Denoiser, "__init__", _shut_gate), "steps", VARIATION),
     "period": Part(
         _after(curriculum.Curriculum, "review", lambda self, _: setattr(self, "period", 1)),
         "smooth",
         "mean's error",
-        minutes=0.2,
+        budget="minutes = 0.2",
     ),
     "local_scale": Part(_after(LocalScale, "forward", lambda _, logs: 0 * logs), "calm_cases", "CRPS"),
     "calm": Part(patch.object(conditional, "CALM", math.inf), "calm_parts", "CRPS"),
     "rescaled": Part(_without_context(-2), "two_modes", "on a mode"),
     "doubtful": Part(_without_context(2), "channels", VARIATION),
-    "temperature": Part(patch.object(calibration, "TEMPERATURES", (1.0,)), "channels", "mean's error"),
+    "temperature": Part(patch.object(calibration, "TEMPERATURES", (1.0,)), "few_signs", VARIATION),
     "kriging_power": Part(
         _around(LocalScale, "forward", lambda forward, self, x, variance: forward(self, x, variance**0)),
         "readings",
@@ -92,14 +93,14 @@ PARTS = {
         patch.object(ConditionalModel, "calibrate", lambda *_: None), "few", "spread over skill", False
     ),
     "turning": Part(patch.object(curriculum, "LEAST_TURNED_EPOCHS", math.inf), "few", "mean's error"),
-    "early_stopping": Part(patch.object(early_stopping, "OVERFITTED", math.inf), "few_noisy", "CRPS"),
+    "early_stopping": Part(
+        patch.object(early_stopping, "OVERFITTED", math.inf), "vector", LIKELIER, budget="steps = 4000"
+    ),
     "long_averaging": Part(
-        patch.object(task, "NOISY_HALF_LIFE_SHARE", Task.half_life_share), "vector", LIKELIER
+        patch.object(task, "NOISY_HALF_LIFE_SHARE", Task.half_life_share), "two_modes", "share of +x0"
     ),
-    "small_mean": Part(_around(networks, "build", _whole_mean), "vector", LIKELIER),
-    "weight_decay": Part(
-        patch.object(defaults, "VECTOR_WEIGHT_DECAY", Task.weight_decay), "vector", LIKELIER
-    ),
+    "small_mean": Part(_around(networks, "build", _whole_mean), "vector", "CRPS"),
+    "weight_decay": Part(patch.object(defaults, "VECTOR_WEIGHT_DECAY", Task.weight_decay), "vector", "CRPS"),
     "tie": Part(patch.object(task.BridgeTask, "tie", Task.tie), "vector", LIKELIER),
     "persistence": Part(
         _after(Ensembles, "__init__", lambda self, _: setattr(self, "persistence", 0.0)),

@@ -87,6 +87,7 @@ def unconditional(trial: Trial, samplers: Iterable[str] = SAMPLERS) -> Figures:
         figures[f"{name}: variation over the truth's"] = (
             total_variation(draws).mean() / total_variation(u[None]).mean()
         )
+        figures[f"{name}: median slope"] = np.median(abs(np.diff(draws)))  # 0 in the truth
         figures[f"{name}: deviation over the truth's"] = draws.std() / u.std()
     return figures
 

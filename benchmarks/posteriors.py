@@ -15,12 +15,14 @@ from posterior_problems import PROBLEMS, SIZES, Figures, Trial
 from hsidsl.runtime.report import Table
 
 
-def figures(name: str, without: list[str], options: Namespace, minutes: float | None = None) -> Figures:
+def figures(name: str, without: list[str], options: Namespace, budget: str = "") -> Figures:
     """Averages over the seeds. A run is trained once, however many parts it is compared with."""
     (steps, cases), each = SIZES[PROBLEMS[name]], []
     untrained = [part for part in without if PARTS[part].trained]
-    minutes = options.minutes or (None if options.steps else minutes)
-    budget = f"minutes = {minutes}" if minutes else f"steps = {options.steps or steps}"
+    if options.minutes:
+        budget = f"minutes = {options.minutes}"
+    elif options.steps or not budget:
+        budget = f"steps = {options.steps or steps}"
 
     def attempt(trial: Trial, lacking: list[str]) -> Figures:
         with ExitStack() as patches:
@@ -46,14 +48,14 @@ def listed(parts: list[str]) -> str:
 
 
 def ablation(options: Namespace) -> Table:
-    whole: dict[tuple[str, float | None], Figures] = {}
+    whole: dict[tuple[str, str], Figures] = {}
     rows = []
     for name in options.ablate or PARTS:
-        _, problem, figure, _, minutes = PARTS[name]
-        if (problem, minutes) not in whole:
-            whole[problem, minutes] = figures(problem, [], options, minutes)
-        lacking = figures(problem, [name], options, minutes)
-        rows.append([name, problem, figure, whole[problem, minutes][figure], lacking[figure]])
+        _, problem, figure, _, budget = PARTS[name]
+        if (problem, budget) not in whole:
+            whole[problem, budget] = figures(problem, [], options, budget)
+        lacking = figures(problem, [name], options, budget)
+        rows.append([name, problem, figure, whole[problem, budget][figure], lacking[figure]])
     return Table(["part", "problem", "figure", "with", "without"], rows, "Each part switched off alone.")
 
 
@@ -77,7 +79,9 @@ if __name__ == "__main__":
     parser.add_argument("--cases", type=int, help="to test on; default: by the problem")
     parser.add_argument("--draws", type=int, default=19, help="for each case (default: %(default)s)")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of training, to average over")
-    parser.add_argument("--without", nargs="+", default=[], choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument(
+        "--without", nargs="+", default=[], choices=PARTS, metavar="PART", help=", ".join(PARTS)
+    )
     parser.add_argument("--ablate", nargs="*", choices=PARTS, metavar="PART", help="default: every part")
     if unknown := set(parser.parse_args().problems) - set(PROBLEMS):
         parser.error(f"there is no problem {', '.join(unknown)}. Choose from {', '.join(PROBLEMS)}.")

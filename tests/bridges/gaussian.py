@@ -78,7 +78,7 @@ class Coupled:
             return (x0, x1) if objective == "target" else (at.alpha_dot * x0 + at.beta_dot * x1, z)
 
         kind = TargetDrift if objective == "target" else VelocityDrift
-        return kind(estimate, origin, marginal, NoiseLevels(0.1, 0.1, 5.0))
+        return kind(estimate, origin, marginal, NoiseLevels(0.1, 5.0))
 
 
 def final_law(make_drift, schedule, settings, start_mean, start_deviation):

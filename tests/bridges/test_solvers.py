@@ -124,7 +124,7 @@ def test_a_perturbed_drift_stays_within_the_wasserstein_bound(shift, stretch):
 
     units = torch.eye(steps + 1, dtype=torch.float64)
     noises, clock = iter(units[1:]), TimeChange(rate=torch.ones_like)
-    drift = VelocityDrift(perturbed, GIVEN + 0 * units[0], False, NoiseLevels(0.1, 0.1, 5))
+    drift = VelocityDrift(perturbed, GIVEN + 0 * units[0], False, NoiseLevels(0.1, 5))
     path = solve(drift, LINEAR, Sampler(STEPS["em2"], "em2", 0.5, steps, "zero", clock), lambda: next(noises))
     state = next(state for t, state in path if t > horizon - 1e-9)
     distance = math.dist((state[0], (state - state[0]).norm()), true_law(horizon))
@@ -157,7 +157,7 @@ def test_every_sampler_draws_a_spike_and_a_slab_at_its_default_steps(solver, eps
 
     torch.manual_seed(0)
     schedule = interpolant(LINEAR.alpha, LINEAR.beta, lambda t: LINEAR.gamma(t) / 10)
-    levels = NoiseLevels(0.01, 0.08, 3.2)
+    levels = NoiseLevels(0.01, 3.2)
     drift = TargetDrift(
         estimate, 0 * noise(), False, levels, lambda: 0.53 * noise(), shaped=True, refined=True
     )

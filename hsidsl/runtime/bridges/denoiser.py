@@ -15,7 +15,7 @@ from hsidsl.runtime.domains import Basis, Grid, Noise
 from hsidsl.runtime.randomness import Draws
 
 # A Gaussian field is clear once the noise is a sixth of it. Plateaus and thin ridges need far less than that.
-CLEAR, FINEST = 0.15, 0.02
+FINEST = 0.02
 TINY = 1e-20
 LARGEST_INPUT = 10.0  # residuals have heavy tails, which would swamp the other inputs
 
@@ -51,8 +51,7 @@ class Denoiser(nn.Module):
         return (modes[:, None] * modes[:, :, None]).mean(0)
 
     def levels(self) -> NoiseLevels:
-        low, high = (math.exp(level) for level in self._log_range())
-        return NoiseLevels(low, low * CLEAR / self.finest, high)
+        return NoiseLevels(*(math.exp(level) for level in self._log_range()))
 
     def sigma(self, level: Tensor) -> Tensor:
         """The noise at this place in the range, from -1 to 1."""

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel, Guess
-from hsidsl.runtime.bridges.denoiser import CLEAR
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.regression import Regressed
 from hsidsl.runtime.domains import radial_spectrum
@@ -18,7 +17,7 @@ from hsidsl.runtime.runs import Json
 
 
 class _ResidualAlone:
-    finest = CLEAR
+    finest = 0.15
 
     def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
         return torch.ones_like

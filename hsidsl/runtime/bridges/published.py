@@ -12,7 +12,7 @@ from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, VelocityDri
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.randomness import Draws
 
-NOISE_LEVELS = NoiseLevels(3e-3, 3e-3, 10.0)  # uniform times train on little outside this range
+NOISE_LEVELS = NoiseLevels(3e-3, 10.0)  # uniform times train on little outside this range
 TERMS = ("velocity", "denoising")
 
 

@@ -15,10 +15,9 @@ from hsidsl.runtime.bridges.interpolant import Instant
 
 
 class NoiseLevels(NamedTuple):
-    """The range of γ/β over which a model's estimates change. Below `clear`, only fine structure does."""
+    """The range of γ/β over which a model's estimates change."""
 
     low: float
-    clear: float
     high: float
 
 

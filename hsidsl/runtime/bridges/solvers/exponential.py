@@ -13,7 +13,6 @@ from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journ
 from hsidsl.runtime.bridges.time_change import interpolate
 
 USUAL_STEPS = 12
-FINE_DENSITY = 0.4  # of the steps that only sharpen fine structure, relative to the others
 QUADRATURE_POINTS = 257
 
 
@@ -71,7 +70,7 @@ def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float) -> in
 def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     """Logits of the times. Their range widens with their number, so cutting it off is of second order too."""
     widening = math.sqrt(steps / USUAL_STEPS) if steps < USUAL_STEPS else steps / USUAL_STEPS
-    logits, travelled = journey(drift, interpolant, widening, FINE_DENSITY)
+    logits, travelled = journey(drift, interpolant, widening)
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
 
 

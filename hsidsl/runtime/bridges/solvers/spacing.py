@@ -14,16 +14,14 @@ class Journey(NamedTuple):
     travelled: Tensor  # by log(γ/β) until each. A distance also serves schedules whose γ/β is not monotone
 
 
-def journey(drift: Drift, interpolant: Interpolant, widening: float = 1.0, fine: float = 1.0) -> Journey:
-    """`fine` is the weight of the levels at which only fine structure changes."""
-    low, clear, high = drift.noise_levels
-    low, clear, high = low / widening, clear / widening, high * widening
+def journey(drift: Drift, interpolant: Interpolant, widening: float = 1.0) -> Journey:
+    low, high = drift.noise_levels.low / widening, drift.noise_levels.high * widening
     logits = torch.linspace(-30, 30, 6001, dtype=torch.float64)
     times = logits.sigmoid()
     signals = (interpolant.beta, interpolant.alpha) if drift.marginal else (interpolant.beta,)
     levels = torch.stack([interpolant.gamma(times) / signal(times).abs() for signal in signals])
     levels = levels.nan_to_num(high).clamp(low, high)
-    moves = levels.clamp_min(clear).log().lerp(levels.log(), fine).diff().abs().amax(0)
+    moves = levels.log().diff().abs().amax(0)
     moving = (moves > 0 if moves.any() else logits[1:].abs() < 1).nonzero()[:, 0]
     moves, logits = moves[moving[0] : moving[-1] + 1], logits[moving[0] : moving[-1] + 2]
     return Journey(logits, torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)]))
