@@ -35,7 +35,7 @@ def calibration(
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
     doubt = SIGNIFICANCE if model.shaped else 0.0
     # Draws follow the factor less than in proportion, since they keep to their shapes.
-    for _ in range(ROUNDS):
+    for repeat in range(ROUNDS):
         found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
         factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, doubt)
         model.inflation.mul_(factor).clamp_(min=least)
