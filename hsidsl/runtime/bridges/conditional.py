@@ -11,7 +11,7 @@ from hsidsl.runtime.bridges.denoiser import FINEST, Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.difficulty import SHAPED, Difficulty
 from hsidsl.runtime.bridges.features import Features, mean_square
-from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
+from hsidsl.runtime.bridges.fine_structure import beyond_bounds, bounds_of, fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant
 from hsidsl.runtime.bridges.local_scale import LARGEST_LOG, LocalScale
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
@@ -48,6 +48,7 @@ class ConditionalModel(Objective):
 
     mean_square_error: Tensor  # of μ in each channel, over the last steps
     varies: Tensor  # False where the target is constant or always missing
+    bounds: Tensor
     inflation: Tensor  # of s in each channel, because training's residuals understate real ones
     finest, largest_log = FINEST, LARGEST_LOG
 
@@ -58,13 +59,19 @@ class ConditionalModel(Objective):
         self.register_buffer("varies", varies if target.mask is None else varies & ~target.mask, False)
         self.register_buffer("inflation", torch.ones(channels), persistent=False)
         self.register_buffer("mean_square_error", torch.ones(channels))
+        self.register_buffer("bounds", bounds_of(target), persistent=False)
+        self.vector = design.perceptron
         self.regression, context = Regression(space, build, design), channels + self._field_channels()
         if self.features and source:
             kriged = source.channels * design.kriging
             self.local_scale = LocalScale(
                 grid, self.features.channels + channels, channels, kriged, self.largest_log
             )
-            context += self.features.channels + source.channels + channels * (2 + self.regression.two_valued)
+            context += (
+                self.features.channels
+                + source.channels
+                + channels * (2 + self.regression.two_valued + self.vector)
+            )
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
         narrow = bool(self.features) and grid.ndim > 1
         self.denoiser = Denoiser(grid, 1, channels, context, partial(build, narrow=narrow), self.finest)
@@ -223,7 +230,13 @@ class ConditionalModel(Objective):
         rescaled = (torch.cat([mean.detach(), filled], -1) / scale.log().mean(-1, keepdim=True).exp()).clamp(
             -10, 10
         )
-        return Guess(mean, local, scale, [shown, mean.detach(), *doubtful, rescaled, logs.detach()])
+        context = [shown, mean.detach(), *doubtful, rescaled, logs.detach()]
+        if (
+            self.vector
+        ):  # a posterior's sharp part often follows x0 in a line, where μ bends away from a bound
+            bend = mean.detach() - filled @ self.regression.linear - self.regression.mean_field
+            context.append((bend / (scale * self.usual_error.sqrt())).clamp(-10, 10))
+        return Guess(mean, local, scale, context)
 
     def _case_scale(self, local: Tensor) -> Tensor:
         """Even but for very calm parts, since an uneven one blurs what x0 fixes, such as a total."""
@@ -233,13 +246,13 @@ class ConditionalModel(Objective):
         return Difficulty()
 
     def _field_channels(self) -> int:
-        return self.space.channels + fine_channels(self.space.grid, self.space.channels)
+        return self.space.channels * (3 if self.vector else 1) + fine_channels(
+            self.space.grid, self.space.channels
+        )
 
     def _field(self, noisy: Tensor, sigma: Tensor, guess: Guess) -> list[Tensor]:
         """x1 + sσz itself, at its own scale and at the noise's."""
-        mean, residual = guess.mean.detach(), guess.scale * noisy
+        mean, residual, noise = guess.mean.detach(), guess.scale * noisy, guess.scale * sigma
         signal = (self.usual_error / (self.usual_error + sigma**2)).sqrt()
-        return [
-            mean + signal * residual,
-            *fine_structure(mean + residual, guess.scale * sigma, self.space.grid),
-        ]
+        shown = [mean + signal * residual, *fine_structure(mean + residual, noise, self.space.grid)]
+        return [*shown, *beyond_bounds(mean + residual, noise, self.bounds)] if self.vector else shown

@@ -32,10 +32,9 @@ class Curriculum:
         # The denoiser needs few steps only if μ leaves little, and that little is nearly Gaussian. On a GPU
         # it costs little.
         unexplained = float((model.mean_square_error / (model.regression.variance + 1e-12)).max())
-        vector = model.features is not None and model.features.design.perceptron  # whose μ is quickly done
         if self.device.type == "cpu":
             self.period = (
-                1 if model.shaped or vector or unexplained > 0.02 else 3 if unexplained > 0.01 else 6
+                1 if model.shaped or model.vector or unexplained > 0.02 else 3 if unexplained > 0.01 else 6
             )
         if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS or model.space.grid.size == 1:
             return

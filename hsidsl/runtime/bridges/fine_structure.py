@@ -5,8 +5,11 @@ The residual about μ hides them, since it holds μ's own slopes, and so does th
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields.transforms import Shaped
 
 EDGE = 3.0  # times the noise: a larger difference is an edge, whatever its height
 
@@ -23,3 +26,14 @@ def fine_structure(noisy: Tensor, noise: Tensor, grid: Grid) -> list[Tensor]:
             ahead = noisy.diff(dim=dim, append=noisy.narrow(dim, 0 if axis.periodic else -1, 1)) / noise
             found += [ahead, (ahead - ahead.roll(1, dim)) / 2]
     return [x * torch.rsqrt(1 + (x / EDGE).square()) for x in found]
+
+
+def bounds_of(side: Side) -> Tensor:
+    """In the model's units, (lower or upper, channel)."""
+    transforms = (channel.transform for channel in side.scales)
+    return torch.tensor([t.edges if isinstance(t, Shaped) else (-torch.inf, torch.inf) for t in transforms]).T
+
+
+def beyond_bounds(noisy: Tensor, noise: Tensor, bounds: Tensor) -> list[Tensor]:
+    """How far a value is past each bound, in units of the noise. It fades to 0 a few of them inside."""
+    return [functional.softplus(past / noise).asinh() for past in (bounds[0] - noisy, noisy - bounds[1])]

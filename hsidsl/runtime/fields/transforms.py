@@ -140,6 +140,12 @@ class Shaped:
             physical = physical.masked_fill(inward * (x - edge) <= nearest, bound.value)
         return physical
 
+    @property
+    def edges(self) -> tuple[float, float]:
+        """The lower and upper bounds in the model's units; infinite where there is none."""
+        found = {inward: edge for _, edge, inward in self._ends}
+        return found.get(1, -torch.inf), found.get(-1, torch.inf)
+
     def with_gaps(self, closed: Tensor) -> Tensor:
         x = closed
         for bound, edge, inward in self._ends:
