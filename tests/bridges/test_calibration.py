@@ -39,7 +39,7 @@ def test_the_factor_is_the_error_over_the_spread_whatever_one_case_does(size):
     torch.manual_seed(0)
     truth, samples = size * torch.randn(2000, 20, 1), torch.randn(2000, 3, 20, 1)
     truth[0] *= 30
-    assert float(error_over_spread(samples, truth, torch.ones(2000, 1))[0]) == pytest.approx(size, rel=0.04)
+    assert float(error_over_spread(samples, truth, torch.ones(2000, 1))) == pytest.approx(size, rel=0.04)
 
 
 def test_draws_of_the_right_law_get_no_factor_though_it_is_far_from_gaussian():

@@ -17,9 +17,7 @@ Pair = tuple[Tensor, Tensor]
 TEMPERATURES = (0.8, 1, 1.2, 1.5, 2, 3, 5)
 LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
 DRAWS, ROUNDS = 3, 2
-SIGNIFICANCE = (
-    3.0  # standard errors, where the law has shapes: a factor due to chance would move draws off them
-)
+SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
 
 def calibration(
@@ -33,9 +31,9 @@ def calibration(
     given, truth = (torch.cat(parts) for parts in zip(*chunks, strict=True))
     sizes = torch.cat([model.guess(x0).scale.flatten(1, -2).amax(1) for x0, _ in chunks])
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
-    doubt = SIGNIFICANCE if model.shaped else 0.0
+    doubt = SIGNIFICANCE if model.shaped or model.vector else 0.0
     # Draws follow the factor less than in proportion, since they keep to their shapes.
-    for repeat in range(ROUNDS):
+    for _ in range(ROUNDS):
         found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
         factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, doubt)
         model.inflation.mul_(factor).clamp_(min=least)
