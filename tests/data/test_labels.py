@@ -21,7 +21,7 @@ from data.samples import SHARED, accepted, box, couple, needs_shared, values, wa
 from hsidsl.runtime.data import Gaussian
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Field, File, Observe, Side
+from hsidsl.runtime.fields import Field, FieldSet, File, Observe
 
 NEW = wind(3, seed=1)
 each_way = pytest.mark.parametrize("restated", RESTATED.values(), ids=RESTATED)
@@ -30,7 +30,7 @@ each_way = pytest.mark.parametrize("restated", RESTATED.values(), ids=RESTATED)
 @pytest.fixture(scope="module")
 def side(tmp_path_factory):
     stored = trained_on(tmp_path_factory.mktemp("wind"), wind()).sides["x0"].to_json()
-    return Side.from_json(json.loads(json.dumps(stored, allow_nan=False)))
+    return FieldSet.from_json(json.loads(json.dumps(stored, allow_nan=False)))
 
 
 def seen(given, side):

@@ -7,7 +7,7 @@ from data.samples import SHARED, box, couple, load_spec, needs_shared, noise, sa
 
 from hsidsl.runtime.data import Gaussian
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Field, Side
+from hsidsl.runtime.fields import Field, FieldSet
 from hsidsl.runtime.fields.reading import read_first, read_new
 
 X = noise(40, 6, 8)
@@ -120,7 +120,7 @@ def test_new_inputs_are_read_as_the_training_data_was(tmp_path):
     assert (depths == -999).any() and np.array_equal(rows(read(depths)), depths)
     for y, gaps in ((depths, 0), (np.where(GAPS, -999, X), GAPS[:2].sum())):
         side = couple(save(tmp_path, y=y), box(6, 8), Gaussian()).sides["x1"]
-        layout = Side.from_json(json.loads(json.dumps(side.to_json()))).layouts[0]
+        layout = FieldSet.from_json(json.loads(json.dumps(side.to_json()))).layouts[0]
         assert np.isnan(rows(read_new([{"y": new}], [layout], box(6, 8))[0])).sum() == gaps
 
 

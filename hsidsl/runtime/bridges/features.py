@@ -10,7 +10,7 @@ from hsidsl.runtime.bridges.design import FAINT, Design
 from hsidsl.runtime.bridges.gaps import Patterns, Spreading
 from hsidsl.runtime.domains import Basis, Grid, wave_numbers
 from hsidsl.runtime.domains.basis import lengths
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
 
 SIGNIFICANCE = 4.0  # standard errors that a mode of the mean field must stand from zero
@@ -50,7 +50,7 @@ class Features(nn.Module):
     places: Tensor
     loudest: Tensor  # the most noise that training adds to each channel
 
-    def __init__(self, grid: Grid, side: Side, design: Design) -> None:
+    def __init__(self, grid: Grid, side: FieldSet, design: Design) -> None:
         super().__init__()
         self.grid, self.basis, self.design = grid, Basis(grid), design
         self.patterns = Patterns(grid, side.channels) if side.sparse else None

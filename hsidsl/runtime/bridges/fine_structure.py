@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.transforms import Shaped
 
 EDGE = 3.0  # times the noise: a larger difference is an edge, whatever its height
@@ -28,7 +28,7 @@ def fine_structure(noisy: Tensor, noise: Tensor, grid: Grid) -> list[Tensor]:
     return [x * torch.rsqrt(1 + (x / EDGE).square()) for x in found]
 
 
-def bounds_of(side: Side) -> Tensor:
+def bounds_of(side: FieldSet) -> Tensor:
     """In the model's units, (lower or upper, channel)."""
     transforms = (channel.transform for channel in side.scales)
     return torch.tensor([t.edges if isinstance(t, Shaped) else (-torch.inf, torch.inf) for t in transforms]).T

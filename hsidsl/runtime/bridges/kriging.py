@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.subsets import spread_out
 
 MOST_READINGS = 768  # or the declared number. Time grows with the cube, so any others are left to the network
@@ -34,7 +34,7 @@ class Kriging(nn.Module):
     largest: Tensor  # and the largest misfit
     probes: Tensor
 
-    def __init__(self, grid: Grid, side: Side) -> None:
+    def __init__(self, grid: Grid, side: FieldSet) -> None:
         super().__init__()
         self.grid, self.most = grid, max(MOST_READINGS, side.readings or 0)
         self.fields = [channel for channel, scalar in enumerate(side.scalar) if not scalar]

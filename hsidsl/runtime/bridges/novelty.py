@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.features import Features
 from hsidsl.runtime.data import Dataset
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.envelope import variation
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
@@ -16,7 +16,7 @@ REVIEWED_POINTS = 2**19
 
 
 @torch.no_grad()
-def novelty(features: Features, given: Tensor, side: Side) -> Tensor:
+def novelty(features: Features, given: Tensor, side: FieldSet) -> Tensor:
     """The sizes of the new pattern and of the noise, (2, case, channel), in standard deviations.
 
     A large case is first scaled down to the usual size, since its size is no fault of its shape.
@@ -29,7 +29,7 @@ def novelty(features: Features, given: Tensor, side: Side) -> Tensor:
     return torch.stack([clipped.square().flatten(1, -2).mean(1).sqrt(), features.untrained_noise(scaled)])
 
 
-def with_held_out_novelty(features: Features, data: Dataset, name: str, device: torch.device) -> Side:
+def with_held_out_novelty(features: Features, data: Dataset, name: str, device: torch.device) -> FieldSet:
     """The side `name`, which then knows how new the run's own validation and test cases are."""
     side = data.sides[name]
     most = torch.zeros(2, side.channels, device=device)

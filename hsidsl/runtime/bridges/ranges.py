@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.envelope import RISK, ROUNDING, upper_limit
 from hsidsl.runtime.runs import Json
 
@@ -30,7 +30,7 @@ class Description:
     scalar: Tensor
 
     @classmethod
-    def of(cls, side: Side, mean: Tensor, places: Tensor) -> "Description":
+    def of(cls, side: FieldSet, mean: Tensor, places: Tensor) -> "Description":
         taken = set((places % side.channels).tolist())
         fields = places.new_tensor([channel for channel in side.continuous if channel not in taken])
         return cls(places, fields, mean, torch.tensor(side.scalar, device=mean.device))

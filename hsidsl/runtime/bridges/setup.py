@@ -19,7 +19,7 @@ from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.data import Coupling
 from hsidsl.runtime.domains import Covariance, Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Observe, Side
+from hsidsl.runtime.fields import FieldSet, Observe
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.runs import Json, probe
 from hsidsl.runtime.training import Training
@@ -42,7 +42,7 @@ class Setup:
             return name
         return next(other for other, bridge in self.bridges.items() if bridge.type == "marginal")
 
-    def state_space(self, name: str, sides: Mapping[str, Side]) -> StateSpace:
+    def state_space(self, name: str, sides: Mapping[str, FieldSet]) -> StateSpace:
         bridge, noise_source = self.bridges[name], "x0" not in sides
         if noise_source and any(other.given == "x1" for other in self.bridges.values()):
             raise UserError("with x0 = gaussian there is nothing to infer from x1: use `given = x0`")

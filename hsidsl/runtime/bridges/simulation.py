@@ -14,7 +14,7 @@ from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.solvers import solve
 from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
 
 Randomness = Callable[[list[tuple[int, int]]], Draws]  # for rows given as (case, draw)
@@ -139,7 +139,7 @@ class Simulator:
         self.calls += 1
 
 
-def snapped(x: Tensor, side: Side) -> Tensor:
+def snapped(x: Tensor, side: FieldSet) -> Tensor:
     """Each two-valued channel at the nearer of its values."""
     if not any(side.levels):
         return x

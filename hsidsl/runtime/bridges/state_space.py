@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class StateSpace:
     """`source` is None where it is Gaussian noise. It is `informative` unless independent of the target."""
 
     grid: Grid
-    source: Side | None
-    target: Side
+    source: FieldSet | None
+    target: FieldSet
     shared: bool
     marginal: bool
     informative: bool

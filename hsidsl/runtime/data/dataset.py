@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from hsidsl.runtime.data.coupling import Coupling
-from hsidsl.runtime.data.fitting import fit_side
+from hsidsl.runtime.data.fitting import fit_field_set
 from hsidsl.runtime.data.pairing import Columns, Paired, pair_up
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
 from hsidsl.runtime.data.sources import find_sources
 from hsidsl.runtime.data.splits import split_pairs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Field, Observe, Side
+from hsidsl.runtime.fields import Field, FieldSet, Observe
 from hsidsl.runtime.fields.channel_fitting import fit_channels
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.reading import grid_of, interpolation_notes, read_first, read_new
@@ -27,7 +27,7 @@ class Dataset:
     train: Pairs
     validation: Pairs
     test: Pairs
-    sides: dict[str, Side]
+    sides: dict[str, FieldSet]
     split: str  # in words
     test_is_held_out: bool = True  # from the training data, and not read from files of its own
 
@@ -78,7 +78,7 @@ def load(
     for side, own in coupling.fields.items():
         observe = coupling.x0 if side == "x0" and isinstance(coupling.x0, Observe) else None
         held_out = [validation.sides[side], test.sides[side]]
-        fitted = fit_side(
+        fitted = fit_field_set(
             train.sides[side], own, observe, [masks[column] for column in columns[side]], held_out
         )
         sides[side] = replace(fitted, clock=clock and replace(clock, lag=lag if side == "x0" else -lag))

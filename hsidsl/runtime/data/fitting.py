@@ -8,24 +8,24 @@ import numpy as np
 import torch
 
 from hsidsl.runtime.data.pairs import Cases
-from hsidsl.runtime.fields import Field, Observe, Side
+from hsidsl.runtime.fields import Field, FieldSet, Observe
 from hsidsl.runtime.fields.channels import Channel
 from hsidsl.runtime.fields.envelope import RISK, extremes, fit_envelope
+from hsidsl.runtime.fields.field_set import pack_mask
 from hsidsl.runtime.fields.observations import ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensors import place_sensors
-from hsidsl.runtime.fields.side import pack_mask
 from hsidsl.runtime.io import scratch
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 
 
-def fit_side(
+def fit_field_set(
     cases: Cases,
     fields: Sequence[Field],
     observe: Observe | None,
     masks: Sequence[np.ndarray],
     held_out: Sequence[Cases],
-) -> Side:
+) -> FieldSet:
     grid = cases.grid
     mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
     scales = _named_apart([channel for store in cases.stores for channel in store.channels])
@@ -36,7 +36,7 @@ def fit_side(
     )
     noise = ReadingNoise(deviations, tuple(channel.scalar for channel in scales))
     present = torch.from_numpy((~mask & ~np.array(noise.scalar)).any(-1))
-    side = Side(
+    side = FieldSet(
         grid,
         layouts=tuple(store.column.layout for store in cases.stores),
         scales=scales,
@@ -55,7 +55,7 @@ def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:
     )
 
 
-def with_envelopes(side: Side, *parts: Cases) -> Side:
+def with_envelopes(side: FieldSet, *parts: Cases) -> FieldSet:
     """From the held-out cases too, since a time series drifts, and a run must not refuse its own data.
 
     The range comes from every case, and the dearer statistics from an even selection of them.

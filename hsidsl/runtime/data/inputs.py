@@ -17,7 +17,7 @@ from hsidsl.runtime.data.sensor_tables import read_tables
 from hsidsl.runtime.data.sources import refuse_keyless_twins
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import by_field
 from hsidsl.runtime.fields.chronology import files_in_order
 from hsidsl.runtime.fields.column import Column
@@ -35,7 +35,7 @@ MOST_LISTED = 8
 
 @dataclass(frozen=True)
 class Inputs:
-    side: Side
+    side: FieldSet
     cases: Cases
     grid: Grid
     frames: Frames
@@ -59,7 +59,9 @@ class Inputs:
         return side.observation.usable(x, self.grid)
 
 
-def read_inputs(given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: Side) -> Inputs:
+def read_inputs(
+    given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: FieldSet
+) -> Inputs:
     """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded."""
     sources = _sources(given, side)
     located = read_located(sources, side)
@@ -119,7 +121,7 @@ def _unused_readings(inputs: Inputs) -> Iterator[str]:
         yield f"{unused:,} readings are unused: the model is for {side.readings} sensors a case"
 
 
-def _sources(given: Any, side: Side) -> list[Source]:
+def _sources(given: Any, side: FieldSet) -> list[Source]:
     fields = [layout.field for layout in side.layouts]
     if isinstance(given, str | PathLike):
         files = find_files(Path(given).expanduser())

@@ -10,7 +10,7 @@ from hsidsl.runtime.console import note
 from hsidsl.runtime.domains import Axis
 from hsidsl.runtime.domains.axis import nearest
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.alignment import period_in
 from hsidsl.runtime.fields.axis_maps import Line
 from hsidsl.runtime.fields.column import Column
@@ -31,7 +31,7 @@ HORIZONTAL, INSTRUMENTS = ("latitude", "longitude", "X", "Y"), ("sensor", "stati
 Place = tuple[str, Coordinate | None]  # a column, and the training coordinate that it is measured like
 
 
-def read_located(sources: Sequence[Source], side: Side) -> list[Column] | None:
+def read_located(sources: Sequence[Source], side: FieldSet) -> list[Column] | None:
     """The fields on the training grid, if the input is a table that has a column for each of its axes."""
     files = sources[0]
     if not (side.sparse and isinstance(files, tuple) and is_table(files[0])):
@@ -59,7 +59,7 @@ def read_located(sources: Sequence[Source], side: Side) -> list[Column] | None:
     return read_new([arrays] * len(layouts), layouts, side.grid, sparse=True)
 
 
-def _places(table: Table, side: Side) -> list[Place] | None:
+def _places(table: Table, side: FieldSet) -> list[Place] | None:
     """The training file's own names come first, since its first axis is often the one that it calls y."""
     layout = next(layout for layout in side.layouts if any(layout.stored))
     roles, dims = SPACE[: side.grid.ndim], dict(zip(layout.axes, layout.dims or (), strict=False))
@@ -121,7 +121,7 @@ def _cases(table: Table) -> tuple[np.ndarray, Coordinate | None]:
 def _array(
     table: Table,
     layout: Layout,
-    side: Side,
+    side: FieldSet,
     positions: list[str],
     cases: np.ndarray,
     points: np.ndarray,

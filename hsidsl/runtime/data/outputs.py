@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.data.inputs import Inputs
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.axis_maps import move
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.coordinates import Match, at_resolution
@@ -17,7 +17,7 @@ from hsidsl.runtime.io import Coordinate
 
 
 class Outputs:
-    def __init__(self, target: Side, inputs: Inputs | None) -> None:
+    def __init__(self, target: FieldSet, inputs: Inputs | None) -> None:
         self.target, self.inputs = target, inputs
         self.grid = inputs.grid if inputs else target.grid
         self.columns = inputs.columns if inputs else []

@@ -8,7 +8,7 @@ import torch
 
 from hsidsl.runtime.domains import nearest
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.alignment import Alignment
 from hsidsl.runtime.fields.axis_maps import AxisMap, Line
 from hsidsl.runtime.fields.column import Column
@@ -21,7 +21,7 @@ from hsidsl.runtime.fields.sensors import FixedSensors
 from hsidsl.runtime.io import Coordinate
 
 
-def read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
+def read_tables(sources: Sequence[Source], side: FieldSet) -> list[Column] | None:
     """The fields, if they are given as (case, sensor, channel). The sensors then lie along x."""
     fixed = side.observation if isinstance(side.observation, FixedSensors) else None
     if side.readings is None or (fixed and fixed.stride):
@@ -53,7 +53,7 @@ def read_tables(sources: Sequence[Source], side: Side) -> list[Column] | None:
     )
 
 
-def _order(sensors: FixedSensors, side: Side, record: Record, at: int) -> np.ndarray | None:
+def _order(sensors: FixedSensors, side: FieldSet, record: Record, at: int) -> np.ndarray | None:
     """Each sensor's entry in a table that says where its readings were taken, and else None."""
     from scipy.optimize import linear_sum_assignment
 

@@ -12,11 +12,11 @@ from hsidsl.runtime.data.dataset import Dataset
 from hsidsl.runtime.data.fitting import with_envelopes
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import Channel, physical_places
 from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.field_set import pack_mask
 from hsidsl.runtime.fields.observations import ReadingNoise
-from hsidsl.runtime.fields.side import pack_mask
 from hsidsl.runtime.fields.survey import Survey, survey
 from hsidsl.runtime.fields.transform_choice import choose, describe, refuse_breaches
 from hsidsl.runtime.fields.transforms import StoredTransform
@@ -136,7 +136,7 @@ def _same_values(channels: tuple[Channel, ...]) -> bool:
     return all(channel.transform.affine and not channel.period for channel in channels)
 
 
-def _side(plain: Side, own: dict[str, Any], parts: list[Cases]) -> Side:
+def _side(plain: FieldSet, own: dict[str, Any], parts: list[Cases]) -> FieldSet:
     scales = _channels(plain.scales, own)
     if _same_values(scales):
         return replace(plain, scales=scales)

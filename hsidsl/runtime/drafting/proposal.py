@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hsidsl.runtime.drafting.axes import TIMES, Guess, as_history, guess_axes, is_position, like
-from hsidsl.runtime.drafting.sides import Side, side_of
+from hsidsl.runtime.drafting.sides import FieldSet, side_of
 from hsidsl.runtime.drafting.survey import Entry, Survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
@@ -28,7 +28,7 @@ class Proposal:
     sources: list[Guess]  # none means sparse readings of the targets, or noise where there is no space
     targets: list[Guess]
     lagged: bool
-    sides: list[Side]  # none means vectors
+    sides: list[FieldSet]  # none means vectors
     left_out: dict[str, str]  # by key, a clause that says why
 
 

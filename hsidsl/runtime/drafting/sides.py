@@ -9,7 +9,7 @@ from hsidsl.runtime.drafting.survey import Entry
 
 
 @dataclass(frozen=True)
-class Side:
+class FieldSet:
     size: int
     periodic: bool
     reason: str  # a clause, or empty
@@ -18,30 +18,30 @@ class Side:
     uneven: bool = False
 
 
-def side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> Side:
+def side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> FieldSet:
     main, at = fields[0].entry, fields[0].axes.index(axis)
     size, role, places = main.shape[at], role_of(main, at), _places(main, at, entries)
     if role == "longitude" and places is not None:
         places = np.unwrap(places, period=360)
         cells = 360 * (size - 1) / abs(places[-1] - places[0])
         if abs(cells - size + 1) < 0.1:
-            return Side(size - 1, True, "it goes round the globe", True, uneven=not is_even(places))
+            return FieldSet(size - 1, True, "it goes round the globe", True, uneven=not is_even(places))
         whole = abs(cells - size) < 0.5
         reason = "it goes round the globe" if whole else "it spans part of the globe"
-        return Side(size, whole, reason, uneven=not is_even(places))
+        return FieldSet(size, whole, reason, uneven=not is_even(places))
     uneven = places is not None and not is_even(places)
     if role == "latitude" or (role == "Z" and at in main.labels.axes and main.labels.axes[at].name != "z"):
-        return Side(
+        return FieldSet(
             size, False, "it is a latitude" if role == "latitude" else "it is vertical", uneven=uneven
         )
     points = None if places is None or uneven else _points(places)
     lines = [np.moveaxis(guess.entry.values, guess.axes.index(axis), 0) for guess in fields]
     whole = size >= 8 and all(len(line) == size for line in lines)
     if whole and size > 8 and all(map(_repeats, lines)):
-        return Side(size - 1, True, "its ends join smoothly", True)
+        return FieldSet(size - 1, True, "its ends join smoothly", True)
     if whole and all(_joins(line, kinked=points == "left") and not _is_held(line, points) for line in lines):
-        return Side(size, True, "its ends join smoothly")
-    return Side(size, False, "", points=points, uneven=uneven)
+        return FieldSet(size, True, "its ends join smoothly")
+    return FieldSet(size, False, "", points=points, uneven=uneven)
 
 
 def _places(entry: Entry, at: int, entries: list[Entry]) -> np.ndarray | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hsidsl.runtime.drafting.axes import Guess
 from hsidsl.runtime.drafting.proposal import Proposal, propose
-from hsidsl.runtime.drafting.sides import Side
+from hsidsl.runtime.drafting.sides import FieldSet
 from hsidsl.runtime.drafting.survey import Entry, listing, printable, survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
@@ -110,7 +110,7 @@ def _left_out(reasons: dict[str, str]) -> Iterator[str]:
         yield f"Left out: {listed}, {'each of ' * (len(keys) > 1)}which {reason}."
 
 
-def _space(sides: list[Side]) -> list[str]:
+def _space(sides: list[FieldSet]) -> list[str]:
     if not sides:
         return [
             "# These are vectors, so there is no `space`. For values along a line, add one and write `x`."
@@ -153,7 +153,7 @@ def _ends(proposal: Proposal) -> list[str]:
     return lines
 
 
-def _fields(guesses: list[Guess], sides: list[Side], options: str = "") -> str:
+def _fields(guesses: list[Guess], sides: list[FieldSet], options: str = "") -> str:
     cut = f", slice = {[[0, side.size] for side in sides]}" * any(side.repeats for side in sides)
     fields = [
         f"field({_quoted(g.entry.key)}, axes = [{', '.join(g.axes)}]{cut * bool(g.grid)}{options})"

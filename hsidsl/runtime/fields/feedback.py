@@ -4,16 +4,16 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields.side import Side
+from hsidsl.runtime.fields.field_set import FieldSet
 
 
-def advance(given: Tensor, predicted: Tensor, source: Side, target: Side) -> Tensor:
+def advance(given: Tensor, predicted: Tensor, source: FieldSet, target: FieldSet) -> Tensor:
     """The next standardised input. Parameters and static fields stay, and a window of times slides on."""
     both = torch.cat([source.physical(given), target.physical(predicted)], -1)
     return source.standardise(both[..., feedback(source, target)])
 
 
-def feedback(source: Side, target: Side) -> list[int]:
+def feedback(source: FieldSet, target: FieldSet) -> list[int]:
     """For each channel of the next input, its place among this input's channels followed by the output's."""
     if source.sparse:
         raise UserError("a rollout feeds whole fields back in, but this model takes sparse readings")

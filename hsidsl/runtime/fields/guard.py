@@ -18,7 +18,7 @@ from hsidsl.runtime.fields.envelope import (
     noise_floor,
     variation,
 )
-from hsidsl.runtime.fields.side import Side
+from hsidsl.runtime.fields.field_set import FieldSet
 from hsidsl.runtime.fields.transforms import Shaped, model_value, physical_value
 from hsidsl.runtime.fields.warps import TINY
 from hsidsl.runtime.io import scratch
@@ -39,7 +39,7 @@ class Refusal:
 Refusals = dict[int, Refusal]  # by case
 
 
-def judge(take: Callable[[slice], Tensor], count: int, side: Side, grid: Grid) -> Refusals:
+def judge(take: Callable[[slice], Tensor], count: int, side: FieldSet, grid: Grid) -> Refusals:
     """`take` gives measured cases in the model's units. Each refused one has the gravest of its faults."""
     table = torch.empty(side.channels, NOISE + 1, count)
     step = max(1, scratch.LARGE // 4 // (grid.size * side.channels))
@@ -99,7 +99,7 @@ def _statistics(x: Tensor, envelope: Envelope, grid: Grid, trained: Grid) -> Ten
     return torch.stack([flat.isnan().sum(1), low[:, 0], high[:, 0], between, variation(x), shares, noise])
 
 
-def _gaps(found: Tensor, channel: Channel, envelope: Envelope, side: Side, grid: Grid) -> Faults:
+def _gaps(found: Tensor, channel: Channel, envelope: Envelope, side: FieldSet, grid: Grid) -> Faults:
     gaps, points = found[GAPS].long(), grid.size
     if side.sparse and not channel.scalar:
         trained = round((1 - envelope.missing) * side.grid.size)

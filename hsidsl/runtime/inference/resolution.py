@@ -10,7 +10,7 @@ from hsidsl.runtime.bridges.gaps import Spreading
 from hsidsl.runtime.bridges.simulation import Ensemble, Simulator, snapped
 from hsidsl.runtime.domains import Grid, nearest, power_spectrum
 from hsidsl.runtime.domains.basis import basis_of
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import reshaped
 from hsidsl.runtime.fields.transforms import Shaped
 from hsidsl.runtime.randomness import Draws
@@ -87,7 +87,7 @@ class Regridding:
         return x if mask is None else x.masked_fill(mask.to(x.device), math.nan)
 
 
-def onto_training_grid(given: Tensor, grid: Grid, side: Side) -> Tensor:
+def onto_training_grid(given: Tensor, grid: Grid, side: FieldSet) -> Tensor:
     if grid == side.grid:
         return given
     if side.sparse:

@@ -19,7 +19,7 @@ from hsidsl.runtime.bridges.task import BridgeTask
 from hsidsl.runtime.console import say
 from hsidsl.runtime.devices import choose_device
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields import File, Side
+from hsidsl.runtime.fields import FieldSet, File
 from hsidsl.runtime.fields.records import find_files
 from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Predictor
@@ -61,7 +61,7 @@ class BridgeProgram(Setup):
             raise UserError(f"there is no bridge `{name}`. The spec has {', '.join(self.bridges)}.")
         task = self.task_of(name)
         trained = (run if isinstance(run, Run) else Run(run)).load(task, self.settings(task))
-        sides = {key: Side.from_json(side) for key, side in trained.facts["sides"].items()}
+        sides = {key: FieldSet.from_json(side) for key, side in trained.facts["sides"].items()}
         with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
             model = self.model(task, self.state_space(task, sides), Design(**trained.choices))
         try:

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.fields import Side
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.coordinates import at_resolution
 from hsidsl.runtime.io import Coordinate
 from hsidsl.runtime.report.plots import literal, short
@@ -22,7 +22,7 @@ class MapAxes:
     coordinates: Sequence[Coordinate | None] = (None, None, None)
 
     @classmethod
-    def of(cls, side: Side, grid: Grid) -> "MapAxes":
+    def of(cls, side: FieldSet, grid: Grid) -> "MapAxes":
         coordinates = []
         for i, (axis, size) in enumerate(zip(side.grid.axes, grid.shape, strict=True)):
             own = side.coordinate(i)

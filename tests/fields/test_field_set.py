@@ -6,7 +6,7 @@ import torch
 from data.samples import box, couple, noise, save, values
 
 from hsidsl.runtime.data import Gaussian, read_inputs
-from hsidsl.runtime.fields import Field, Observe, Side
+from hsidsl.runtime.fields import Field, FieldSet, Observe
 from hsidsl.runtime.fields.export import export
 
 X, GRID = noise(30, 5, 7), box(5, 7)
@@ -108,6 +108,6 @@ def test_a_side_survives_json_and_then_needs_no_training_data(tmp_path):
         text := json.dumps([s.to_json() for s in dataset.sides.values()], allow_nan=False)
     )
     path.unlink()
-    assert [Side.from_json(stored) for stored in json.loads(text)] == list(dataset.sides.values())
-    read = read_inputs(y[:2], Side.from_json(json.loads(text)[1])).take(slice(None))
+    assert [FieldSet.from_json(stored) for stored in json.loads(text)] == list(dataset.sides.values())
+    read = read_inputs(y[:2], FieldSet.from_json(json.loads(text)[1])).take(slice(None))
     assert torch.equal(read.nan_to_num(9), dataset.train.take([0, 1], "x1").nan_to_num(9))

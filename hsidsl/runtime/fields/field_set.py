@@ -25,7 +25,7 @@ from hsidsl.runtime.randomness import Draws
 
 
 @dataclass(frozen=True)
-class Side:
+class FieldSet:
     """Fitted on training data alone, and kept in the run."""
 
     grid: Grid
@@ -167,7 +167,7 @@ class Side:
         return _adapter().dump_python(self, mode="json")
 
     @staticmethod
-    def from_json(stored: dict[str, Any]) -> "Side":
+    def from_json(stored: dict[str, Any]) -> "FieldSet":
         return _adapter().validate_python(stored)
 
 
@@ -176,5 +176,5 @@ def pack_mask(mask: np.ndarray) -> str | None:
 
 
 @functools.cache
-def _adapter() -> TypeAdapter[Side]:
-    return TypeAdapter(Side)
+def _adapter() -> TypeAdapter[FieldSet]:
+    return TypeAdapter(FieldSet)
