@@ -31,21 +31,21 @@ def calibration(
     given, truth = (torch.cat(parts) for parts in zip(*chunks, strict=True))
     sizes = torch.cat([model.guess(x0).scale.flatten(1, -2).amax(1) for x0, _ in chunks])
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
-    doubt = SIGNIFICANCE if model.shaped or model.vector else 0.0
+    margin = SIGNIFICANCE if model.shaped or model.vector else 0.0
     # Draws follow the factor less than in proportion, since they keep to their shapes.
     for _ in range(ROUNDS):
         found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
-        factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, doubt)
+        factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
         model.inflation.mul_(factor).clamp_(min=least)
     facts = {"inflation": model.inflation.tolist()}
     return facts | ({"persistence": _persistence(model, steps)} if len(steps) > 1 else {})
 
 
-def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, doubt: float = 0.0) -> Tensor:
+def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: float = 0.0) -> Tensor:
     """For each channel. Calibrated draws are as far from the truth as from one another, whatever their law.
 
     Distances are not squared, and are relative to the cases' `sizes`, so that no few cases decide for all.
-    It is 1 where the two distances are within `doubt` standard errors.
+    It is 1 where the two distances are within `margin` standard errors.
     """
     known = ~truth.isnan()[:, None]
     missed, apart = (
@@ -55,7 +55,7 @@ def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, doubt: floa
     factor = (2 * (missed.mean(0) / apart.mean(0)) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact if Gaussian
     excess = missed - apart
     return factor.masked_fill(
-        excess.mean(0).abs() < doubt * excess.std(0, correction=0) / len(excess) ** 0.5, 1
+        excess.mean(0).abs() < margin * excess.std(0, correction=0) / len(excess) ** 0.5, 1
     )
 
 
