@@ -22,6 +22,7 @@ from hsidsl.runtime.randomness import Draws
 CHUNK_VALUES = 2**22
 LEAST_TOLERATED = 0.01  # standard deviations; interpolating from another grid can lose about this much
 LARGEST_COVERED = 0.5  # standard deviations
+OWN_ERRORS = 3.0  # or this many times the model's own error, if that is more: a rollout's steps add up
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,14 @@ def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
     _add_novelties(refusals, bridge, inputs)
     forward = bridge.simulator.bridge.given == "x0" and not source.sparse
     stepped = {channel.key for channel in bridge.target.scales if forward}
+    largest, model = LARGEST_COVERED, bridge.model
+    if isinstance(model, ConditionalModel):
+        own = OWN_ERRORS * float((model.mean_square_error.sqrt() * model.inflation).max())
+        largest = min(max(largest, own), 1.0)  # noise as large as the field leaves nothing to forecast from
     disturbed = {
         case: one.size
         for case, one in refusals.items()
-        if one.channel is not None
-        and source.scales[one.channel].key in stepped
-        and one.size <= LARGEST_COVERED
+        if one.channel is not None and source.scales[one.channel].key in stepped and one.size <= largest
     }
     refused = {case: refusals[case].reason for case in refusals.keys() - disturbed}
     distant = distant_cases(
