@@ -86,11 +86,11 @@ class Sampler(Block):
     solver: Annotated[Literal["exponential", "euler", "em2", "heun"], Word] = Field(
         "exponential", description="`exponential` (exact in the noise), `euler`, `em2` or `heun`."
     )
-    steps: Count | None = Field(None, description="The solver's steps.")
+    steps: Count | None = Field(None, description="The solver's steps. The paper's solvers cut up long ones.")
     start: Annotated[Literal["noise", "zero"], Word] | None = Field(
         None,
         description="`noise` makes an ODE a true sampler, and `zero` a point estimate. "
-        "By default `noise` for `exponential`, else `zero`.",
+        "By default `noise` for `exponential` and for a marginal bridge in the product space, else `zero`.",
     )
 
     @property
