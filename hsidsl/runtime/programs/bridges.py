@@ -1,9 +1,9 @@
 """A generated program of bridges: what its train.py, sample.py and evaluate.py call."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +22,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet, File
 from hsidsl.runtime.fields.records import find_files
 from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.inference.conditions import FieldCondition
 from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Predictor
 from hsidsl.runtime.io import check_output
 from hsidsl.runtime.runs import Run
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 class BridgeProgram(Setup):
     name: str
     folder: Path
+    conditions: Mapping[str, FieldCondition] = field(default_factory=dict)
 
     kind = "bridge"
 
