@@ -13,6 +13,7 @@ from hsidsl.runtime.bridges import calibration, conditional, curriculum, default
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.denoiser import Denoiser
 from hsidsl.runtime.bridges.local_scale import LocalScale
+from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.training import Task
 
@@ -103,7 +104,7 @@ PARTS = {
     "weight_decay": Part(patch.object(defaults, "VECTOR_WEIGHT_DECAY", Task.weight_decay), "vector", "CRPS"),
     "tie": Part(patch.object(task.BridgeTask, "tie", Task.tie), "vector", LIKELIER),
     "persistence": Part(
-        _after(Ensembles, "__init__", lambda self, _: setattr(self, "persistence", 0.0)),
+        _after(Ensembles, "__init__", lambda self, _: setattr(self, "stepping", Stepping(1))),
         "rollout",
         "spread over skill",
         False,

@@ -20,10 +20,8 @@ DRAWS, ROUNDS = 3, 2
 SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
 
-def calibration(
-    simulator: Simulator, model: ConditionalModel, chunks: Sequence[Pair], steps: Sequence[Pair]
-) -> Json:
-    """Facts for the run, from pairs in `chunks`, and from any `steps` of the same trajectories."""
+def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[Pair]) -> Json:
+    """Facts for the run, from the pairs in `chunks`."""
     if (step := simulator.bridge.calibration_step) is None:
         raise UserError(f"the bridge `{simulator.name}` is paired, so it needs a calibration_step")
     if model.regression.two_valued:
@@ -37,8 +35,7 @@ def calibration(
         found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
         factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
         model.inflation.mul_(factor).clamp_(min=least)
-    facts = {"inflation": model.inflation.tolist()}
-    return facts | ({"persistence": _persistence(model, steps)} if len(steps) > 1 else {})
+    return {"inflation": model.inflation.tolist()}
 
 
 def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: float = 0.0) -> Tensor:
@@ -59,11 +56,6 @@ def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: flo
     )
 
 
-def _residual(model: ConditionalModel, given: Tensor, truth: Tensor) -> Tensor:
-    guess = model.guess(given)
-    return ((truth - guess.mean) / guess.scale).nan_to_num()
-
-
 def _set_temperature(model: ConditionalModel, chunks: Sequence[Pair]) -> None:
     temperature, errors = model.regression.temperature, []
     for candidate in TEMPERATURES:
@@ -71,14 +63,3 @@ def _set_temperature(model: ConditionalModel, chunks: Sequence[Pair]) -> None:
         missed = torch.cat([model.regression(given).mean - truth for given, truth in chunks])
         errors.append(mean_square(missed.nan_to_num()))
     temperature.copy_(temperature.new_tensor(TEMPERATURES)[torch.stack(errors).argmin(0)])
-
-
-def _persistence(model: ConditionalModel, steps: Sequence[Pair]) -> float:
-    """The mean correlation between μ's errors at different steps.
-
-    A model's own error changes as slowly as the state does, so it adds up where true noise would cancel.
-    """
-    errors = torch.stack([_residual(model, *pair) for pair in steps])
-    relative = (errors / (mean_square(errors).sqrt() + 1e-30)).flatten(1)
-    products = relative @ relative.T
-    return float(((products.sum() / products.trace() - 1) / (len(steps) - 1)).nan_to_num().clamp(0, 1))

@@ -18,6 +18,7 @@ from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.bridges.stepping import fit_stepping
 from hsidsl.runtime.console import say
 from hsidsl.runtime.data import Dataset
 from hsidsl.runtime.data.transforming import Transforms, find_transforms, summary, transformed
@@ -123,7 +124,7 @@ class BridgeTask(Task):
             sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
             facts["familiar"] = fit_familiar(model, self.data, given)
         facts["sides"] = {name: side.to_json() for name, side in sides.items()}
-        facts |= fit_physical_mean(model, examples)
+        facts |= fit_physical_mean(model, examples) | fit_stepping(model, examples)
         if not (
             isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative
         ):
@@ -131,8 +132,7 @@ class BridgeTask(Task):
         least = max(CALIBRATED_POINTS // self.space.grid.size, 16)
         chosen = self.validated[spread_out(len(self.validated), max(rows // ROWS_PER_CALIBRATED, least))]
         chunks = [pair for pair, _ in self._held_out(chosen)]
-        steps = examples.trajectories() if examples.validation.lag else []
-        return facts | calibration(Simulator(self.setup, self.name, model, self.device), model, chunks, steps)
+        return facts | calibration(Simulator(self.setup, self.name, model, self.device), model, chunks)
 
     def _set_averaging(self) -> None:
         """A noisy target's last few batches would decide how the draws are shared among its modes."""

@@ -1,5 +1,6 @@
 """New inputs for a trained model, read as its training data was and checked before any is used."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.console import note
+from hsidsl.runtime.data.forcing import Forcing, Horizon
 from hsidsl.runtime.data.located_readings import read_located
 from hsidsl.runtime.data.pairs import Cases, Indices, Store
 from hsidsl.runtime.data.sensor_tables import read_tables
@@ -40,6 +42,7 @@ class Inputs:
     grid: Grid
     frames: Frames
     refusals: Refusals = field(default_factory=dict)
+    forcings: dict[int, Forcing] = field(default_factory=dict)  # by the field's place
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -48,9 +51,15 @@ class Inputs:
     def columns(self) -> list[Column]:
         return [store.column for store in self.cases.stores]
 
-    def take(self, indices: Indices) -> Tensor:
-        """Standardised cases on the CPU, with only the readings that the model was trained to use."""
-        x, side = self.cases.take(indices), self.side
+    def take(self, indices: Indices, step: int = 1) -> Tensor:
+        """Standardised cases on the CPU, with only the readings that the model was trained to use.
+
+        At a later `step` of a rollout, the forcings have moved on.
+        """
+        stores, rows = list(self.cases.stores), list(self.cases.rows)
+        for place, forcing in self.forcings.items():
+            stores[place], rows[place] = forcing.store, forcing.rows_at(step)
+        x, side = replace(self.cases, stores=stores, rows=rows).take(indices), self.side
         if self.grid != self.cases.grid:  # a table, or the coarse array of a stride
             assert isinstance(side.observation, FixedSensors)
             return side.masked(side.observation.from_table(x.flatten(1, -2), self.grid), self.grid)
@@ -60,7 +69,9 @@ class Inputs:
 
 
 def read_inputs(
-    given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor, side: FieldSet
+    given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor,
+    side: FieldSet,
+    horizon: Horizon | None = None,
 ) -> Inputs:
     """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded."""
     sources = _sources(given, side)
@@ -71,16 +82,63 @@ def read_inputs(
     )
     by_column = by_field(side.scales, [column.shape[-1] for column in columns])
     stores = [Store(*pair, torch.device("cpu")) for pair in zip(columns, by_column, strict=True)]
-    frames = files_in_order(line_up(columns, lagged=False))
+    forced = [i for i, c in enumerate(columns) if horizon and c.layout.field.key in horizon.forcings]
+    # A forcing's history may go on past the cases, so it does not say how many there are.
+    shared = [columns[i] for i in forced if columns[i].is_history]
+    frames = files_in_order(line_up([column for column in columns if column not in shared], lagged=False))
     grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
-    cases = Cases(grid, stores, [frames.rows[column] for column in columns], frames.sample)
+    cases = Cases(grid, stores, [frames.rows.get(column, frames.sample) for column in columns], frames.sample)
     stride = side.observation.stride if isinstance(side.observation, FixedSensors) else None
     coarse = stride and grid.shape == tuple(-(-n // s) for n, s in zip(side.grid.shape, stride, strict=True))
     inputs = Inputs(side, cases, side.grid if coarse or tables else grid, frames)
+    short: Refusals = {}
+    if horizon:
+        forcings = {place: _forcing(inputs, place, sources[place], horizon.lag) for place in forced}
+        inputs = replace(inputs, forcings=forcings)
+        for place in forced:
+            short |= _faults_on_the_way(inputs, place, horizon)
 
     for text in [*_unused_arrays(columns), *interpolation_notes(columns), *_unused_readings(inputs)]:
         note(text)
-    return replace(inputs, refusals=judge(inputs.take, len(inputs), side, inputs.grid) | _incomplete(frames))
+    refusals = judge(inputs.take, len(inputs), side, inputs.grid) | short | _incomplete(frames)
+    return replace(inputs, refusals=refusals)
+
+
+def _forcing(inputs: Inputs, place: int, source: Source, lag: int) -> Forcing:
+    side, store = inputs.side, inputs.cases.stores[place]
+    if store.column.is_history:
+        return Forcing.of(store, inputs.frames, None, lag, side.clock)
+    (whole,) = read_new([source], [side.layouts[place]], side.grid)
+    samples = inputs.frames.rows[store.column]
+    return Forcing.of(Store(whole, store.channels, store.device), inputs.frames, samples, lag, side.clock)
+
+
+def _faults_on_the_way(inputs: Inputs, place: int, horizon: Horizon) -> Refusals:
+    """The cases whose forcing runs out, or at some step is one that no case could start with."""
+    side, forcing, grid = inputs.side, inputs.forcings[place], inputs.grid
+    column, start = forcing.store.column, sum(len(store.channels) for store in inputs.cases.stores[:place])
+    steps = range(1, min(horizon.steps, forcing.reach.max(initial=1)) + 1)
+    used = np.zeros(len(column), bool)
+    for step in steps:
+        used[forcing.rows_at(step)] = True
+    rows, channels = np.flatnonzero(used), range(start, start + len(forcing.store.channels))
+    mask = side.mask_on(grid)
+
+    def take(part: slice) -> Tensor:
+        x = forcing.store.take(torch.from_numpy(rows[part])).expand(-1, *grid.shape, -1)
+        return x if mask is None else x.masked_fill(mask[..., channels], math.nan)
+
+    judged = judge(take, len(rows), side, grid, channels, lambda number: column.describe(rows[number]))
+    faults = {rows[number]: one.reason for number, one in judged.items()}
+    infinite = rows[np.isinf(column.extremes()).any((0, 2))[rows]]
+    faults |= {row: f"{column.describe(row)} has infinite values" for row in infinite}
+    refusals: Refusals = {}
+    for step in steps if faults else ():
+        for case in np.flatnonzero(np.isin(at := forcing.rows_at(step), list(faults))).tolist():
+            refusals.setdefault(case, Refusal(f"at step {step} of case {case}, {faults[at[case]]}"))
+    needed = 1 if column.layout.field.key in horizon.steady else horizon.steps
+    short = np.flatnonzero(forcing.reach < needed).tolist()
+    return refusals | {case: Refusal(forcing.shortfall(case, horizon.steps)) for case in short}
 
 
 def _incomplete(frames: Frames) -> Refusals:

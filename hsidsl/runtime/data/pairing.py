@@ -42,21 +42,15 @@ def pair_up(coupling: Coupling, columns: Columns, trained: Clock | None = None) 
 
 def _paired(columns: Columns, lag: int, trained: Clock | None) -> Paired:
     distinct = list(dict.fromkeys(column for own in columns.values() for column in own))
-    frames, clock = files_in_order(line_up(distinct, lag > 0)), None
+    frames = line_up(distinct, lag > 0)
     notes = [
         f"{lacking.sum():,} that {column.name} has no time or label for are left out"
         for column, lacking in frames.unmatched.items()
         if lacking.any()
     ]
-    if lag:
-        frames = series_in_order(frames)
-        clock = clock_of(frames.times, frames.sample, lag) if frames.times else None
-        frames = joined(frames, clock) if clock else frames
-    gapless = len(pair_starts(frames.sample, lag))
-    if clock and frames.times:
-        dated = frames.times.name != NAMES
-        clock = _spanning(clock, trained, distinct[0]) if trained and dated else clock
-        frames, lag, clock = with_gaps_marked(frames, clock), clock.lag, clock if dated else None
+    stated = lag
+    frames, lag, clock = in_time(frames, lag, trained, distinct[0])
+    gapless = len(pair_starts(frames.sample[~frames.absent], stated))
     possible = pair_starts(frames.sample, lag)
     if (
         spanning := gapless - (whole := (~frames.absent[possible] & ~frames.absent[possible + lag]).sum())
@@ -76,6 +70,21 @@ def _paired(columns: Columns, lag: int, trained: Clock | None) -> Paired:
             emptiest = max(own, key=lambda column: np.mean(column.blank))
             raise UserError(f"{emptiest.name} has no values: all are NaN or a fill value")
     return Paired(frames, starts, lag, clock, np.setdiff1d(possible, starts), notes + named)
+
+
+def in_time(
+    frames: Frames, lag: int, trained: Clock | None, named: Column
+) -> tuple[Frames, int, Clock | None]:
+    """The frames in order, with their gaps marked, the lag that spans the `trained` time, and the clock."""
+    frames = files_in_order(frames)
+    if not lag:
+        return frames, lag, None
+    frames = series_in_order(frames)
+    if not (frames.times and (clock := clock_of(frames.times, frames.sample, lag))):
+        return frames, lag, None
+    dated, frames = frames.times.name != NAMES, joined(frames, clock)
+    clock = _spanning(clock, trained, named) if trained and dated else clock
+    return with_gaps_marked(frames, clock), clock.lag, clock if dated else None
 
 
 def _spanning(clock: Clock, trained: Clock, column: Column) -> Clock:

@@ -98,6 +98,14 @@ class Pairs:
             steps[frame] = 1 + steps.get(frame + self.lag, 0)
         return torch.tensor([steps[frame] for frame in frames], dtype=torch.long)
 
+    def steady(self, side: str) -> list[str]:
+        """The keys of the fields that have times, and are the same at both times of every pair."""
+        cases, frames = self.sides[side], self.sides["x0"].frames
+        before, after = (replace(cases, frames=frames + later).hashes() for later in (0, self.lag))
+        layouts = (store.column.layout for store in cases.stores)
+        same = (before == after).all(1)
+        return [one.field.key for one, kept in zip(layouts, same, strict=True) if one.series and kept]
+
     def without_copies_of(self, *others: "Pairs") -> "Pairs":
         """Less each pair that one of the others has too, value for value. The sides must be paired."""
         known = {pair for other in others for pair in other._pair_hashes()}

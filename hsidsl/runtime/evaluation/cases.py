@@ -16,7 +16,7 @@ from hsidsl.runtime.data.transforming import Transforms, transformed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.fields.transforms import circular_mean, wrapped
-from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.randomness import Draws, Key
 from hsidsl.runtime.subsets import spread_out
 
 T = TypeVar("T")
@@ -61,9 +61,10 @@ class Cases:
         ]
         self.values = self.grid.size * side.channels
 
-    def measure(self, clean: Tensor, indices: Tensor) -> Tensor:
+    def measure(self, clean: Tensor, indices: Tensor, step: int = 1) -> Tensor:
         """What the instrument gives for these cases: the same whatever the chunks, ranks and samplers."""
-        keys = [(self.seed, "evaluation", index) for index in indices.tolist()]
+        later = (step,) if step > 1 else ()
+        keys: list[Key] = [(self.seed, "evaluation", index, *later) for index in indices.tolist()]
         return self.data.sides[self.sides[0]].measure(clean, Draws(keys, 1, clean.device))
 
     def truth(self, indices: Tensor, step: int = 1) -> Tensor:
@@ -90,6 +91,11 @@ class Cases:
             return chunk.given
         clean = self.for_model.data.test.take(chunk.indices, self.sides[0])
         return self.for_model.measure(clean, chunk.indices)
+
+    def later(self, chunk: Chunk, step: int) -> Tensor:
+        """The same at a later step of their trajectories."""
+        clean = self.for_model.data.test.take(chunk.indices, self.sides[0], step)
+        return self.for_model.measure(clean, chunk.indices, step)
 
     def as_scored(self, found: Ensemble, truth: Tensor | None) -> Ensemble:
         """Given a truth, angles are moved by whole turns to lie around it."""

@@ -1,12 +1,14 @@
 """How a time series' errors and spread grow when each draw is fed back in."""
 
 import math
+from functools import partial
 
 from hsidsl.runtime.evaluation.baselines import Predictor
 from hsidsl.runtime.evaluation.cases import Chunk
 from hsidsl.runtime.evaluation.options import affordable
 from hsidsl.runtime.evaluation.scores import Sums, by_name, calibration, ensemble_sums, error_sums, errors
 from hsidsl.runtime.evaluation.trial import Metrics, Trial
+from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.subsets import spread_out
 
 MOST_STEPS = 16
@@ -29,7 +31,8 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
             name: predict(chunk.given) for name, predict in baselines.items() if "regression" not in name
         }
         static, sums = chunk.scored.isnan() & ~chunk.truth.isnan(), {}
-        ensembles = trained.rollout(cases.shown(chunk), cases.grid, DRAWS, sampler, cases.seed, chunk.first)
+        start = (cases.grid, DRAWS, sampler, cases.seed, chunk.first)
+        ensembles = Rollout(trained, cases.shown(chunk), *start, partial(cases.later, chunk))
         for step, ensemble in zip(range(1, steps + 1), ensembles, strict=False):
             truth = cases.truth(chunk.indices, step).masked_fill(static, math.nan)
             samples = cases.as_scored(ensemble, truth).samples

@@ -51,11 +51,16 @@ class Column:
         """The samples and times of each record."""
         return [(part.samples, part.times) for part in self.parts]
 
+    @property
+    def is_history(self) -> bool:
+        """Its rows are times, and not a set of trajectories."""
+        return self.selection.series and not (self.grouped or "sample" in self.selection.axes)
+
     def append(self, record: Record, alignment: Alignment) -> None:
         selection, field = alignment.selection, self.layout.field
         if not self.parts:
             self.name, self.selection, self.alignment = record.name, selection, alignment
-            self.dims, self.labels = record.array.dims, record.labels
+            self.dims, self.labels, self.grouped = record.array.dims, record.labels, record.grouped
             self.space = [kept_coordinate(record, selection, role) for role in SPACE]
             self.curvilinear = curvilinear.coordinates(record, selection)
         elif alignment.grid != self.alignment.grid:

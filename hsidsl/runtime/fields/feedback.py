@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.channels import physical_places
 from hsidsl.runtime.fields.field_set import FieldSet
 
 
@@ -11,6 +12,12 @@ def advance(given: Tensor, predicted: Tensor, source: FieldSet, target: FieldSet
     """The next standardised input. Parameters and static fields stay, and a window of times slides on."""
     both = torch.cat([source.physical(given), target.physical(predicted)], -1)
     return source.standardise(both[..., feedback(source, target)])
+
+
+def kept(source: FieldSet, target: FieldSet) -> list[int]:
+    """The input's standardised channels that no output replaces: parameters, static fields and forcings."""
+    places = feedback(source, target)
+    return [i for i, place in enumerate(physical_places(source.scales)) if places[place] == place]
 
 
 def feedback(source: FieldSet, target: FieldSet) -> list[int]:

@@ -1,7 +1,7 @@
 """The verdict on each input: is it so unlike the training data that no spread could cover the error?"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -39,15 +39,27 @@ class Refusal:
 Refusals = dict[int, Refusal]  # by case
 
 
-def judge(take: Callable[[slice], Tensor], count: int, side: FieldSet, grid: Grid) -> Refusals:
-    """`take` gives measured cases in the model's units. Each refused one has the gravest of its faults."""
-    table = torch.empty(side.channels, NOISE + 1, count)
-    step = max(1, scratch.LARGE // 4 // (grid.size * side.channels))
+def judge(
+    take: Callable[[slice], Tensor],
+    count: int,
+    side: FieldSet,
+    grid: Grid,
+    channels: Sequence[int] | None = None,
+    name: Callable[[int], str] = "case {}".format,
+) -> Refusals:
+    """`take` gives measured cases in the model's units. Each refused one has the gravest of its faults.
+
+    If only some `channels` are to be judged, it gives those alone.
+    """
+    channels = range(side.channels) if channels is None else channels
+    table = {i: torch.empty(NOISE + 1, count) for i in channels}
+    step = max(1, scratch.LARGE // 4 // (grid.size * len(channels)))
     for first in range(0, count, step):
-        for i, values in enumerate(take(slice(first, first + step)).unbind(-1)):
-            table[i, :, first : first + step] = _statistics(values, side.envelopes[i], grid, side.grid)
+        for i, values in zip(channels, take(slice(first, first + step)).unbind(-1), strict=True):
+            table[i][:, first : first + step] = _statistics(values, side.envelopes[i], grid, side.grid)
     refusals: Refusals = {}
-    for i, (found, channel, envelope) in enumerate(zip(table, side.scales, side.envelopes, strict=True)):
+    for i, found in table.items():
+        channel, envelope = side.scales[i], side.envelopes[i]
         two_valued = channel.transform.values and not side.noise[i]
         for case, fault in (
             *_gaps(found, channel, envelope, side, grid),
@@ -55,14 +67,14 @@ def judge(take: Callable[[slice], Tensor], count: int, side: FieldSet, grid: Gri
             *_range(found, channel, envelope, side.units(i)),
             *(_levels if two_valued else _faintness)(found, channel, envelope),
         ):
-            refusals.setdefault(case, Refusal(f"`{channel.name}` of case {case} {fault}"))
-    for i, (found, channel) in enumerate(zip(table, side.scales, strict=True)):
+            refusals.setdefault(case, Refusal(f"`{channel.name}` of {name(case)} {fault}"))
+    for i, found in table.items():
         for case in beyond(found[ROUGHNESS]):
-            size = float(found[NOISE, case])
+            size, channel = float(found[NOISE, case]), side.scales[i]
             reason = (
-                f"`{channel.name}` of case {case} has far more fine detail in its spectrum than the training "
-                f"data, like noise of standard deviation {size * channel.unit:.2g} from an instrument, "
-                "rounding or interpolation. This model would amplify it. Train with that noise: "
+                f"`{channel.name}` of {name(case)} has far more fine detail in its spectrum than the "
+                f"training data, like noise of standard deviation {size * channel.unit:.2g} from an "
+                "instrument, rounding or interpolation. This model would amplify it. Train with that noise: "
                 f'field("{channel.key}", noise = {size * channel.unit:.2g})'
             )
             add(refusals, case, Refusal(reason, i, size))

@@ -1,10 +1,6 @@
-"""A bridge's calibrated ensembles and rollouts, in standardised units and on any grid of its domain."""
+"""A bridge's calibrated ensembles, in standardised units and on any grid of its domain."""
 
-import itertools
-import math
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from torch import Tensor
 
@@ -12,25 +8,21 @@ from hsidsl.runtime.bridges.extrapolation import Extrapolation
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.simulation import Ensemble, Randomness, Simulator
+from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.domains import Grid
-from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields.feedback import advance
 from hsidsl.runtime.inference.resolution import Regridding
-from hsidsl.runtime.randomness import Correlated, Draws
-
-RUNAWAY = 100.0  # standard deviations
+from hsidsl.runtime.randomness import Draws, Key
 
 
 class Ensembles:
     def __init__(
         self,
         simulator: Simulator,
-        persistence: float,
+        stepping: Stepping,
         physical_mean: PhysicalMean,
         extrapolation: Extrapolation | None,
     ) -> None:
-        """`persistence` is the correlation between the errors of a rollout's steps."""
-        self.simulator, self.persistence, self.physical_mean = simulator, persistence, physical_mean
+        self.simulator, self.stepping, self.physical_mean = simulator, stepping, physical_mean
         self.name, self.model, self.device = simulator.name, simulator.model, simulator.device
         self.grid, self.source, self.target = simulator.grid, simulator.source, simulator.target
         self.noise, self.extrapolation = simulator.noise, extrapolation
@@ -46,9 +38,9 @@ class Ensembles:
         trace: bool = False,
     ) -> Ensemble:
         """For measured, standardised cases on any grid of the domain. With no draws, only the mean."""
-        return next(self.rollout(given, grid, draws, sampler, seed, first_case, trace))
+        return self.inside_and_outside(given, grid, draws, sampler, seed, first_case, trace)[1]
 
-    def rollout(
+    def inside_and_outside(
         self,
         given: Tensor,
         grid: Grid,
@@ -57,52 +49,35 @@ class Ensembles:
         seed: int = 0,
         first_case: int = 0,
         trace: bool = False,
-    ) -> Iterator[Ensemble]:
-        """The ensemble, and then the next ones as each draw is fed back in."""
+    ) -> tuple[Ensemble, Ensemble]:
+        """The ensemble on the training grid, and on the caller's."""
         simulator, outside = self.simulator, Regridding(self.simulator, grid)
         settings, given = simulator.sampler(sampler), outside.entering(given)
-        found = self._draw(given, draws, settings, simulator.randomness(seed, first_case), trace)
-        # A member keeps its random numbers at every step, since the model keeps its errors.
-        doubts = [("doubt", seed, first_case + case, n) for case in range(len(given)) for n in range(draws)]
-        extrapolation = self.extrapolation if draws and not simulator.repeats(settings) else None
+        found = self.draw(given, draws, settings, simulator.randomness(seed, first_case), trace)
+        extrapolation, doubts = (
+            self.doubting(sampler, draws),
+            self.doubts(seed, first_case, len(given), draws),
+        )
         if extrapolation and (shifts := extrapolation.shifts(given, doubts)) is not None:
             found = replace(found, samples=found.samples + shifts)
-        if grid != self.grid and draws and not simulator.repeats(settings):
-            keys = [("resolution", seed, first_case + case) for case in range(len(given))]
-            random = Draws(keys, draws, self.device)
-            found = replace(found, samples=found.samples + outside.unseen_effect(given, draws, random))
-            yield outside.leaving(found, random)
-        else:
-            yield outside.leaving(found)
+        if grid == self.grid or not draws or simulator.repeats(settings):
+            return found, outside.leaving(found)
+        keys = [("resolution", seed, first_case + case) for case in range(len(given))]
+        random = Draws(keys, draws, self.device)
+        found = replace(found, samples=found.samples + outside.unseen_effect(given, draws, random))
+        return found, outside.leaving(found, random)
 
-        # From here on each member is a case of its own, with one draw.
-        assert self.source is not None
-        members, given = (len(given), draws), given.repeat_interleave(draws, 0)
+    def doubting(self, sampler: str | None, draws: int) -> Extrapolation | None:
+        """None where there is no spread to widen."""
+        repeats = self.simulator.repeats(self.simulator.sampler(sampler))
+        return self.extrapolation if draws and not repeats else None
 
-        def later(step: int, rows: list[tuple[int, int]]) -> Draws:
-            numbers = [first_case * draws + member for member, _ in rows]
-            keys = [("sample", seed, step, number, 0) for number in numbers]
-            anchors = [("sample", seed, *divmod(number, draws)) for number in numbers]
-            return Correlated(keys, anchors, math.sqrt(self.persistence), self.device)
+    @staticmethod
+    def doubts(seed: int, first_case: int, cases: int, draws: int) -> list[Key]:
+        """A member keeps these random numbers through a rollout, since the model keeps its errors."""
+        return [("doubt", seed, first_case + case, n) for case in range(cases) for n in range(draws)]
 
-        drift = given.new_zeros(())
-        for step in itertools.count(2):
-            latest = Regridding(simulator, self.grid).leaving(found).samples.flatten(0, 1)
-            if latest.nan_to_num().abs().max() > RUNAWAY:
-                raise UserError(
-                    f"the rollout ran away at step {step - 1}, to over {RUNAWAY:g} standard deviations. "
-                    "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
-                )
-            given = advance(given, latest, self.source, self.target)
-            each = self._draw(given, 1, settings, partial(later, step))
-            mean = None if each.mean is None else self.target.average(each.mean.unflatten(0, members), 1)
-            found = replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
-            # Later shifts add up beside the members. Fed back, each would enlarge the next without limit.
-            if extrapolation and (shifts := extrapolation.shifts(given, doubts, fed_back=True)) is not None:
-                drift = extrapolation.limited(drift + shifts[:, 0].unflatten(0, members))
-            yield outside.leaving(replace(found, samples=found.samples + drift))
-
-    def _draw(
+    def draw(
         self, given: Tensor, draws: int, sampler: Sampler, randomness: Randomness, trace: bool = False
     ) -> Ensemble:
         given = self.extrapolation.shown(given) if self.extrapolation else given

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,24 @@ from hsidsl.atomic import workspace
 from hsidsl.runtime import ranks
 from hsidsl.runtime.console import note, warn
 from hsidsl.runtime.data import read_inputs
+from hsidsl.runtime.data.forcing import Horizon
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields.feedback import feedback
+from hsidsl.runtime.fields.feedback import kept
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
-from hsidsl.runtime.io import write_arrays
+from hsidsl.runtime.io import scratch, write_arrays
 from hsidsl.runtime.io.datasets import as_decoded_dataset
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.randomness import Draws
 
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
-LARGEST_CASE = 2**30  # values in one case's draws
+STREAMED_VALUES = 2**27  # in all the steps of a chunk's rollouts, which wait on disk
+LARGEST_CASE = 2**30  # values in one case's draws that are held at once
 MOST_LISTED = 5
 MOST_FAILURES = 8  # before any case succeeds, after which the fault is taken for the sampler's
 KEYS = ("samples", "mean", "std")
@@ -73,17 +77,11 @@ class Predictor:
             raise UserError("this bridge starts from noise, so it takes no input and has no rollout")
         if source and inputs is None:
             raise UserError(f"this bridge needs an input that holds {', '.join(dict.fromkeys(source.names))}")
-        if source and rollout:
-            feedback(source, bridge.target)
-        self.inputs = read_inputs(inputs, source) if source else None
+        self.inputs = read_inputs(inputs, source, self._horizon()) if source else None
         self.count, self.grid = (len(self.inputs), self.inputs.grid) if self.inputs else (1, bridge.grid)
-        values = draws * (rollout or 1) * max(self.grid.size, bridge.grid.size) * bridge.target.channels
-        if values > LARGEST_CASE:
-            raise UserError(
-                f"one case's draws would hold {values:,} values, past the limit of {LARGEST_CASE:,}. "
-                "Ask for fewer, in several calls with different seeds."
-            )
-        self.chunk = max(CHUNK_VALUES // values, 1)
+        self.values = draws * max(self.grid.size, bridge.grid.size) * bridge.target.channels  # in a step
+        _refuse_too_many(self.values, "Ask for fewer, in several calls with different seeds.")
+        self.chunk = max(min(CHUNK_VALUES, STREAMED_VALUES // (rollout or 1)) // self.values, 1)
         self.failures, self.succeeded = 0, False
         self.outputs = Outputs(bridge.target, self.inputs)
         self.description = describe(self.outputs, rollout)
@@ -102,7 +100,16 @@ class Predictor:
                 "allows for that"
             )
 
+    def _horizon(self) -> Horizon | None:
+        source, stepping = self.bridge.source, self.bridge.stepping
+        if not (source and self.rollout):
+            return None
+        keys = {source.scales[channel].key for channel in kept(source, self.bridge.target)}
+        timed = {layout.field.key for layout in source.layouts if layout.series and stepping.lag}
+        return Horizon(self.rollout, stepping.lag, frozenset(keys & timed), frozenset(stepping.steady))
+
     def whole(self) -> Prediction:
+        _refuse_too_many(self.values * (self.rollout or 1), "Let sample.py write them, which holds one step.")
         chunks = list(self._with_reasons(self.chunks(range(self.count))))
         samples, mean, std = (np.concatenate([c[key] for c in chunks if key in c]) for key in KEYS)
         if self.refused:
@@ -122,12 +129,17 @@ class Predictor:
 
         def keep_my_share(folder: Path) -> None:
             for number, chunk in enumerate(self.chunks(ranks.share(self.count))):
-                write_arrays(folder / f"{ranks.rank():06d}-{number:09d}.npz", [chunk])
+                (part := folder / f"{ranks.rank():06d}-{number:09d}").mkdir()
+                for key, array in chunk.items():
+                    np.save(part / key, array)
+
+        def mapped(part: Path) -> Chunk:
+            return {key: np.load(part / f"{key}.npy", "r") for key in (*KEYS, "reason")}
 
         with writing(path), workspace(path) as mine:
             ranks.together(lambda: keep_my_share(mine))
-            parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*.npz"))]
-            self.refused = ranks.on_first(lambda: write_all(dict(np.load(part)) for part in parts))
+            parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*-*"))]
+            self.refused = ranks.on_first(lambda: write_all(map(mapped, parts)))
 
     def summary(self, fate: str) -> str:
         """Of the refused cases, whose results `fate` tells of."""
@@ -149,7 +161,7 @@ class Predictor:
     def _drawn(self, cases: list[int]) -> Iterator[Chunk]:
         """A draw depends on its own case alone, so a case that runs away is refused alone."""
         try:
-            mean, samples = self._draw(cases[0], cases[-1] + 1)
+            chunk = self._joined(self._steps(cases[0], cases[-1] + 1), [""] * len(cases))
         except UserError as error:
             if len(cases) > 1:
                 yield from self._drawn(cases[: len(cases) // 2])
@@ -161,14 +173,28 @@ class Predictor:
             yield self._blank([f"for case {cases[0]}, {error}"])
         else:
             self.succeeded = True
-            yield self._exported(mean, samples, [""] * len(cases))
+            yield chunk
 
     def _blank(self, reasons: list[str]) -> Chunk:
-        shape = (*filter(None, [self.rollout]), *self.grid.shape, self.bridge.target.channels)
-        nothing = torch.full((len(reasons), self.draws, *shape), math.nan)
-        return self._exported(nothing[:, 0], nothing, reasons)
+        shape = (len(reasons), self.draws, *self.grid.shape, self.bridge.target.channels)
+        nothing = torch.full(shape, math.nan)
+        return self._joined(itertools.repeat(self._exported(nothing[:, 0], nothing)), reasons)
 
-    def _exported(self, mean: Tensor, samples: Tensor, reasons: list[str]) -> Chunk:
+    def _joined(self, steps: Iterator[Chunk], reasons: list[str]) -> Chunk:
+        """A rollout's steps are put in place as they come, along a new axis after the cases and the draws."""
+        if not self.rollout:
+            return next(steps) | {"reason": np.array(reasons)}
+        joined: Chunk = {}
+        for step, arrays in zip(range(self.rollout), steps, strict=False):
+            for key, array in arrays.items():
+                axis = 1 + (key == "samples")
+                if key not in joined:
+                    shape = (*array.shape[:axis], self.rollout, *array.shape[axis:])
+                    joined[key] = scratch.room(shape, array.dtype)
+                np.moveaxis(joined[key], axis, 0)[step] = array
+        return joined | {"reason": np.array(reasons)}
+
+    def _exported(self, mean: Tensor, samples: Tensor) -> Chunk:
         target, outputs = self.bridge.target, self.outputs
         mean, physical = (outputs.restored(target.physical(x)) for x in (mean, samples))
         squares = target.deviations(physical, 1).square().sum(1)
@@ -176,7 +202,6 @@ class Predictor:
             "samples": outputs.exported(physical),
             "mean": outputs.exported(mean),
             "std": outputs.exported((squares / (self.draws - 1)).sqrt(), spread=True),
-            "reason": np.array(reasons),
         }
 
     def _with_reasons(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -194,24 +219,22 @@ class Predictor:
         if len(self.refused) == self.count:
             raise UserError(self.refused[0] + f". All {self.count:,} cases are refused" * (self.count > 1))
 
-    def _draw(self, first: int, stop: int) -> tuple[Tensor, Tensor]:
-        bridge = self.bridge
-        given = self.inputs.take(slice(first, stop)) if self.inputs else torch.empty(1, *self.grid.shape, 0)
-        ensembles = bridge.rollout(given, self.grid, self.draws, self.sampler, self.seed, first)
-        steps = list(itertools.islice(ensembles, self.rollout or 1))
-        if any(sizes := [self.disturbed.get(case, 0.0) for case in range(first, stop)]):
-            keys, wanted = (
-                [("disturbed", self.seed, case) for case in range(first, stop)],
-                torch.tensor(sizes),
-            )
-            steps = [
-                covering(
-                    bridge, step, self.grid, wanted.to(bridge.device), Draws(keys, self.draws, bridge.device)
-                )
-                for step in steps
-            ]
-        means = torch.stack(
-            [bridge.target.average(s.samples, 1) if s.mean is None else s.mean for s in steps], 1
+    def _steps(self, first: int, stop: int) -> Iterator[Chunk]:
+        bridge, inputs, cases = self.bridge, self.inputs, slice(first, stop)
+        given = inputs.take(cases) if inputs else torch.empty(1, *self.grid.shape, 0)
+        later = partial(inputs.take, cases) if inputs and inputs.forcings else None
+        sizes = torch.tensor([self.disturbed.get(case, 0.0) for case in range(first, stop)])
+        keys = [("disturbed", self.seed, case) for case in range(first, stop)]
+        for found in Rollout(bridge, given, self.grid, self.draws, self.sampler, self.seed, first, later):
+            if sizes.any():
+                random = Draws(keys, self.draws, bridge.device)
+                found = covering(bridge, found, self.grid, sizes.to(bridge.device), random)
+            mean = bridge.target.average(found.samples, 1) if found.mean is None else found.mean
+            yield self._exported(mean, found.samples)
+
+
+def _refuse_too_many(values: int, cure: str) -> None:
+    if values > LARGEST_CASE:
+        raise UserError(
+            f"one case's draws would hold {values:,} values, past the limit of {LARGEST_CASE:,}. {cure}"
         )
-        samples = torch.stack([step.samples for step in steps], 2)
-        return (means, samples) if self.rollout else (means[:, 0], samples[:, :, 0])

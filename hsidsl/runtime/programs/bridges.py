@@ -15,6 +15,7 @@ from hsidsl.runtime.bridges.extrapolation import Extrapolation
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.bridges.task import BridgeTask
 from hsidsl.runtime.console import say
 from hsidsl.runtime.devices import choose_device
@@ -74,7 +75,7 @@ class BridgeProgram(Setup):
         simulator = Simulator(self, name, model.to(device).eval(), device)
         return TrainedBridge(
             simulator,
-            trained.facts.get("persistence", 0.0),
+            Stepping.of(trained.facts, self.coupling.lag or 0),
             PhysicalMean.of(trained.facts, device),
             Extrapolation.of(model, trained.facts),
         )

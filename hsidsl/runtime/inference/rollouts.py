@@ -1,0 +1,99 @@
+"""A rollout, a step at a time. It holds one step's members, so its memory does not grow with its length."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from torch import Tensor
+
+from hsidsl.runtime.bridges.simulation import Ensemble
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.feedback import advance, kept
+from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.resolution import Regridding
+from hsidsl.runtime.randomness import Correlated, Draws
+
+RUNAWAY = 100.0  # standard deviations
+
+Later = Callable[[int], Tensor]  # the cases' inputs at a step, of which only what is not fed back is used
+
+
+class Rollout:
+    """Iterating gives each step's ensemble on the caller's grid, without end.
+
+    A filter takes the steps itself: it calls `draw`, changes the members, and gives them to `feed`.
+    """
+
+    def __init__(
+        self,
+        bridge: Ensembles,
+        given: Tensor,
+        grid: Grid,
+        draws: int,
+        sampler: str | None = None,
+        seed: int = 0,
+        first_case: int = 0,
+        later: Later | None = None,
+    ) -> None:
+        """`given` and `later` are measured, standardised cases on any `grid` of the domain."""
+        self.bridge, self.draws, self.seed, self.first_case = bridge, draws, seed, first_case
+        self.sampler, self.given, self.later = sampler, given, later
+        self.outside = Regridding(bridge.simulator, grid)
+        self.step = 1  # the next to be drawn
+        # What each member's next step starts from, (case, draw, *grid, channel) on the training grid.
+        self.inputs = self.outside.entering(given)[:, None].expand(-1, draws, *[-1] * (given.ndim - 1))
+        self._drift = self.inputs.new_zeros(())
+
+    def __iter__(self) -> Iterator[Ensemble]:
+        bridge, start = self.bridge, (self.sampler, self.seed, self.first_case)
+        found, shown = bridge.inside_and_outside(self.given, self.outside.grid, self.draws, *start)
+        while True:
+            yield shown
+            self.feed(found.samples)
+            found = self.draw()
+            shown = self.outside.leaving(replace(found, samples=found.samples + self._doubt()))
+
+    def draw(self, inputs: Tensor | None = None) -> Ensemble:
+        """This step from each member's input, or from other `inputs` of that shape, on the training grid.
+
+        A member's random numbers are the same however often it is called.
+        """
+        bridge, members = self.bridge, self.inputs.shape[:2]
+        given = (self.inputs if inputs is None else inputs).flatten(0, 1)
+        each = bridge.draw(given, 1, bridge.simulator.sampler(self.sampler), self._randomness)
+        mean = None if each.mean is None else bridge.target.average(each.mean.unflatten(0, members), 1)
+        return replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
+
+    def feed(self, samples: Tensor) -> None:
+        """Move on to the next step, from these results of this one and with that step's forcing."""
+        bridge, source = self.bridge, self.bridge.source
+        assert source is not None
+        latest = Regridding(bridge.simulator, bridge.grid).leaving(Ensemble(None, samples)).samples
+        if latest.nan_to_num().abs().max() > RUNAWAY:
+            raise UserError(
+                f"the rollout ran away at step {self.step}, to over {RUNAWAY:g} standard deviations. "
+                "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
+            )
+        self.step += 1
+        self.inputs = advance(self.inputs, latest, source, bridge.target)
+        if self.later and (forced := kept(source, bridge.target)):
+            self.inputs[..., forced] = self.outside.entering(self.later(self.step))[:, None, ..., forced]
+
+    def _doubt(self) -> Tensor:
+        """Shifts for unfamiliar inputs add up beside the members. Fed back, each would enlarge the next."""
+        bridge, members = self.bridge, self.inputs.shape[:2]
+        if extrapolation := bridge.doubting(self.sampler, self.draws):
+            keys = bridge.doubts(self.seed, self.first_case, *members)
+            if (shifts := extrapolation.shifts(self.inputs.flatten(0, 1), keys, fed_back=True)) is not None:
+                self._drift = extrapolation.limited(self._drift + shifts[:, 0].unflatten(0, members))
+        return self._drift
+
+    def _randomness(self, rows: list[tuple[int, int]]) -> Draws:
+        """A member keeps a share of its first step's random numbers, since the model keeps its errors."""
+        numbers = [self.first_case * self.draws + member for member, _ in rows]
+        keys = [("sample", self.seed, self.step, number, 0) for number in numbers]
+        anchors = [("sample", self.seed, *divmod(number, self.draws)) for number in numbers]
+        if self.step == 1:
+            return Draws(anchors, 1, self.bridge.device)
+        return Correlated(keys, anchors, math.sqrt(self.bridge.stepping.persistence), self.bridge.device)
