@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from hsidsl.checks import covariance, process, schedule, spaces, time_change, weights
+from hsidsl.checks import covariance, process, questions, schedule, spaces, time_change, weights
 from hsidsl.checks.analysis.budget import forget
 from hsidsl.checks.findings import DEFINED, Finding
 from hsidsl.diagnostics import Diagnostic, Verdict, closest
 from hsidsl.model import Program
 
-FAMILIES = (spaces, schedule, time_change, covariance, weights, process)
+FAMILIES = (spaces, schedule, time_change, covariance, weights, process, questions)
 RULES = {rule.name: rule for rule in (DEFINED, *(rule for family in FAMILIES for rule in family.RULES))}
 GRAVITY = ("proved", "undecided", "refuted")
 

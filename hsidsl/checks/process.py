@@ -50,9 +50,9 @@ def judge(program: Program) -> Iterator[Finding]:
         return
     space = program.one(Space)
     if profile := process.state.profile:
-        yield from _unreal(process, profile, [{}], space)
+        yield from unreal(process, profile, [{}], space)
     if equation := process.equation:
-        at_start = list(_unreal(process, equation, _starts(process), space, " at the start"))
+        at_start = list(unreal(process, equation, _starts(process), space, " at the start"))
         yield from at_start or _defined_over_time(process, equation)
         yield decide("process_linear", process, equation.span, partial(_linear, process, equation))
         if parts := process.coefficients():
@@ -62,7 +62,7 @@ def judge(program: Program) -> Iterator[Finding]:
     for condition in program.all(Condition):
         for formula in (condition.observation, condition.given):
             if isinstance(formula, Formula):
-                yield from _unreal(condition, formula, [{}], space)
+                yield from unreal(condition, formula, [{}], space)
         if beta := condition.beta:
             yield defined(condition, beta, high=process.horizon)
             tests = [partial(_normalisable, beta, each, process.horizon) for each in leaves(beta.expr)]
@@ -86,7 +86,7 @@ def _grid_points(space: Space) -> Iterator[Values]:
     return (dict(zip(COORDINATES, point, strict=False)) for point in itertools.product(*lines))
 
 
-def _unreal(
+def unreal(
     block: Block, formula: Formula, states: list[Values], space: Space | None, when: str = ""
 ) -> Iterator[Finding]:
     """Where paths go is not known, so a formula can be refuted at the states that are, but not proved."""

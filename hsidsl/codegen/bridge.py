@@ -10,7 +10,7 @@ import sympy
 
 from hsidsl.checks.analysis import Undecided, budget, is_zero
 from hsidsl.checks.calculus import derivative, drift_coefficient, drift_limits
-from hsidsl.codegen import data, method
+from hsidsl.codegen import data, formulas, method
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
@@ -66,6 +66,7 @@ def write(program: Program, module: Module) -> None:
     interpolants = _interpolants(module, program, schedule)
     weights = method.weights(module, program)
     bridges = _bridges(module, program, schedule, interpolants, method.losses(module, program, weights))
+    questions = formulas.questions(module, program)
     module.program(
         "programs.BridgeProgram",
         program.name,
@@ -79,6 +80,7 @@ def write(program: Program, module: Module) -> None:
         training=module.settings(
             "training.Training", training, **{"weight": None, "denoiser_weight": None} | weights
         ),
+        **questions,
     )
 
 

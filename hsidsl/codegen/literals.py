@@ -45,6 +45,11 @@ def docstring(text: str, indent: str = "") -> str:
     return "\n\n".join(paragraphs) + f'\n{indent}"""'
 
 
+def numbers(value: Any) -> Any:
+    """A number or a nested list of them, as floats in tuples."""
+    return tuple(map(numbers, value)) if isinstance(value, list) else float(value)
+
+
 def text_literal(text: str) -> str:
     if '"' in text and "'" not in text:
         return repr(text)

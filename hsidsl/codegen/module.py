@@ -23,7 +23,7 @@ from hsidsl.codegen.literals import (
     literal,
     text_literal,
 )
-from hsidsl.codegen.printer import Printer, number
+from hsidsl.codegen.printer import SUM, Printer, number
 from hsidsl.model import Formula
 from hsidsl.model.flatten import relative_path
 from hsidsl.model.formula import Value
@@ -32,7 +32,7 @@ from hsidsl.model.scope import DEFAULTS
 
 # Besides Python's own: what the module imports, the functions' parameters and locals, and ruff's dislikes.
 _TAKEN = {*keyword.kwlist, *dir(builtins), "math", "torch", "Path", "Tensor", "HERE", "PROGRAM", "value"}
-_TAKEN |= {*"tkrsxyzXlIO", "coordinates", "distances", "laplacian", "on_grid"}
+_TAKEN |= {*"tkrsxyzXlIO", "x0", "x1", "coordinates", "distances", "laplacian", "on_grid"}
 _METHOD = {"loss", "step"}  # which no constant of a spec may take from the functions that the manual names
 _ROOM = WIDTH - 24  # for an expression, after its indent and the name it is given
 
@@ -141,7 +141,7 @@ class Module:
         """
         self._declare(value, constants or {})
         first = next(iter(tensors.values()))
-        body = _Body(Printer(tensors, self._scalars), first)
+        body = Body(Printer(tensors, self._scalars), first)
         result = body.value(value)
         for point, limit in (limits or {}).items():
             body.lines.append(literal(result, "value = ", indent=INDENT))
@@ -156,6 +156,25 @@ class Module:
             header = f"def {self._defined[key]}({signature}) -> Tensor:"
             self._definitions.append("\n".join([header, docstring(doc, INDENT), *body.lines]))
         return self._defined[key]
+
+    def body(self, values: Sequence[Expr], constants: Mapping[sympy.Symbol, Expr]) -> "Body":
+        """For a function that computes these, with the constants in them declared."""
+        self._declare(list(values), constants)
+        return Body(Printer({}, self._scalars), "")
+
+    def definition(self, name: str, signature: str, lines: Sequence[str]) -> Code:
+        defined = self._name(name)
+        self._definitions.append("\n".join([f"def {defined}{signature}:", *lines]))
+        return defined
+
+    @staticmethod
+    def local(wanted: str, taken: set[str]) -> str:
+        """A function's own variable, which hides nothing that the function uses. It joins `taken`."""
+        stem = _identifier(wanted).lower()
+        stem += "_" * (stem in _TAKEN - set("tkrsxyz"))
+        name = next(n for n in (stem, *(f"{stem}_{i + 2}" for i in range(len(taken)))) if n not in taken)
+        taken.add(name)
+        return name
 
     def method(self, template: str, name: str, **slots: Any) -> Code:
         """Define a function of the method from templates/TEMPLATE.py.jinja, once however often it is used.
@@ -176,8 +195,7 @@ class Module:
         return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
 
     def _name(self, wanted: str) -> Code:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", wanted.replace("'", "_prime"))[:40].strip("_")
-        name = name if name.isidentifier() and not re.fullmatch(r"part\d+", name) else f"v_{name}"
+        name = _identifier(wanted)
         while name in self._taken or re.fullmatch("([A-Z][a-z]+)+", name):  # the runtime's classes
             name += "_"
         self._taken.add(name)
@@ -192,7 +210,12 @@ class Module:
                 self.constants.append(f"{self._scalars[symbol]} = {code if len(code) < 60 else float(exact)}")
 
 
-class _Body:
+def _identifier(wanted: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "_", wanted.replace("'", "_prime"))[:40].strip("_")
+    return name if name.isidentifier() and not re.fullmatch(r"(?i)part\d+", name) else f"v_{name}"
+
+
+class Body:
     """A function's statements. Parts of a long formula get names, so that every line fits."""
 
     def __init__(self, printer: Printer, template: str) -> None:
@@ -208,6 +231,9 @@ class _Body:
             return Call("torch.ones_like" if value else "torch.zeros_like", (Code(self.template),))
         code = Code(self.printer.code(self._shortened(value)))
         return code if self.printer.is_tensor(value) else Call("torch.full_like", (Code(self.template), code))
+
+    def code(self, expr: Expr, binds: int = SUM) -> str:
+        return self.printer.code(self._shortened(expr), binds)
 
     def _shortened(self, expr: Expr) -> Expr:
         if not expr.args or len(self.printer.code(expr)) <= _ROOM:

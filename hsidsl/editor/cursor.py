@@ -1,14 +1,17 @@
 """What the cursor is in. It reads tokens, not the tree, because text that is being typed seldom parses."""
 
+import re
 from dataclasses import dataclass
 
 from lark import Token
 
 from hsidsl.model import KINDS
-from hsidsl.model.kinds import CONSTRUCTORS
+from hsidsl.model.kinds import CONSTRUCTORS, ON_BRIDGES
 from hsidsl.model.schema import Schema
 from hsidsl.syntax.parser import lex
 from hsidsl.syntax.spelling import ascii_name
+
+_PROCESS = re.compile(r"^[^#\n]*\b(process\b|X\()", re.MULTILINE)
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Place:
 
 def locate(text: str, offset: int) -> tuple[Place, str | None]:
     """The place at `offset`, and the name that touches it."""
-    places = [Place()]
+    places, kinds = [Place()], KINDS if _PROCESS.search(text) else KINDS | ON_BRIDGES
     previous = Token("_NEWLINE", "\n")
     for token in lex(text):
         start, end, here = token.start_pos or 0, token.end_pos or 0, places[-1]
@@ -36,7 +39,7 @@ def locate(text: str, offset: int) -> tuple[Place, str | None]:
         elif token.type in ("EQUALS", "PROPTO"):
             here.in_value = True
         elif token == "{":
-            places = [Place(), Place("{", KINDS.get(here.first or ""))]
+            places = [Place(), Place("{", kinds.get(here.first or ""))]
         elif token == "}":
             places = [Place()]
         elif token == "(" and previous in CONSTRUCTORS:

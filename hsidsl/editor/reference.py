@@ -4,8 +4,8 @@ import inspect
 import re
 from typing import Any, Literal, get_args, get_origin
 
-from hsidsl.model import KINDS, Block
-from hsidsl.model.kinds import CONSTRUCTORS
+from hsidsl.model import Block
+from hsidsl.model.kinds import CONSTRUCTORS, ON_BRIDGES, SCHEMAS
 from hsidsl.model.schema import Schema
 
 
@@ -51,9 +51,9 @@ def tables() -> str:
     """Every block kind and call, with its keys."""
     common = list(Block.keys())
     parts = ["### Every block", _table(Block, common)]
-    for kind, block in KINDS.items():
+    for block in SCHEMAS:
         parts += [
-            f"### `{kind}`",
+            f"### `{block.kind}`" + f" on a {block.family}" * (block.kind in ON_BRIDGES),
             summary(block),
             _table(block, [k for k in list(block.keys()) if k not in common]),
         ]

@@ -8,6 +8,7 @@ from hsidsl.model.kinds import KINDS
 from hsidsl.model.learning import Network, Training
 from hsidsl.model.process import Process
 from hsidsl.model.program import Program
+from hsidsl.model.questions import FieldCondition, Quantity
 from hsidsl.model.resolve import resolve
 from hsidsl.model.schema import Block
 from hsidsl.model.space import Axis, Covariance, Space
@@ -21,6 +22,7 @@ __all__ = [
     "Coupling",
     "Covariance",
     "Field",
+    "FieldCondition",
     "File",
     "Formula",
     "Network",
@@ -29,6 +31,7 @@ __all__ = [
     "Problem",
     "Process",
     "Program",
+    "Quantity",
     "Sampler",
     "Schedule",
     "Score",

@@ -1,7 +1,7 @@
 """Turn an expression's tree into SymPy, node by node. No text is ever handed to SymPy or to Python."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import sympy
@@ -9,7 +9,7 @@ from sympy import Expr
 
 from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Span, SpecError, fault
-from hsidsl.model import lists
+from hsidsl.model import arrays, lists
 from hsidsl.model.arithmetic import FUNCTIONS, differentiated, guard_power, guarded, power, size, substitute
 from hsidsl.model.formula import Obligation, Requirement, Value, t
 from hsidsl.model.integrals import normalised
@@ -21,6 +21,20 @@ Arguments = Mapping[str, Value]
 # In operations, of which a sum of two numbers takes two.
 _FUNCTION_COST = 10
 FAULT_COST = 100  # looking for a suggestion is slow
+
+
+@dataclass(frozen=True)
+class Constructed:
+    """A built-in function that reads its call as written, since its arguments are not numbers."""
+
+    read: Callable[[tree.Call, Scope], Value]
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A built-in name that has no meaning in this spec."""
+
+    reason: str
 
 
 class Evaluation:
@@ -53,7 +67,7 @@ class Evaluation:
                     return self._list(self._each(node.items, scope, local), node.span)
                 case tree.Index():
                     items, *subscripts = self._each((node.items, *node.subscripts), scope, local)
-                    return lists.select(items, subscripts, node.span)
+                    return _select(items, subscripts, node.span)
                 case tree.Slice():
                     return slice(*(end and self.value(end, scope, local) for end in (node.start, node.stop)))
                 case tree.Negation():
@@ -102,11 +116,16 @@ class Evaluation:
             return local[name.id]
         found = scope.find(name.id, name.span)
         if found is None and name.id not in self.supplied and name.id not in FUNCTIONS:
+            if "grad" in self.supplied and (call := _as_operator(name, {*local, *self.supplied, *scope.top})):
+                return self._call(call, scope, local)
             raise scope.unknown(name, [*local, *self.supplied, *FUNCTIONS])
-        if found is None and name.id in self.supplied and not callable(self.supplied[name.id]):
+        if found is None and isinstance(refused := self.supplied.get(name.id), Refused):
+            raise fault("value", refused.reason, name.span)
+        if found is None and name.id in self.supplied and not _is_function(self.supplied[name.id]):
             return self.supplied[name.id]
         if found is None or found[0].parameters:
-            raise fault("type", f"`{name.span.text}` is a function", name.span, f"write {name.span.text}(…)")
+            cure = f"write {name.span.text}(…)" + ", or div(…) for a divergence" * (name.id == "grad")
+            raise fault("type", f"`{name.span.text}` is a function", name.span, cure)
         binding, home = found
         if binding not in self._values:
             value = self._apply(binding, home, [])
@@ -137,8 +156,10 @@ class Evaluation:
             known = False
         elif found:
             known = bool(found[0].parameters)
+        elif isinstance(constructor := self.supplied.get(name), Constructed):
+            return constructor.read(call, scope)
         elif stem in self.supplied:
-            known = callable(self.supplied[stem])
+            known = _is_function(self.supplied[stem])
         elif not (known := stem in (*FUNCTIONS, "sum")):
             raise scope.unknown(call.function, [*local, *self.supplied, *FUNCTIONS, "sum"])
         if not known:
@@ -164,6 +185,8 @@ class Evaluation:
         return function(arguments)
 
     def _built_in(self, name: str, call: tree.Call, arguments: list[Value]) -> Value:
+        if name in ("sum", "min", "max") and len(arguments) == 1 and arrays.is_array(arguments[0]):
+            return arrays.reduced(name, arguments[0], call.span)
         if name in ("sum", "min", "max") and len(arguments) == 1 and isinstance(arguments[0], list):
             arguments = arguments[0]
         elif name not in ("sum", "min", "max") or not arguments:
@@ -187,7 +210,7 @@ class Evaluation:
     def _derivative(self, function: Callable[[list[Value]], Value], span: Span, arguments: list) -> Value:
         """The gradient of a function that gives a number, and else the derivative of each element."""
         first = len(self.obligations)
-        point = self._map(lambda _: sympy.Dummy(real=True), span, arguments)
+        point = self._map(arrays.variable_like, span, arguments)
         back = dict(zip(lists.leaves(point), lists.leaves(arguments), strict=True))
         value = function(point)
         self.obligations[first:] = [
@@ -227,22 +250,28 @@ class Evaluation:
                 for denominator in lists.leaves(value):
                     self._require("denominator", denominator, operand.span)
                 value = self._map(lambda x: 1 / x, operand.span, value)
-            if sign == "*" and lists.rank(total) == 2 and lists.rank(value) > 0:
+            if sign == "*" and lists.rank(total) == 2 and _is_vector(value):
                 total = [self._row_times(row, value, node.span) for row in total]
             else:
                 total = self._map(sympy.Mul, node.span, total, value)
         return total
 
-    def _row_times(self, row: Value, right: list[Value], span: Span) -> Value:
+    def _row_times(self, row: Value, right: Value, span: Span) -> Value:
+        if not isinstance(right, list):
+            products = self._map(sympy.Mul, span, row, right)
+            if isinstance(products, list):
+                raise fault("type", f"a row of {len(row)} cannot multiply {arrays.extent_of(right)}", span)
+            return arrays.reduced("sum", products, span)
         return self._map(sympy.Add, span, *self._map(sympy.Mul, span, row, right))
 
     def _map(self, operation: Callable[..., Expr], span: Span, *values: Value) -> Value:
         """Apply an operation to numbers, or element by element to lists."""
+        values = tuple(arrays.met(values, span))
         lengths = {len(value) for value in values if isinstance(value, list)}
         if not lengths:
             # SymPy's work grows with the terms and factors that it has to merge.
             self.ledger.spend(sum(1 + len(value.args) // 2 for value in values), span)
-            return guarded(operation(*values), span)
+            return arrays.kept(guarded(operation(*values), span), values, span)
         if len(lengths) > 1:
             listed = " and ".join(map(str, sorted(lengths)))
             raise fault("type", f"these lists differ in length: {listed}", span)
@@ -259,6 +288,34 @@ class Evaluation:
     def _require(self, kind: Requirement, expr: Expr, span: Span) -> None:
         if not (expr.is_Rational and expr > 0):
             self.obligations.append(Obligation(kind, expr, span))
+
+
+def _is_function(built_in: Value) -> bool:
+    return isinstance(built_in, Constructed) or (callable(built_in) and not isinstance(built_in, Expr))
+
+
+def _as_operator(name: tree.Name, known: set[str]) -> tree.Call | None:
+    """∇p and Δp, which are each read as one name."""
+    for word, stem in (("grad", name.id.removesuffix("'")), ("Delta", name.id.removeprefix("Delta"))):
+        if stem != name.id and stem in known:
+            return tree.Call(name.span, tree.Name(name.span, word), (tree.Name(name.span, stem),), ())
+    return None
+
+
+def _is_vector(value: Value) -> bool:
+    """Whether a matrix multiplies it by the matrix product."""
+    return lists.rank(value) > 0 or (arrays.is_array(value) and len(arrays.extent_of(value).axes) < 2)
+
+
+def _select(items: Value, subscripts: Sequence[Value], span: Span) -> Value:
+    """A list's subscripts come first, and then those of the fields in it."""
+    own, rest = subscripts[: lists.rank(items)], subscripts[lists.rank(items) :]
+    if not rest or not all(map(arrays.is_array, lists.leaves(items))):
+        return lists.select(items, subscripts, span)
+    picked = lists.select(items, own, span)
+    if isinstance(picked, list):
+        return [_select(item, [*[slice(None)] * lists.rank(item), *rest], span) for item in picked]
+    return arrays.select(picked, rest, span)
 
 
 def _expect_arguments(call: tree.Call, count: int) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Label, Source, Span, SpecError, fault
-from hsidsl.model.kinds import KINDS
+from hsidsl.model.kinds import KINDS, ON_BRIDGES, kinds_of
 from hsidsl.model.merge import Draft, Merged, merge
 from hsidsl.model.program import Program
 from hsidsl.model.schema import Block, Origin
@@ -36,9 +36,7 @@ def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list
 
     program = Program(path.stem, path.parent.resolve(), _family(drafts, faults), scope)
     program.declared = frozenset(draft.kind for draft in drafts)
-    for kind, schema in KINDS.items():
-        if schema.family not in (None, program.family):
-            continue
+    for kind, schema in kinds_of(program.family).items():
         of_kind = [draft for draft in drafts if draft.kind == kind]
         if not of_kind and schema.built_in:
             of_kind = [
@@ -81,7 +79,7 @@ def _read(schema: type[Block], draft: Draft, scope: Scope, program: Program) -> 
 
 def _family(drafts: Sequence[Draft], faults: list[Diagnostic]) -> str:
     first: dict[str, Draft] = {}
-    for draft in drafts:
+    for draft in [draft for draft in drafts if draft.kind not in ON_BRIDGES]:
         if family := KINDS[draft.kind].family:
             first.setdefault(family, draft)
     if len(first) > 1:
@@ -89,7 +87,7 @@ def _family(drafts: Sequence[Draft], faults: list[Diagnostic]) -> str:
         message = f"`{other.kind}` belongs to a {other_family} spec, and this is a {family} spec"
         related = (Label(one.span, f"this makes it a {family} spec"),)
         faults.append(Diagnostic("value", message, other.span, related=related, help="put them in two files"))
-    return next(iter(first), "bridge")
+    return next(iter(first), "process" if any(draft.kind in ON_BRIDGES for draft in drafts) else "bridge")
 
 
 def _choose_default(program: Program, schema: type[Block], merged: Merged) -> Iterator[Diagnostic]:

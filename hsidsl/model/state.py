@@ -12,7 +12,7 @@ from sympy import Expr
 from hsidsl import limits
 from hsidsl.diagnostics import Span, fault
 from hsidsl.model.formula import Formula, Value, t
-from hsidsl.model.lists import leaves, rank
+from hsidsl.model.lists import leaves, rank, shape_of
 from hsidsl.model.space import Space
 from hsidsl.model.term import Term
 
@@ -21,10 +21,6 @@ X, DT, DB, LAPLACIAN, DISTANCE, IDENTITY, MEAN = sympy.symbols(
 )
 COORDINATES = sympy.symbols("x y z", real=True)
 MOST_COORDINATES, MOST_LANDMARKS, MOST_POINTS = 64, 64, 4096
-
-
-def shape_of(value: Value) -> tuple[int, ...]:
-    return (len(value), *shape_of(value[0])) if isinstance(value, list) else ()
 
 
 def described(shape: tuple[int, ...]) -> str:

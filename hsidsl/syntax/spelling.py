@@ -11,7 +11,9 @@ _SYMBOLS = str.maketrans({"ℓ": "ell", "∆": "Delta", "λ": "lambda", "Λ": "L
 
 
 def ascii_name(spelling: str) -> str:
-    """`γ` is `gamma`, `x₀` is `x0` and `∇V` is `V'`."""
+    """`γ` is `gamma`, `x₀` is `x0`, `∇V` is `V'` and `∇` alone is `grad`."""
+    if spelling == "∇":
+        return "grad"
     name = unicodedata.normalize("NFKC", spelling.translate(_SYMBOLS))
     name = re.sub("[Α-Ωα-ω]", _greek, name)
     return name[1:] + "'" if name.startswith("∇") else name

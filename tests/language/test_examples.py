@@ -10,8 +10,7 @@ from language.reading import ROOT
 
 from hsidsl import compiler, formats
 from hsidsl.diagnostics import Source
-from hsidsl.model import KINDS
-from hsidsl.model.kinds import CONSTRUCTORS
+from hsidsl.model.kinds import CONSTRUCTORS, SCHEMAS
 
 SPECS = sorted(ROOT.glob("specs/**/*.hsi"))
 BLOCKS = [
@@ -50,5 +49,5 @@ def test_generated_programs_are_clean_under_ruff(command):
 
 
 def test_every_key_is_described():
-    for schema in [*KINDS.values(), *CONSTRUCTORS.values()]:
+    for schema in [*SCHEMAS, *CONSTRUCTORS.values()]:
         assert schema.__doc__ and all(info.description for info in schema.keys().values()), schema

@@ -5,7 +5,7 @@ from sympy import S
 
 from hsidsl.checks import RULES, check
 from hsidsl.checks.analysis import Function, number
-from hsidsl.checks.explain import bridge, estimates, process
+from hsidsl.checks.explain import bridge, estimates, process, questions
 from hsidsl.checks.explain.typeset import Document
 from hsidsl.checks.lattice import Lattice
 from hsidsl.diagnostics import Verdict
@@ -23,6 +23,7 @@ def explain_program(program: Program, latex: bool = False) -> str:
     _constants(page, program)
     if schedule:
         bridge.explain_bridges(page, program, schedule)
+        questions.explain_questions(page, program)
     if diffusion:
         process.explain_process(page, program, diffusion)
     if (covariance := program.one(Covariance)) and not (diffusion and diffusion.bridge):

@@ -4,6 +4,7 @@ from hsidsl.runtime.domains.axis import Axis, nearest
 from hsidsl.runtime.domains.basis import Basis, power_spectrum, radial_spectrum, wave_numbers
 from hsidsl.runtime.domains.domain import WHITE_NOISE, Covariance, Domain, Noise
 from hsidsl.runtime.domains.grid import NO_SPACE, Grid
+from hsidsl.runtime.domains.values import Values
 
 __all__ = [
     "NO_SPACE",
@@ -14,6 +15,7 @@ __all__ = [
     "Domain",
     "Grid",
     "Noise",
+    "Values",
     "nearest",
     "power_spectrum",
     "radial_spectrum",

@@ -10,6 +10,7 @@ from torch import Tensor
 from hsidsl.runtime.randomness import Draws
 
 Formula = Callable[[Tensor], Tensor]
+Subscripts = tuple[int | slice, ...]
 
 
 class Noise(Protocol):
@@ -40,6 +41,8 @@ WHITE_NOISE = Covariance(spectrum=torch.ones_like, unit_variance=True)
 class Domain(Protocol):
     """A region with a choice of points in it. It is hashable, and equal to another with the same points."""
 
+    def __hash__(self) -> int: ...
+
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one channel of one field."""
@@ -60,6 +63,22 @@ class Domain(Protocol):
 
     def nearest(self, positions: Tensor) -> Tensor:
         """For positions (..., dimension), the number of the nearest point in a flattened field."""
+        ...
+
+    def corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbers of the points that interpolate at each position, and their shares: (..., corner)."""
+        ...
+
+    def weights_of(self, subscripts: Subscripts) -> Tensor:
+        """Of the points that these pick. If they lie on a line or a plane, its lengths or its areas."""
+        ...
+
+    def derivative(self, x: Tensor, known: Tensor, direction: int) -> tuple[Tensor, Tensor]:
+        """Of fields along one coordinate, from their `known` values alone, and where it could be formed."""
+        ...
+
+    def laplacian(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Likewise. It assumes no boundary condition."""
         ...
 
     def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> Noise: ...

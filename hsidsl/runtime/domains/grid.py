@@ -1,6 +1,7 @@
 """A product of evenly spaced axes. Fields on it are tensors of shape (batch, *grid, channel)."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +9,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.domains import stencils
 from hsidsl.runtime.domains.axis import Axis, nearest
-from hsidsl.runtime.domains.domain import Covariance
+from hsidsl.runtime.domains.domain import Covariance, Subscripts
 from hsidsl.runtime.domains.grid_noise import SeriesNoise, series_noise
 from hsidsl.runtime.domains.resampling import differences, resample_axes
 
@@ -60,6 +62,23 @@ class Grid:
         for axis, coordinates in zip(self.axes, positions.unbind(-1), strict=True):
             flat = flat * axis.size + nearest(axis, coordinates)
         return flat
+
+    def corners(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        return stencils.corners(self.axes, positions)
+
+    def weights_of(self, subscripts: Subscripts) -> Tensor:
+        weights = torch.ones((), dtype=torch.float64)
+        for axis, picked in itertools.zip_longest(self.axes, subscripts, fillvalue=slice(None)):
+            if isinstance(axis, Axis) and isinstance(picked, slice):
+                weights = weights[..., None] * axis.weights()[picked]
+        return weights
+
+    def derivative(self, x: Tensor, known: Tensor, direction: int) -> tuple[Tensor, Tensor]:
+        return stencils.derivative(x, known, direction + 1, self.axes[direction], 1)
+
+    def laplacian(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        terms = [stencils.derivative(x, known, dim, axis, 2) for dim, axis in enumerate(self.axes, 1)]
+        return torch.stack([term for term, _ in terms]).sum(0), torch.stack([ok for _, ok in terms]).all(0)
 
     def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> SeriesNoise:
         return series_noise(covariance, self.axes, device)

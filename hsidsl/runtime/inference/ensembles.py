@@ -10,11 +10,14 @@ from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.simulation import Ensemble, Randomness, Simulator
 from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.inference.questions import Questions
 from hsidsl.runtime.inference.resolution import Regridding
 from hsidsl.runtime.randomness import Draws, Key
 
 
 class Ensembles:
+    questions = Questions({}, {})
+
     def __init__(
         self,
         simulator: Simulator,

@@ -25,6 +25,8 @@ from hsidsl.runtime.fields.records import find_files
 from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.inference.conditions import FieldCondition
 from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Predictor
+from hsidsl.runtime.inference.quantities import Quantity
+from hsidsl.runtime.inference.questions import Questions
 from hsidsl.runtime.io import check_output
 from hsidsl.runtime.runs import Run
 
@@ -37,6 +39,7 @@ class BridgeProgram(Setup):
     name: str
     folder: Path
     conditions: Mapping[str, FieldCondition] = field(default_factory=dict)
+    quantities: Mapping[str, Quantity] = field(default_factory=dict)
 
     kind = "bridge"
 
@@ -73,12 +76,15 @@ class BridgeProgram(Setup):
             raise UserError(f"the network of `{task}` has changed since it was trained: {error}") from error
         model.calibrate(trained.facts)
         simulator = Simulator(self, name, model.to(device).eval(), device)
-        return TrainedBridge(
+        loaded = TrainedBridge(
             simulator,
             Stepping.of(trained.facts, self.coupling.lag or 0),
             PhysicalMean.of(trained.facts, device),
             Extrapolation.of(model, trained.facts),
         )
+        # A generated formula can be called only once it knows the fields' channels.
+        loaded.questions = Questions.about(sides, self.quantities, self.conditions)
+        return loaded
 
     def add_sample_options(self, parser: ArgumentParser) -> None:
         parser.add_argument("--input", type=Path, help="new inputs, under the spec's field keys")

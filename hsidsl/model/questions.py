@@ -1,0 +1,179 @@
+"""The `quantity` and `condition` blocks of a bridge: what to ask of it once it is trained."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
+
+from hsidsl.diagnostics import SpecError, fault
+from hsidsl.model import arrays, coupling, field_words
+from hsidsl.model.arrays import Array, Shape, extent_of
+from hsidsl.model.bridge import Bridge
+from hsidsl.model.coupling import Coupling, Problem
+from hsidsl.model.evaluate import Constructed, Refused
+from hsidsl.model.formula import Formula, Value
+from hsidsl.model.lists import leaves, shape_of
+from hsidsl.model.program import Program, program_of
+from hsidsl.model.schema import Block, construct, listed
+from hsidsl.model.scope import Scope
+from hsidsl.model.space import Space
+from hsidsl.model.state import constant, described
+from hsidsl.model.term import Term
+from hsidsl.syntax import tree
+
+ENDS = ("x0", "x1")
+# What an output already holds, as arrays or as axes.
+_OUTPUTS = {"samples", "mean", "std", "refused", "reason", "case", "draw", "step", "channel", "time", *"xyz"}
+
+
+class _Ends:
+    """x0 and x1, and the fields in them."""
+
+    def __init__(self, pairs: Coupling, space: Space | None) -> None:
+        self.pairs, self.space = pairs, space
+        # A field that both ends hold, as in a time series or under `observe`, stands for x1's.
+        self.fields = {"x1": pairs.x1} | ({"x0": pairs.source_fields} if pairs.source_fields else {})
+
+    def names(self) -> dict[str, Value]:
+        ends = {end: self._end(end) for end in self.fields}
+        noise = Refused("x0 is Gaussian noise here, so a formula cannot read it")
+        return field_words.names(self.space) | {"x0": noise, "field": Constructed(self._member)} | ends
+
+    def _end(self, end: str) -> Array:
+        extents = [self._extent(field) for field in self.fields[end]]
+        counts = [extent.channels for extent in extents]
+        channels = sum(filter(None, counts)) if all(counts) else None
+        extent = field_words.whole_field(self.space if any(e.axes for e in extents) else None, channels)
+        return Array("end", extent, settings=(end,))
+
+    def _extent(self, field: coupling.Field) -> Shape:
+        single = isinstance(field.data or self.pairs.data, Problem) and not field.axes
+        spatial = field.axes is None or any(axis in field_words.AXES for axis in field.axes)
+        return field_words.whole_field(self.space if spatial else None, 1 if single else None)
+
+    def _member(self, call: tree.Call, scope: Scope) -> Array:
+        wanted = construct(Term(call, scope), {"field": coupling.Field})
+        members = [(end, i, field) for end, fields in self.fields.items() for i, field in enumerate(fields)]
+        same_key = [member for member in members if member[2].key == wanted.key]
+        stated = wanted.model_fields_set - {"origin", "data"}
+        found = [member for member in same_key if member[2].span == wanted.span] or [
+            member for member in same_key if all(getattr(member[2], k) == getattr(wanted, k) for k in stated)
+        ]
+        if not found:
+            message = "this field is in neither x0 nor x1, so a draw says nothing of it"
+            raise fault("value", message, call.span, "add it to the coupling, which needs a new training")
+        end, place, field = found[0]
+        if len(self.fields[end]) == 1:
+            return self._end(end)
+        alone = [other.key for other in self.fields[end]].count(field.key) == 1
+        return Array("field", self._extent(field), self._end(end), settings=(field.key if alone else place,))
+
+
+def degrees(formula: Formula) -> dict[str, float]:
+    """In each end that the formula depends on. It is affine in one of degree 1, with the other held fixed."""
+    ends = [array for array in arrays.steps_of(formula.expr) if array.operation == "end"]
+    found = {end.settings[0]: field_words.degree(formula.expr, end) for end in ends}
+    return {end: found[end] for end in ENDS if end in found}
+
+
+def _over_fields(term: Term, info: ValidationInfo) -> Formula:
+    program = program_of(info)
+    pairs, space = program.one(Coupling), program.one(Space)
+    if Coupling.kind not in program.declared:
+        raise fault("missing_block", "this needs a `coupling`", term.span, f"add {Coupling.example()}")
+    if not pairs or (Space.kind in program.declared and not space):
+        raise SpecError  # its own fault is reported
+    formula = term.formula(_Ends(pairs, space).names())
+    for item in leaves(formula.expr):
+        if not any(degrees(replace(formula, expr=item)).values()):
+            what = "each item of this list" if isinstance(formula.expr, list) else "this"
+            raise fault("value", f"{what} must depend on x0, x1 or one of their fields", term.span)
+    exact, named = (arrays.packed(value, term.span) for value in (formula.expr, formula.named))
+    return replace(formula, expr=exact, named=named)
+
+
+OverFields = Annotated[Formula, PlainValidator(_over_fields)]
+Thresholds = Annotated[tuple[float, ...], BeforeValidator(listed(Term.real))]
+
+
+class Quantity(Block):
+    """A number, or an array, to compute for every draw of a bridge. It needs no training."""
+
+    kind, family, several = "quantity", "bridge", True
+
+    formula: OverFields = Field(alias="Q", description="A formula over fields, such as `max(x1)`.")
+    above: Thresholds | None = Field(
+        None, min_length=1, description="Thresholds: the output has the probability that `Q` exceeds each."
+    )
+    below: Thresholds | None = Field(
+        None, min_length=1, description="Likewise, that `Q` is under each. With both, that it lies between."
+    )
+
+    @model_validator(mode="after")
+    def _whole(self, info: ValidationInfo) -> Self:
+        if self.name in _OUTPUTS or self.name.endswith(("_probability", "_threshold")):
+            raise fault("duplicate", f"outputs already use the name `{self.name}`", self.span, "rename it")
+        if "'" in self.name:
+            raise fault("value", "a quantity's name goes into files, so it can have no prime", self.span)
+        if self.above and self.below:
+            if len(self.above) != len(self.below):
+                message = "`above` and `below` together are the ends of ranges, so they must be equally long"
+                raise fault("value", message, self.span_of("below"))
+            if any(low >= high for low, high in zip(self.above, self.below, strict=True)):
+                cure = "for the chance of lying outside, swap them and take it from 1"
+                raise fault("value", "nothing is both above and below these", self.span_of("below"), cure)
+        return self
+
+
+def _shaped_like_y(term: Term, info: ValidationInfo) -> Value:
+    if "observation" not in info.data:
+        raise SpecError
+    value, extent = constant(term), extent_of(info.data["observation"].expr)
+    found, count = shape_of(value), len(extent.axes)
+    channels = found[count:] or (1,)
+    if found and (found[:count] != extent.axes or channels != (extent.channels or channels[0],)):
+        raise fault("type", f"this has {described(found)}, and `Y` has {extent}", term.span)
+    return value
+
+
+def _noise(term: Term, info: ValidationInfo) -> Value:
+    value = _shaped_like_y(term, info)
+    if any(deviation < 0 for deviation in leaves(value)):
+        raise term.expected("a standard deviation of 0 or more")
+    return value
+
+
+def wanted_ends(program: Program) -> dict[str, str]:
+    """The end that each bridge draws."""
+    return {bridge.name: "x1" if bridge.given == "x0" else "x0" for bridge in program.all(Bridge)}
+
+
+class FieldCondition(Block):
+    """On a bridge: new readings or a constraint, to draw given. It needs no training."""
+
+    kind, family, several = "condition", "bridge", True
+
+    observation: OverFields = Field(
+        alias="Y", description="A formula over fields, such as `at(x1, [[0.2, 0.3]])` or `mean(x1)`."
+    )
+    noise: Annotated[Any, PlainValidator(_noise)] = Field(
+        None,
+        description="The standard deviation of Gaussian noise on `Y`: one for all its numbers, or a list. "
+        "With none, every draw meets the condition.",
+    )
+    given: Annotated[Any, PlainValidator(_shaped_like_y)] = Field(
+        None, description="The value of `Y` in every case: one for all its numbers, or a list."
+    )
+
+    @model_validator(mode="after")
+    def _whole(self, info: ValidationInfo) -> Self:
+        span, wanted = self.span_of("Y"), set(wanted_ends(program_of(info)).values())
+        if wanted and not any(degrees(self.observation).get(end) for end in wanted):
+            message = f"`Y` does not depend on {wanted.pop()}, which is what the bridge draws"
+            raise fault("value", message, span, "what it is given goes in its input")
+        for array in arrays.steps_of(self.observation.expr):
+            inside = replace(self.observation, expr=array)
+            if array.operation == "step" and any(degrees(inside).get(end) for end in wanted):
+                cure = "write a smooth one, such as (1 + tanh(f/width))/2"
+                raise fault("value", "`step` has no slope that could lead a draw to the value", span, cure)
+        return self
