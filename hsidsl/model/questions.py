@@ -1,5 +1,6 @@
 """The `quantity` and `condition` blocks of a bridge: what to ask of it once it is trained."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -24,6 +25,7 @@ from hsidsl.syntax import tree
 ENDS = ("x0", "x1")
 # What an output already holds, as arrays or as axes.
 _OUTPUTS = {"samples", "mean", "std", "refused", "reason", "case", "draw", "step", "channel", "time", *"xyz"}
+_OUTPUTS |= {"file", "allow_pickle"}  # which NumPy's `savez` takes for its own arguments
 
 
 class _Ends:
@@ -113,8 +115,9 @@ class Quantity(Block):
     def _whole(self, info: ValidationInfo) -> Self:
         if self.name in _OUTPUTS or self.name.endswith(("_probability", "_threshold")):
             raise fault("duplicate", f"outputs already use the name `{self.name}`", self.span, "rename it")
-        if "'" in self.name:
-            raise fault("value", "a quantity's name goes into files, so it can have no prime", self.span)
+        if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,47}", self.name):
+            message = "a quantity's name goes into files, so it is up to 48 plain letters, digits and `_`"
+            raise fault("value", message, self.span, "start it with a letter")
         if self.above and self.below:
             if len(self.above) != len(self.below):
                 message = "`above` and `below` together are the ends of ranges, so they must be equally long"

@@ -39,16 +39,19 @@ class Outputs:
 
     def restored(self, physical: Tensor) -> Tensor:
         """Values (..., *grid, channel) on the user's points."""
-        maps, target = [match.leaving if match else None for match in self.matches], self.target
-        if not any(maps):
-            return physical
-        frames = physical.flatten(0, -2 - self.grid.ndim).numpy(force=True)
-        periods = np.array([channel.period for channel in target.physical_scales])
-        moved = torch.from_numpy(move(frames, maps, periods)).unflatten(
-            0, physical.shape[: -1 - self.grid.ndim]
-        )
+        target = self.target
+        moved = self.moved(physical, np.array([channel.period for channel in target.physical_scales]))
+        interpolated = any(match and match.leaving and match.leaving.then for match in self.matches)
         # The way through the model's units puts interpolated values back within the channels' bounds.
-        return target.physical(target.standardise(moved)) if any(one and one.then for one in maps) else moved
+        return target.physical(target.standardise(moved)) if interpolated else moved
+
+    def moved(self, x: Tensor, periods: np.ndarray | float = 0.0) -> Tensor:
+        """Any fields (..., *grid, channel) on the user's points."""
+        maps = [match.leaving if match else None for match in self.matches]
+        if not any(maps):
+            return x
+        frames = x.flatten(0, -2 - self.grid.ndim).numpy(force=True)
+        return torch.from_numpy(move(frames, maps, periods)).unflatten(0, x.shape[: -1 - self.grid.ndim])
 
     def exported(self, restored: Tensor, spread: bool = False) -> np.ndarray:
         """Values, or standard deviations if `spread`, in the user's units and order of channels."""

@@ -85,7 +85,7 @@ def _examine(setup: Setup, trial: Trial) -> Findings:
     trained, cases, options = trial.trained, trial.cases, trial.options
     conditional = bool(cases.source) and trained.simulator.bridge.type == "conditional"
     paired = conditional and setup.coupling.pairing == "paired"
-    found = Findings(trained.name, cases, paired)
+    found = Findings(trained.name, cases, paired, failures=dict(trial.quantities.failures))
     if paired:
         predictors = baselines(cases, evolving=bool(setup.coupling.lag))
         found.baselines = trial.point_errors(predictors)

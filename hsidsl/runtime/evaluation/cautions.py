@@ -43,6 +43,10 @@ def _of_bridge(found: Findings, levels: Levels) -> Iterator[str]:
     if found.paired:
         yield from _for_each(found.cases.channels, partial(_of_mean, found))
     for sampler, metrics in found.samplers.items():
+        for name, scores in metrics.get("quantities", {}).items():
+            yield from _of_quantity(
+                f"the quantity `{name}` from sampler `{sampler}`", scores, metrics["cases"]
+            )
         if not found.paired:
             yield from of_law(sampler, metrics, found.baselines["training_fields"], levels)
         elif "whole_draws" in metrics:
@@ -96,6 +100,21 @@ def _of_spread(sampler: str, metrics: Metrics, channel: Channel) -> str | None:
         f"the draws of `{channel.name}` from sampler `{sampler}` are too "
         f"{'narrow' if narrow else 'wide'} (spread over skill {spread.value:.2f}{covered})"
     )
+
+
+def _of_quantity(subject: str, scores: Metrics, cases: int) -> Iterator[str]:
+    if scores["undefined"] > 0:
+        yield f"{subject} has no finite value in {100 * scores['undefined']:.3g}% of the draws"
+    elif "rmse" in scores and cases >= FEW_CASES:
+        coverage, spread = scores["coverage_90"], scores["spread_over_skill"]
+        truth, draws = scores["truth"], scores["draws"]
+        missed = coverage.high < COVERAGE[0] or spread.high < SPREAD_OVER_SKILL[0]
+        if missed and scores["rmse"].value > NEGLIGIBLE_MISS * truth["std"] + 1e-6 * abs(truth["mean"]):
+            covered = "" if math.isnan(coverage.value) else f", 90% intervals cover {coverage.value:.0%}"
+            yield (
+                f"{subject} misses the truth by more than its spread ({draws['mean']:.3g} for a true "
+                f"{truth['mean']:.3g} on average, spread over skill {spread.value:.2f}{covered})"
+            )
 
 
 def _of_summaries(sampler: str, metrics: Metrics, level: float, channel: Channel) -> str | None:

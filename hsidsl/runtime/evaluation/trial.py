@@ -18,6 +18,7 @@ from hsidsl.runtime.evaluation.coordinates import Coordinates
 from hsidsl.runtime.evaluation.distances import distances
 from hsidsl.runtime.evaluation.joint import JointTest, joint_test
 from hsidsl.runtime.evaluation.options import MOST_CASES, affordable, default_draws, pictured_draws
+from hsidsl.runtime.evaluation.quantities import QuantityScores
 from hsidsl.runtime.evaluation.scores import (
     Sums,
     by_name,
@@ -59,10 +60,19 @@ class Trial:
     options: Namespace
 
     def ensemble(self, chunk: Chunk, draws: int, sampler: str | None = None, trace: bool = False) -> Ensemble:
+        return self._as_scored(chunk, self._drawn(chunk, draws, sampler, trace))
+
+    def _drawn(self, chunk: Chunk, draws: int, sampler: str | None, trace: bool = False) -> Ensemble:
         cases, given = self.cases, self.cases.shown(chunk)
-        found = self.trained.ensemble(given, cases.grid, draws, sampler, cases.seed, chunk.first, trace)
+        return self.trained.ensemble(given, cases.grid, draws, sampler, cases.seed, chunk.first, trace)
+
+    def _as_scored(self, chunk: Chunk, found: Ensemble) -> Ensemble:
         paired = found.mean is not None and self.trained.model.space.informative
-        return cases.as_scored(found, chunk.truth if paired else None)
+        return self.cases.as_scored(found, chunk.truth if paired else None)
+
+    @cached_property
+    def quantities(self) -> QuantityScores:
+        return QuantityScores(self.trained, self.cases)
 
     def point_errors(self, baselines: dict[str, Predictor]) -> dict[str, Metrics]:
         """The errors on every case of the baselines, and of the mean if it takes no draws."""
@@ -90,7 +100,7 @@ class Trial:
         chosen = self._chosen(len(cases.data.test), draws * work)
 
         def score(chunk: Chunk) -> tuple[dict[str, Sums], list[tuple[Chunk, Tensor, Tensor]]]:
-            found = self.ensemble(chunk, draws, sampler)
+            found = self._as_scored(chunk, drawn := self._drawn(chunk, draws, sampler))
             mean = found.samples.mean(1) if found.mean is None else found.mean
             fields = {"truth": chunk.truth, "mean": mean, "draws": found.samples[:, 0]}
             sums = {
@@ -98,7 +108,7 @@ class Trial:
                 "draw": error_sums(found.samples, chunk.scored, cases.channels),
                 "ensemble": ensemble_sums(found.samples, chunk.scored),
                 "powers": {name: self._power(x, chunk.truth) for name, x in fields.items()},
-            }
+            } | self.quantities.sums(chunk, drawn.samples)
             if draws > 1:
                 sums |= self._whole_draws(chunk, found.samples)
             return sums, _shown(chunk, mean, found.samples, len(chosen))
@@ -117,6 +127,8 @@ class Trial:
                 c.name: (r / r.sum()).tolist() for c, r in zip(cases.channels, ranks, strict=True)
             },
         }
+        if quantities := self.quantities.metrics(sums, paired=True):
+            metrics["quantities"] = quantities
         if draws > 1:
             metrics["whole_draws"] = summary_tests(sums["summaries"], cases.channels)
             metrics["classifier"] = joint_test(sums["joint"])
@@ -137,17 +149,20 @@ class Trial:
         chosen = self._chosen(count, evaluations * self.trained.grid.size)
         chosen = spread_out(count, min(len(chosen), max(LAW_VALUES // cases.values, 4), LAW_CASES))
 
-        def draw(chunk: Chunk) -> tuple[Tensor, list[tuple[Chunk, Tensor, Tensor]]]:
-            samples = self.ensemble(chunk, 1, sampler).samples
-            return samples[:, 0].cpu(), _shown(chunk, samples[:, 0], samples, len(chosen))
+        def draw(chunk: Chunk) -> tuple[Tensor, list[tuple[Chunk, Tensor, Tensor]], dict[str, Sums]]:
+            samples = self._as_scored(chunk, drawn := self._drawn(chunk, 1, sampler)).samples
+            shown = _shown(chunk, samples[:, 0], samples, len(chosen))
+            return samples[:, 0].cpu(), shown, self.quantities.sums(chunk, drawn.samples)
 
-        parts, shown = zip(*cases.each(chosen, 1, draw), strict=True)
+        parts, shown, sums = zip(*cases.each(chosen, 1, draw), strict=True)
         fields = {"truth": cases.truth(chosen).cpu(), "draws": torch.cat(parts)}
         metrics = {
             "draws": 1,
             "evaluations": evaluations,
             **self._distances(fields["draws"], fields["truth"]),
         }
+        if quantities := self.quantities.metrics(by_name(sums), paired=False):
+            metrics["quantities"] = quantities
         powers = {name: self._power(x, fields["truth"]).mean(0) for name, x in fields.items()}
         return Drawn(metrics, sum(shown, []), powers, path, self._scalars(fields["draws"], fields["truth"]))
 

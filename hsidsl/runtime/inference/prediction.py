@@ -23,6 +23,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.feedback import kept
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.quantity_outputs import QuantityOutputs
 from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
@@ -50,6 +51,8 @@ class Prediction:
     std: np.ndarray  # of the draws, so NaN if there is only one
     refused: dict[int, str]  # the cases whose results are NaN, each with its reason
     _results: Results = field(repr=False)
+    quantities: dict[str, np.ndarray] = field(default_factory=dict)  # (case, draw, …), by name
+    probabilities: dict[str, np.ndarray] = field(default_factory=dict)  # (case, …, threshold), likewise
 
     def to_xarray(self) -> Any:
         """The Dataset that a netCDF output would hold, with the input's coordinates, times and units."""
@@ -84,7 +87,8 @@ class Predictor:
         self.chunk = max(min(CHUNK_VALUES, STREAMED_VALUES // (rollout or 1)) // self.values, 1)
         self.failures, self.succeeded = 0, False
         self.outputs = Outputs(bridge.target, self.inputs)
-        self.description = describe(self.outputs, rollout)
+        self.quantities = QuantityOutputs(bridge, self.outputs)
+        self.description = self.quantities.added_to(describe(self.outputs, rollout))
         verdicts = verdicts_on(bridge, self.inputs) if self.inputs else Verdicts({}, {})
         self.refused, self.disturbed = verdicts.refused, verdicts.disturbed
         self._refuse_if_none_is_left()
@@ -111,11 +115,12 @@ class Predictor:
     def whole(self) -> Prediction:
         _refuse_too_many(self.values * (self.rollout or 1), "Let sample.py write them, which holds one step.")
         chunks = list(self._with_reasons(self.chunks(range(self.count))))
-        samples, mean, std = (np.concatenate([c[key] for c in chunks if key in c]) for key in KEYS)
+        arrays = {key: np.concatenate([c[key] for c in chunks if key in c]) for key in chunks[0]}
         if self.refused:
             warn(self.summary("are NaN, and `refused` has each one's reason"))
-        arrays = {"samples": samples, "mean": mean, "std": std} | (chunks[-1] if self.refused else {})
-        return Prediction(samples, mean, std, self.refused, replace(self.description, arrays=arrays))
+        results = replace(self.description, arrays=arrays | (chunks[-1] if self.refused else {}))
+        samples, mean, std = (arrays[key] for key in KEYS)
+        return Prediction(samples, mean, std, self.refused, results, *self.quantities.among(arrays))
 
     def write(self, path: Path) -> None:
         def write_all(chunks: Iterable[Chunk]) -> dict[int, str]:
@@ -134,7 +139,9 @@ class Predictor:
                     np.save(part / key, array)
 
         def mapped(part: Path) -> Chunk:
-            return {key: np.load(part / f"{key}.npy", "r") for key in (*KEYS, "reason")}
+            return {
+                key: np.load(part / f"{key}.npy", "r") for key in (*KEYS, *self.quantities.keys, "reason")
+            }
 
         with writing(path), workspace(path) as mine:
             ranks.together(lambda: keep_my_share(mine))
@@ -178,7 +185,8 @@ class Predictor:
     def _blank(self, reasons: list[str]) -> Chunk:
         shape = (len(reasons), self.draws, *self.grid.shape, self.bridge.target.channels)
         nothing = torch.full(shape, math.nan)
-        return self._joined(itertools.repeat(self._exported(nothing[:, 0], nothing)), reasons)
+        arrays = self._exported(nothing[:, 0], nothing) | self.quantities.blank(*shape[:2])
+        return self._joined(itertools.repeat(arrays), reasons)
 
     def _joined(self, steps: Iterator[Chunk], reasons: list[str]) -> Chunk:
         """A rollout's steps are put in place as they come, along a new axis after the cases and the draws."""
@@ -187,7 +195,7 @@ class Predictor:
         joined: Chunk = {}
         for step, arrays in zip(range(self.rollout), steps, strict=False):
             for key, array in arrays.items():
-                axis = 1 + (key == "samples")
+                axis = self.description.axes[key].index("step")
                 if key not in joined:
                     shape = (*array.shape[:axis], self.rollout, *array.shape[axis:])
                     joined[key] = scratch.room(shape, array.dtype)
@@ -225,12 +233,13 @@ class Predictor:
         later = partial(inputs.take, cases) if inputs and inputs.forcings else None
         sizes = torch.tensor([self.disturbed.get(case, 0.0) for case in range(first, stop)])
         keys = [("disturbed", self.seed, case) for case in range(first, stop)]
+        quantities = self.quantities.along(given, later)
         for found in Rollout(bridge, given, self.grid, self.draws, self.sampler, self.seed, first, later):
             if sizes.any():
                 random = Draws(keys, self.draws, bridge.device)
                 found = covering(bridge, found, self.grid, sizes.to(bridge.device), random)
             mean = bridge.target.average(found.samples, 1) if found.mean is None else found.mean
-            yield self._exported(mean, found.samples)
+            yield self._exported(mean, found.samples) | quantities(found.samples)
 
 
 def _refuse_too_many(values: int, cure: str) -> None:

@@ -13,7 +13,8 @@ from hsidsl.runtime.io.labels import Coordinate, Labels
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.io.rows import BATCH
 
-SPREAD = re.compile(r"(.*_)?(channel|threshold)|state_\d+")  # the dimensions that are written as columns
+# The dimensions that are written as columns.
+SPREAD = re.compile(r"(.*_)?(channel|threshold)|state_\d+|.*_entry(_\d+)?")
 
 
 def write_table(path: Path, results: Results) -> None:

@@ -104,7 +104,8 @@ class BridgeProgram(Setup):
             bridge, options.input, options.draws, options.sampler, options.seed, options.rollout
         )
         predictor.write(output)
-        say(f"{output}: samples, mean and std (cases: {predictor.count:,}, draws: {options.draws:,})")
+        *keys, last = "samples", "mean", "std", *predictor.quantities.keys
+        say(f"{output}: {', '.join(keys)} and {last} (cases: {predictor.count:,}, draws: {options.draws:,})")
         if predictor.refused:
             raise UserError(predictor.summary("are NaN, and the output's `reason` says why"))
 

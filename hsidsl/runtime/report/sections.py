@@ -11,6 +11,7 @@ from hsidsl.runtime.report import pictures, scalars, tables
 from hsidsl.runtime.report.document import Picture, Report, Section, Table
 from hsidsl.runtime.report.map_axes import MapAxes
 from hsidsl.runtime.report.plots import short
+from hsidsl.runtime.report.quantities import of_quantities
 
 PICTURED_FIELDS = 4
 PICTURED_INPUTS = 2
@@ -19,7 +20,12 @@ RANKS_A_ROW = 5
 
 def bridges_report(name: str, evaluation: Evaluation, seed: int) -> Report:
     findings, dataset = evaluation.findings, evaluation.dataset
-    parts = [of_bridge(found) for found in findings] if ranks.rank() == 0 else []
+    parts = [
+        section
+        for found in findings
+        if ranks.rank() == 0
+        for section in (of_bridge(found), *of_quantities(found))
+    ]
     return Report(
         name,
         evaluation.metrics,
