@@ -13,6 +13,7 @@ from hsidsl.runtime.bridges import calibration, conditional, curriculum, default
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.denoiser import Denoiser
 from hsidsl.runtime.bridges.local_scale import LocalScale
+from hsidsl.runtime.bridges.solvers import exponential, spacing
 from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.training import Task
@@ -44,18 +45,6 @@ def _blank(fields: list[torch.Tensor], which: int) -> list[torch.Tensor]:
     return [0 * x if x is fields[which] else x for x in fields]
 
 
-def _without_context(which: int) -> Any:
-    return _after(
-        ConditionalModel, "_guess", lambda _, guess: guess._replace(context=_blank(guess.context, which))
-    )
-
-
-def _shut_gate(denoiser: Denoiser, _: None) -> None:
-    denoiser.network.register_forward_hook(
-        lambda _, inputs, output: output * (torch.arange(output.shape[-1]) < output.shape[-1] // 2)
-    )
-
-
 def _whole_mean(build: Callable[..., Any], settings: Any, *others: Any) -> Any:
     if settings.depth < defaults.VECTOR_DEPTH:
         settings = replace(settings, width=2 * settings.width, depth=defaults.VECTOR_DEPTH)
@@ -67,12 +56,14 @@ PARTS = {
         _after(conditional, "fine_structure", lambda _, fields: [0 * x for x in fields]), "steps", VARIATION
     ),
     "shrunk_field": Part(_after(ConditionalModel, "_field", lambda _, x: _blank(x, 0)), "vector", LIKELIER),
-    "low_noise": Part(patch.object(ConditionalModel, "finest", 0.15), "moons", THICKNESS),
+    "low_noise": Part(patch.object(Denoiser, "finest", 0.15), "moons", THICKNESS),
     "difficulty": Part(_after(ConditionalModel, "difficulty", lambda _, x: x**0), "moons", THICKNESS),
-    "doubled_steps": Part(
-        patch.object(ConditionalModel, "shaped", False), "steps", "spread over skill", False
+    "shorter_steps": Part(patch.object(exponential, "SHAPED_STEP", math.inf), "steps", VARIATION, False),
+    "forgetting": Part(patch.object(spacing, "FORGETTING", 0.0), "fronts", VARIATION, False),
+    "clear_gap": Part(patch.object(ConditionalModel, "clear_gap", 0.0), "channels", VARIATION),
+    "profile": Part(
+        _after(ConditionalModel, "_profile_of", lambda _, x: x**0), "walls", "worst point's spread over skill"
     ),
-    "gate": Part(_after(Denoiser, "__init__", _shut_gate), "steps", VARIATION),
     "period": Part(
         _after(curriculum.Curriculum, "review", lambda self, _: setattr(self, "period", 1)),
         "smooth",
@@ -81,8 +72,9 @@ PARTS = {
     ),
     "local_scale": Part(_after(LocalScale, "forward", lambda _, logs: 0 * logs), "calm_cases", "CRPS"),
     "calm": Part(patch.object(conditional, "CALM", math.inf), "calm_parts", "CRPS"),
-    "rescaled": Part(_without_context(-2), "two_modes", "on a mode"),
-    "doubtful": Part(_without_context(2), "channels", VARIATION),
+    "rescaled": Part(
+        _after(conditional, "rescaled", lambda _, x: 0 * x), "widened_modes", "size over the truth's"
+    ),
     "temperature": Part(patch.object(calibration, "TEMPERATURES", (1.0,)), "few_signs", VARIATION),
     "kriging_power": Part(
         _around(LocalScale, "forward", lambda forward, self, x, variance: forward(self, x, variance**0)),

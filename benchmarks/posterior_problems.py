@@ -14,7 +14,7 @@ Array, Random, Figures = np.ndarray, np.random.Generator, dict[str, float]
 Pairs = Callable[[Random, int], tuple[Array, Array]]  # so many inputs and their targets
 
 SIDE = 24
-SAMPLERS = {"ode": "", "sde": "ε = 0.02", "em2": "ε = 0.005, θ'(t) ∝ 1 - t, solver = em2"}
+SAMPLERS = {"default": "", "ode": "ε = 0", "sde": "ε = 0.02", "em2": "ε = 0.005, θ'(t) ∝ 1 - t, solver = em2"}
 
 
 @dataclass(frozen=True)
@@ -136,6 +136,16 @@ def two_modes(trial: Trial) -> Figures:
     return exact_answers.two_modes(trial.folder, trial.training)
 
 
+def widened_modes(trial: Trial) -> Figures:
+    """x1 = ±x0 again, with the spread raised by 30%, as it is for a model that has overfitted."""
+    a = gaussian_fields(0, 2000 + trial.cases, (12,))
+    u = a * np.random.default_rng(0).choice([-1, 1], (len(a), 1))
+    bridge = trial.fit(f"space {{ D = torus(12) }}\n{exact_answers.A_TO_U}", a=a[:2000], u=u[:2000])
+    bridge.model.inflation.fill_(1.3)
+    sizes = np.linalg.norm(bridge.sample(a[2000:]).samples, axis=-1) / np.linalg.norm(a[2000:, None], axis=-1)
+    return {"size over the truth's": float(np.median(sizes))}
+
+
 def _parameters(trial: Trial, name: str) -> tuple[Any, Array, Array]:
     from vectors import TASKS  # which needs the `benchmarks` extra
 
@@ -223,6 +233,20 @@ def calm_parts(trial: Trial) -> Figures:
     return _uneven(trial, 0, lambda a: 0.01 + 0.25 * (1 + np.tanh(2 * a)))
 
 
+def walls(trial: Trial) -> Figures:
+    """Noise that is twenty times stronger at the two end points, whatever the case."""
+    size = np.where(np.arange(32) % 31, 0.02, 0.4)
+
+    def pairs(random: Random, count: int) -> tuple[Array, Array]:
+        a = gaussian_fields(random.integers(2**31), count, (32,))
+        return a, a + np.roll(a, 3, 1) + size * random.standard_normal(a.shape)
+
+    found, _, truth = trial.predict("box(32)", pairs, 2000)
+    ratios = np.sqrt(found.samples.var(1, ddof=1).mean(0) / np.square(found.mean - truth).mean(0))
+    worst = {"worst point's spread over skill": ratios[abs(np.log(ratios)).argmax()]}
+    return whole_draws(found.mean, found.samples, truth, size) | worst
+
+
 def readings(trial: Trial) -> Figures:
     """A Gaussian field, trained on 16 readings and tested on 6 to 24. Errors are in units of the exact
     posterior's deviation in each case, so the least possible mean's error is 1."""
@@ -263,6 +287,7 @@ SIZES = {
     channels: (300, 30),
     unconditional: (800, 300),
     two_modes: (600, 32),
+    widened_modes: (600, 20),
     moons: (1500, 500),
     vector: (1500, 500),
     smooth: (800, 50),
@@ -271,6 +296,7 @@ SIZES = {
     few_signs: (400, 150),
     calm_cases: (400, 150),
     calm_parts: (400, 150),
+    walls: (400, 150),
     readings: (300, 150),
     rollout: (200, 40),
 }

@@ -126,7 +126,7 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
 
     `guess` has μ(x0), the size ℓ(x0) of its error at each point, and s, which is ℓ evened out. Each term
     trains one part, and then E[x1 | x0, x_t] = μ + s D, at σ = γ/β.
-    Fields are standardised, (batch, *grid, channel), with NaN where missing. z is None if only μ is to learn.
+    Fields are standardised, (batch, *grid, channel), with NaN where missing. z is None if D is not to learn.
     """
     known = ~x1.isnan()
     error = torch.where(known, x1 - guess.mean, 0)
@@ -135,11 +135,11 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
     # from taking over. Divided by its running value, a loss has the gradient of its logarithm.
     size = guess.local_scale.detach().square().flatten(1, -2).mean(1).sqrt()
     regression = (error.square().flatten(1, -2).mean(1) / size / model.usual_error).mean()
-    if z is None:
-        return regression
 
     surprise = (error.detach() / guess.local_scale).square() / (2 * model.mean_square_error + 1e-20)
     likelihood = ((surprise + guess.local_scale.log()) * known * model.varies).mean()
+    if z is None:
+        return regression + likelihood
 
     r = error.detach() / guess.scale
     estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
@@ -217,7 +217,13 @@ def sde_theta(t: Tensor) -> Tensor:
 
 
 SAMPLERS = {
-    "ensemble": Sampler(step=exponential_step, solver="exponential", epsilon=0.0, steps=12, start="noise"),
+    "ensemble": Sampler(
+        step=exponential_step,
+        solver="exponential",
+        epsilon=0.0,
+        start="noise",
+        chooses_epsilon=True,
+    ),
     "ode": Sampler(
         step=em2_step,
         solver="em2",

@@ -212,7 +212,13 @@ SAMPLERS = {
         c=gamma_dot,
         limits=(0.173205080757, -0.173205080757),
     ),
-    "ensemble": Sampler(step=exponential_step, solver="exponential", epsilon=0.0, steps=12, start="noise"),
+    "ensemble": Sampler(
+        step=exponential_step,
+        solver="exponential",
+        epsilon=0.0,
+        start="noise",
+        chooses_epsilon=True,
+    ),
     "sde": Sampler(
         step=em2_step,
         solver="em2",

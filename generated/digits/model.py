@@ -120,7 +120,9 @@ def step(
 # The samplers, the default first
 
 
-SAMPLERS = {"ensemble": Sampler(step=step, solver="exponential", epsilon=0.0, start="noise")}
+SAMPLERS = {
+    "ensemble": Sampler(step=step, solver="exponential", epsilon=0.0, start="noise", chooses_epsilon=True),
+}
 
 
 # The program. A setting that is left out takes its default, or is chosen to suit the run.

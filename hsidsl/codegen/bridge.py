@@ -179,6 +179,7 @@ def _sampler(module: Module, sampler: Sampler, step: Code, gamma: Formula, prefi
         epsilon=module.scalar(sampler.epsilon.named, sampler.epsilon.constants),
         steps=sampler.steps,
         start=sampler.start or ("noise" if exponential else None),
+        chooses_epsilon=sampler.chooses_epsilon or None,
         **({} if exponential else _drift(module, sampler, gamma, prefix)),
     )
 

@@ -8,6 +8,7 @@ from hsidsl.diagnostics import fault
 from hsidsl.model.formula import Formula, t
 from hsidsl.model.integrals import integral, normalised
 from hsidsl.model.schema import Block, Count, Word
+from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
 
 
@@ -75,7 +76,8 @@ class Sampler(Block):
     defaults = "ε = 0"
 
     epsilon: Annotated[Formula, PlainValidator(_constant)] = Field(
-        description="The diffusion coefficient: 0 gives the ODE, and more gives an SDE."
+        description="The diffusion coefficient: 0 gives the ODE, and more gives an SDE. If it is left out, "
+        "`exponential` raises it where the posterior is far from Gaussian."
     )
     rate: Annotated[Formula | Literal["auto"], PlainValidator(_rate)] | None = Field(
         None,
@@ -92,6 +94,11 @@ class Sampler(Block):
         description="`noise` makes an ODE a true sampler, and `zero` a point estimate. "
         "By default `noise` for `exponential` and for a marginal bridge in the product space, else `zero`.",
     )
+
+    @property
+    def chooses_epsilon(self) -> bool:
+        left_out = self.epsilon.span.source.name == DEFAULTS
+        return left_out and self.solver == "exponential" and self.start != "zero"
 
     @property
     def time_change(self) -> Formula | Literal["auto"] | None:

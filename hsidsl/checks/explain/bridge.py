@@ -69,6 +69,8 @@ def _bridge(page: Document, bridge: Bridge, schedule: Schedule, samplers: list[S
                 _time_change(page, rate, drift, sampler.solver != "exponential")
         if sampler.solver == "exponential":
             page.say("This solver integrates the noise exactly, and never forms $c$.")
+        if sampler.chooses_epsilon:
+            page.say("If the trained model is far from Gaussian, it takes an SDE with the same law.")
         if bridge.type == "conditional":
             with page.attempt("Where L is finite"):
                 _lipschitz(page, schedule, sampler, drift)

@@ -32,7 +32,9 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     margin = SIGNIFICANCE if model.shaped or model.vector else 0.0
     # Draws follow the factor less than in proportion, since they keep to their shapes.
     for _ in range(ROUNDS):
-        found = simulator.simulate(given, DRAWS, Sampler(step), simulator.randomness("calibration"))
+        found = simulator.simulate(
+            given, DRAWS, Sampler(step, chooses_epsilon=True), simulator.randomness("calibration")
+        )
         factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
         model.inflation.mul_(factor).clamp_(min=least)
     return {"inflation": model.inflation.tolist()}

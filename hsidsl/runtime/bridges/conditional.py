@@ -1,15 +1,14 @@
 """The `target` objective for a conditional bridge: E[x1 | x0, x_t] = μ(x0) + s(x0)·a denoised residual."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.denoiser import FINEST, Denoiser, noise_power
+from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
-from hsidsl.runtime.bridges.difficulty import SHAPED, Difficulty
+from hsidsl.runtime.bridges.difficulty import Difficulty
 from hsidsl.runtime.bridges.features import Features, mean_square
 from hsidsl.runtime.bridges.fine_structure import beyond_bounds, bounds_of, fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant
@@ -24,6 +23,7 @@ from hsidsl.runtime.runs import Json
 
 LEVEL_SPREAD = 0.6  # of the noise levels in training, whose range is -1 to 1
 CALM = 3.0  # times below its case's, where a point's error is scaled on its own
+FLATTEST = 0.03  # of the profile's size
 WIDEST = 1.25  # times the target's own spread, for a case of sparse readings
 LOUDEST = 5.0  # the root mean square of what the denoiser is shown of such a case
 FOLLOWING = 0.05  # a step's part in the running scales
@@ -44,13 +44,15 @@ class Guess(NamedTuple):
 
 
 class ConditionalModel(Objective):
-    """The program's loss is `loss(model, guess, x1, z, sigma)`. z is None if only μ is to learn."""
+    """The program's loss is `loss(model, guess, x1, z, sigma)`. z is None if D is not to learn."""
 
     mean_square_error: Tensor  # of μ in each channel, over the last steps
     varies: Tensor  # False where the target is constant or always missing
     bounds: Tensor
     inflation: Tensor  # of s in each channel, because training's residuals understate real ones
-    finest, largest_log = FINEST, LARGEST_LOG
+    profile: Tensor  # of μ's error over the points, whatever the case: often none at a wall, or most
+    denoiser_type, difficulty_type, largest_log = Denoiser, Difficulty, LARGEST_LOG
+    clear_gap = 1 / 12  # noise of this share of the gap between two values leaves no doubt which is which
 
     def __init__(self, space: StateSpace, bridge: Bridge, build: Build, design: Design) -> None:
         super().__init__(space, bridge)
@@ -59,6 +61,7 @@ class ConditionalModel(Objective):
         self.register_buffer("varies", varies if target.mask is None else varies & ~target.mask, False)
         self.register_buffer("inflation", torch.ones(channels), persistent=False)
         self.register_buffer("mean_square_error", torch.ones(channels))
+        self.register_buffer("profile", torch.ones(*grid.shape, channels))
         self.register_buffer("bounds", bounds_of(target), persistent=False)
         self.vector = design.perceptron
         self.regression, context = Regression(space, build, design), channels + self._field_channels()
@@ -67,15 +70,12 @@ class ConditionalModel(Objective):
             self.local_scale = LocalScale(
                 grid, self.features.channels + channels, channels, kriged, self.largest_log
             )
-            context += (
-                self.features.channels
-                + source.channels
-                + channels * (2 + self.regression.two_valued + self.vector)
-            )
+            context += self.features.channels + self._context_channels()
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
         narrow = bool(self.features) and grid.ndim > 1
-        self.denoiser = Denoiser(grid, 1, channels, context, partial(build, narrow=narrow), self.finest)
-        self._difficulty = self._new_difficulty()
+        self.denoiser = self.denoiser_type(grid, 1, channels, context, partial(build, narrow=narrow))
+        self.denoiser.clear = self.clear_gap * self.regression.levels.diff(dim=0)[0]
+        self._difficulty = self.difficulty_type()
 
     @property
     def features(self) -> Features | None:
@@ -83,9 +83,12 @@ class ConditionalModel(Objective):
 
     @property
     def shaped(self) -> bool:
-        """Whether the residual is far from Gaussian. Two values do not count: they are snapped to."""
-        middle = self._difficulty(self.inflation.new_zeros(1))
-        return bool(middle < SHAPED) and bool(self.regression.continuous.any())
+        return self._difficulty.shaped
+
+    @property
+    def intricate(self) -> bool:
+        """Whether its shapes take long to learn. Two values do not: they are snapped to."""
+        return self.shaped and bool(self.regression.continuous.any())
 
     @property
     def usual_error(self) -> Tensor:
@@ -105,6 +108,7 @@ class ConditionalModel(Objective):
         self.denoiser.spectra.mul_((self.mean_square_error + 1e-30) / before)
         if "spectra" in statistics:
             self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING / 2)
+            self.profile.lerp_(statistics["profile"], FOLLOWING / 4)
 
     def calibrate(self, facts: Json) -> None:
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
@@ -122,12 +126,11 @@ class ConditionalModel(Objective):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """`level` places each row's noise in the denoiser's range, from -1 to 1.
 
-        Without it only μ learns, and without an `orientation` μ does not.
+        Without it the denoiser does not learn, and without an `orientation` μ does not.
         """
         with torch.set_grad_enabled(orientation is not None and torch.is_grad_enabled()):
             regressed = self.regression(given, orientation)
-        with torch.set_grad_enabled(z is not None and torch.is_grad_enabled()):
-            guess = self._guess(regressed, denoising=z is not None)
+        guess = self._guess(regressed, denoising=z is not None)
         sigma = None if level is None else per_row(self.denoiser.sigma(level), wanted)
         loss = self.loss(self, guess, wanted, z, sigma)
         with torch.no_grad():
@@ -136,6 +139,7 @@ class ConditionalModel(Objective):
             statistics = {"loss": squares.mean() if self.features else loss.detach(), "squares": squares}
             if z is not None:
                 statistics["spectra"] = self.denoiser.spectra_of((error / guess.scale)[:, None])
+                statistics["profile"] = self._profile_of(error, guess, ~wanted.isnan())
         return loss, statistics
 
     def score(self, *batch: Tensor) -> Tensor:
@@ -213,37 +217,41 @@ class ConditionalModel(Objective):
         return self._guess(regressed, self.inflation)
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
-        (mean, shown, filled, doubtful), features = regressed, self.features
+        (mean, shown, filled), features = regressed, self.features
         if features is None or shown is None or filled is None:
             return Guess(mean, torch.ones_like(mean), torch.ones_like(mean), [mean])
-        variance = None
-        if features.kriging:
-            variance = features.kriging.variances(features.noise_summary(shown))
-            variance = variance / (self.mean_square_error.mean() + 1e-20)
-        # A two-valued channel's errors are rare rather than small.
-        logs = self.local_scale(torch.cat([shown, mean.detach()], -1), variance) * self.regression.continuous
-        local = logs.exp()
-        scale = self._case_scale(local.detach()) * inflation
-        if not denoising:
-            return Guess(mean, local, scale, [])
-        # Rescaled as the residual is, so that a linear relation between them survives.
-        rescaled = (torch.cat([mean.detach(), filled], -1) / scale.log().mean(-1, keepdim=True).exp()).clamp(
-            -10, 10
+        logs, profile = (
+            self._logs(mean, shown),
+            (self.profile / _size(self.profile[None])).clamp_min(FLATTEST),
         )
-        context = [shown, mean.detach(), *doubtful, rescaled, logs.detach()]
+        local = logs.exp()
+        # Even but for very calm parts, since an uneven scale blurs what x0 fixes, such as a total.
+        scale = profile * _size(local).minimum(CALM * local).detach() * inflation
+        if not denoising:
+            return Guess(mean, profile * local, scale, [])
+        context = [shown, mean.detach(), rescaled(regressed, scale), logs.detach()]
         if (
             self.vector
         ):  # a posterior's sharp part often follows x0 in a line, where μ bends away from a bound
             bend = mean.detach() - filled @ self.regression.linear - self.regression.mean_field
             context.append((bend / (scale * self.usual_error.sqrt())).clamp(-10, 10))
-        return Guess(mean, local, scale, context)
+        return Guess(mean, profile * local, scale, context)
 
-    def _case_scale(self, local: Tensor) -> Tensor:
-        """Even but for very calm parts, since an uneven one blurs what x0 fixes, such as a total."""
-        return local.square().mean(tuple(range(1, local.ndim - 1)), keepdim=True).sqrt().minimum(CALM * local)
+    def _logs(self, mean: Tensor, shown: Tensor) -> Tensor:
+        variance = None
+        if self.features and self.features.kriging:
+            variance = self.features.kriging.variances(self.features.noise_summary(shown))
+            variance = variance / (self.mean_square_error.mean() + 1e-20)
+        # A two-valued channel's errors are rare rather than small.
+        return self.local_scale(torch.cat([shown, mean.detach()], -1), variance) * self.regression.continuous
 
-    def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
-        return Difficulty()
+    def _profile_of(self, error: Tensor, guess: Guess, known: Tensor) -> Tensor:
+        relative = error.abs() / (_size(guess.local_scale) * self.usual_error.sqrt())
+        return relative.where(known & self.varies & self.regression.continuous, self.profile).mean(0)
+
+    def _context_channels(self) -> int:
+        assert self.space.source
+        return self.space.source.channels + self.space.channels * (2 + self.vector)
 
     def _field_channels(self) -> int:
         return self.space.channels * (3 if self.vector else 1) + fine_channels(
@@ -256,3 +264,15 @@ class ConditionalModel(Objective):
         signal = (self.usual_error / (self.usual_error + sigma**2)).sqrt()
         shown = [mean + signal * residual, *fine_structure(mean + residual, noise, self.space.grid)]
         return [*shown, *beyond_bounds(mean + residual, noise, self.bounds)] if self.vector else shown
+
+
+def rescaled(regressed: Regressed, scale: Tensor) -> Tensor:
+    """μ and x0, divided as the residual is, so that a linear relation between them survives."""
+    assert regressed.filled is not None
+    both = torch.cat([regressed.mean.detach(), regressed.filled], -1)
+    return (both / scale.log().mean(-1, keepdim=True).exp()).clamp(-10, 10)
+
+
+def _size(x: Tensor) -> Tensor:
+    """The root mean square of each case's channels."""
+    return x.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True).sqrt()

@@ -34,7 +34,7 @@ class Curriculum:
         unexplained = float((model.mean_square_error / (model.regression.variance + 1e-12)).max())
         if self.device.type == "cpu":
             self.period = (
-                1 if model.shaped or model.vector or unexplained > 0.02 else 3 if unexplained > 0.01 else 6
+                1 if model.intricate or model.vector or unexplained > 0.02 else 3 if unexplained > 0.01 else 6
             )
         if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS or model.space.grid.size == 1:
             return

@@ -32,17 +32,17 @@ def noise_power(noise: Noise, grid: Grid, device: torch.device) -> Tensor:
 
 
 class Denoiser(nn.Module):
+    finest, outputs = FINEST, 1  # outputs for each channel of each end
     noise_power: Tensor  # (*grid, 1)
+    clear: Tensor  # for each channel, a noise below which it is known to be plain to see
     spectra: Tensor  # (ends, ends, *grid, channel), the fields' covariance in each mode
 
-    def __init__(
-        self, grid: Grid, ends: int, channels: int, context: int, build: Build, finest: float
-    ) -> None:
+    def __init__(self, grid: Grid, ends: int, channels: int, context: int, build: Build) -> None:
         super().__init__()
-        self.finest = finest
         self.basis, self.ends, self.dims = Basis(grid), ends, tuple(range(-1 - grid.ndim, -1))
-        self.network = build(context + (ends + 1) * channels, 2 * ends * channels)
+        self.network = build(context + (ends + 1) * channels, self.outputs * ends * channels)
         self.register_buffer("noise_power", torch.ones(*grid.shape, 1))
+        self.register_buffer("clear", torch.zeros(channels), persistent=False)
         self.register_buffer("spectra", torch.ones(ends, ends, *grid.shape, channels))
 
     def spectra_of(self, fields: Tensor) -> Tensor:
@@ -70,9 +70,9 @@ class Denoiser(nn.Module):
         centre = (power * drowning).sum(self.dims, keepdim=True) / energy
         spread = ((power * (drowning - centre).square()).sum(self.dims, keepdim=True) / energy).sqrt()
         idle = energy < 1e-6 * energy.max()  # a constant channel, or one known all but exactly
-        low = (centre - 1.3 * spread).masked_fill(idle, math.inf).min() + math.log(self.finest)
+        low = (centre - 1.3 * spread + math.log(self.finest)).maximum(self.clear.log())
         high = (centre + 1.3 * spread).masked_fill(idle, -math.inf).max() + math.log(6)
-        return low, high
+        return low.masked_fill(idle, math.inf).min().minimum(high - 1), high
 
     def forward(
         self, noisy: Tensor, weights: Tensor, gamma: Tensor, time: Tensor, context: list[Tensor]
@@ -98,13 +98,11 @@ class Denoiser(nn.Module):
         white = self._synthesise(modes * (variance * self.basis.points).rsqrt())
         seen = torch.cat([wiener * energy.rsqrt(), white], 1).movedim(1, -2).flatten(-2)
         output = self.network(torch.cat([*context, seen.clamp(-LARGEST_INPUT, LARGEST_INPUT)], -1), time)
-        correction, gate = output.unflatten(-1, (2, self.ends, -1)).movedim(-2, 1).unbind(-2)
-        colour = (remaining * self.basis.points).sqrt()
-        correction = self._synthesise(
-            self.basis.analyse(correction.flatten(0, 1)).view(colour.shape) * colour
-        )
-        # The gate lets the uncertainty be large in one place and nil in another.
-        return wiener * (1 + gate * (error / energy).sqrt()) + correction, error
+        return self._corrected(wiener, output, remaining), error
+
+    def _corrected(self, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
+        modes = self.basis.analyse(output).unflatten(-1, (self.ends, -1)).movedim(-2, 1)
+        return wiener + self._synthesise(modes * (remaining * self.basis.points).sqrt())
 
     def _synthesise(self, modes: Tensor) -> Tensor:
         return self.basis.synthesise(modes.flatten(0, 1)).view(modes.shape)

@@ -8,13 +8,18 @@ from torch import Tensor, nn
 
 KNOTS = 9
 LARGEST_LOG = 3.5
-SHAPED = 0.5  # at middling noise: steps and fronts come to a tenth, and smooth fields to 0.7 or more
+SHAPED = 0.5  # at lowish noise: steps and fronts come to a tenth, and smooth fields to 0.7 or more
 
 
 class Difficulty(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.knots = nn.Parameter(torch.zeros(KNOTS))
+
+    @property
+    def shaped(self) -> bool:
+        """Whether the law is far from Gaussian."""
+        return bool(self(self.knots.new_full((1,), -0.25)) < SHAPED)
 
     def forward(self, level: Tensor) -> Tensor:
         """Its logarithm is linear between evenly spaced levels from -1 to 1."""

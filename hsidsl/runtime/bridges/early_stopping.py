@@ -34,7 +34,7 @@ class EarlyStopping:
         if self.stopped or not len(varying):
             return
         error, least = ranks.gather((float(varying.log().mean().exp()), float(varying.min())))[0]
-        if least < NOISY_SHARE and not model.shaped:
+        if least < NOISY_SHARE and not model.intricate:
             self.lowest, self.best = math.inf, []
         elif error < self.lowest:
             self.lowest, self.best = error, [p.detach().clone() for p in regression.parameters()]

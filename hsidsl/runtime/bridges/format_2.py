@@ -3,24 +3,41 @@
 They see the residual alone, over a narrower range of noise. Nothing new is trained this way.
 """
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from hsidsl.runtime.bridges.conditional import ConditionalModel, Guess
+from hsidsl.runtime.bridges.conditional import ConditionalModel, Guess, rescaled
+from hsidsl.runtime.bridges.denoiser import TINY, Denoiser
+from hsidsl.runtime.bridges.difficulty import KNOTS, Difficulty
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.regression import Regressed
 from hsidsl.runtime.domains import radial_spectrum
 from hsidsl.runtime.runs import Json
 
 
-class _ResidualAlone:
-    finest = 0.15
+class _Gated(Denoiser):
+    finest, outputs = 0.15, 2
 
-    def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
-        return torch.ones_like
+    def _corrected(self, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
+        correction, gate = output.chunk(2, -1)
+        own = self.spectra.diagonal().movedim(-1, 0)
+        error, energy = (x.sum(self.dims, keepdim=True) + TINY for x in (remaining, own))
+        gate = gate.unflatten(-1, (self.ends, -1)).movedim(-2, 1)
+        return super()._corrected(wiener * (1 + gate * (error / energy).sqrt()), correction, remaining)
+
+
+class _Even(Difficulty):
+    def __init__(self) -> None:
+        nn.Module.__init__(self)
+        self.register_buffer("knots", torch.zeros(KNOTS), persistent=False)
+
+
+class _ResidualAlone:
+    difficulty_type: type[Difficulty] = _Even
+    denoiser_type: type[Denoiser] = _Gated
 
     def _field_channels(self) -> int:
         return 0
@@ -36,14 +53,30 @@ class Format2Marginal(_ResidualAlone, MarginalModel):
 class Format2Conditional(_ResidualAlone, ConditionalModel):
     """It divides the residual by ℓ point by point, and may have a factor for each kind of case."""
 
-    case_factors, largest_log = (), 3.0
+    case_factors, largest_log, clear_gap = (), 3.0, 0.0
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.register_buffer("profile", self.profile, persistent=False)
 
     def calibrate(self, facts: Json) -> None:
         super().calibrate(facts)
         self.case_factors = facts.get("case_factors", ())
 
-    def _case_scale(self, local: Tensor) -> Tensor:
-        return local
+    def _context_channels(self) -> int:
+        return super()._context_channels() + self.space.channels * self.regression.two_valued
+
+    def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
+        mean, shown, filled = regressed
+        if shown is None or filled is None:
+            return super()._guess(regressed)
+        logs, (low, high) = self._logs(mean, shown), self.regression.levels
+        context = [shown, mean.detach()]
+        if self.regression.two_valued:
+            chance = ((mean.detach() - low) / (high - low)).clamp(0, 1)
+            context.append(4 * (chance * (1 - chance)).sqrt())
+        scale = logs.exp().detach()
+        return Guess(mean, logs.exp(), scale, [*context, rescaled(regressed, scale), logs.detach()])
 
     def _calibrated_guess(self, regressed: Regressed) -> Guess:
         guess = self._guess(regressed)
@@ -59,7 +92,7 @@ class Format2Conditional(_ResidualAlone, ConditionalModel):
         return guess._replace(scale=scale)
 
     def _signature(self, regressed: Regressed, guess: Guess) -> Tensor:
-        (mean, shown, filled, _), grid = regressed, self.space.grid
+        (mean, shown, filled), grid = regressed, self.space.grid
         assert self.features and shown is not None and filled is not None
         fields = torch.cat([filled, mean - filled @ self.regression.linear - self.regression.mean_field], -1)
         logs = (radial_spectrum(fields, grid)[1] * grid.size + 1e-10).log().mT

@@ -93,6 +93,7 @@ class Sampler:
     time_change: TimeChange | None = None
     c: Function | None = None  # γ' - ε/γ
     limits: tuple[float, float] | None = None  # of c(θ)θ' at t = 0 and 1
+    chooses_epsilon: bool = False  # the exponential solver then takes an SDE for a law far from Gaussian
 
 
 @dataclass(frozen=True, kw_only=True)

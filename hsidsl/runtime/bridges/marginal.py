@@ -1,12 +1,10 @@
 """The `target` objective for a marginal bridge: E[x0 | x_t] and E[x1 | x_t], which serve both directions."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsidsl.runtime.bridges.denoiser import FINEST, Denoiser, noise_power
+from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.difficulty import Difficulty
 from hsidsl.runtime.bridges.features import mean_field, places
 from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
@@ -26,15 +24,15 @@ class MarginalModel(Objective):
 
     mean_fields: Tensor  # of both ends
     places: Tensor
-    finest = FINEST
+    denoiser_type, difficulty_type = Denoiser, Difficulty
 
     def __init__(self, space: StateSpace, bridge: Bridge, build: Build) -> None:
         super().__init__(space, bridge)
         self.register_buffer("mean_fields", torch.zeros(2, *space.grid.shape, space.channels))
         self.register_buffer("places", places(space.grid), persistent=False)
         context = self.places.shape[-1] + self._field_channels()
-        self.denoiser = Denoiser(space.grid, 2, space.channels, context, build, self.finest)
-        self._difficulty = self._new_difficulty()
+        self.denoiser = self.denoiser_type(space.grid, 2, space.channels, context, build)
+        self._difficulty = self.difficulty_type()
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         both = self._both(given, wanted)
@@ -79,7 +77,9 @@ class MarginalModel(Objective):
         ]
 
     def condition(self, given: Tensor) -> Conditioned:
+        # In a shared space the ODE is a map from x0, which noise would blur.
         levels = self.denoiser.levels()
+        shaped = self._difficulty.shaped and not (self.space.shared and self.space.source)
 
         def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
             noisy = state - at.alpha * self.mean_fields[0] - at.beta * self.mean_fields[1]
@@ -92,7 +92,7 @@ class MarginalModel(Objective):
             return x0, x1
 
         def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
-            return TargetDrift(estimate, origin, True, levels, refined=True)
+            return TargetDrift(estimate, origin, True, levels, shaped=shaped, refined=True)
 
         return Conditioned(None, drift)
 
@@ -104,9 +104,6 @@ class MarginalModel(Objective):
     ) -> tuple[Tensor, Tensor]:
         context = [self.places.expand(len(noisy), *self.places.shape), *self._field(x, per_row(gamma, x))]
         return self.denoiser(noisy, weights, gamma, logits / (2 * TIME_SPREAD), context)
-
-    def _new_difficulty(self) -> Callable[[Tensor], Tensor]:
-        return Difficulty()
 
     def _field_channels(self) -> int:
         return fine_channels(self.space.grid, self.space.channels)

@@ -19,7 +19,6 @@ class Regressed(NamedTuple):
     mean: Tensor
     features: Tensor | None = None  # None where x0 says nothing of x1
     filled: Tensor | None = None  # x0 with its gaps filled
-    doubtful: tuple[Tensor, ...] = ()  # of two-valued channels: 0 where a value is certain
 
 
 class Regression(nn.Module):
@@ -81,9 +80,8 @@ class Regression(nn.Module):
             turned = self.network(self.orientations.turn(inputs, orientation))
             output = self.orientations.turn_back(turned, orientation)
         mean = filled @ self.linear + usual + self.spread * output
-        if not self.two_valued:
-            return Regressed(mean, features, filled)
-        low, high = self.levels
-        chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
-        mean = torch.where(high > low, low + (high - low) * chance, mean)
-        return Regressed(mean, features, filled, (4 * (chance * (1 - chance)).detach().sqrt(),))
+        if self.two_valued:
+            low, high = self.levels
+            chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
+            mean = torch.where(high > low, low + (high - low) * chance, mean)
+        return Regressed(mean, features, filled)

@@ -28,7 +28,7 @@ class Drift(ABC):
     marginal: bool
     noise_levels: NoiseLevels
     scatter: Callable[[], Tensor] | None = None  # draws from a Gaussian with the spectrum of x1 - E[x1 | x0]
-    shaped: bool = False  # far from Gaussian, so that it takes more steps
+    shaped: bool = False  # far from Gaussian, so that it takes more steps, and by default an SDE
     refined: bool = False  # whether the paper's solvers cut up steps that are too long for these levels
 
     @abstractmethod

@@ -13,6 +13,7 @@ from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journ
 from hsidsl.runtime.bridges.time_change import interpolate
 
 USUAL_STEPS = 12
+SHAPED_STEP = 0.28  # in log(γ/β), where the law is far from Gaussian
 QUADRATURE_POINTS = 257
 
 
@@ -43,27 +44,29 @@ def solve(
     drift: Drift, interpolant: Interpolant, sampler: Sampler, noise: Callable[[], Tensor]
 ) -> Iterator[tuple[float, Tensor]]:
     """Yield (t, X) after each evaluation."""
-    steps = sampler.steps or _default_steps(drift, interpolant, sampler.epsilon)
+    epsilon = None if sampler.chooses_epsilon and drift.shaped else sampler.epsilon
+    steps = sampler.steps or _default_steps(drift, interpolant, epsilon)
     logits = _nodes(drift, interpolant, steps)
     instants = interpolant.at(logits.sigmoid())
-    noisy = sampler.start != "zero" or sampler.epsilon  # an SDE has made its own noise by now
+    noisy = sampler.start != "zero" or epsilon  # an SDE has made its own noise by now
     state = first_state(drift, interpolant, instants[0], noise() if noisy else None)
     estimate = Estimate(drift, instants[0], state)
 
     for index in range(1, steps):
         now, then = instants[index - 1], instants[index]
         yield now.t, state
-        integrals = _integrals(interpolant, sampler.epsilon, float(logits[index - 1]), float(logits[index]))
+        integrals = _integrals(interpolant, epsilon, float(logits[index - 1]), float(logits[index]))
         state = sampler.step(estimate, state, now, then, integrals, noise() if integrals.memory < 1 else 0.0)
     yield 1.0, estimate.latest[1]
 
 
-def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float) -> int:
+def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float | None) -> int:
     """Enough that no step forgets over a sixth of ẑ. At a third, a field of steps lost a tenth of them."""
     first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
     forgetting = -math.log(max(_integrals(interpolant, epsilon, first, last).memory, 1e-100))
-    return max(
-        USUAL_STEPS * (3 if drift.marginal else 2 if drift.shaped else 1), math.ceil(forgetting / 0.18)
+    crossed = math.log(drift.noise_levels.high / drift.noise_levels.low) * drift.shaped
+    return math.ceil(
+        max(USUAL_STEPS * (3 if drift.marginal else 1), crossed / SHAPED_STEP, forgetting / 0.18)
     )
 
 
@@ -74,7 +77,7 @@ def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
 
 
-def _integrals(interpolant: Interpolant, epsilon: float, old: float, new: float) -> Integrals:
+def _integrals(interpolant: Interpolant, epsilon: float | None, old: float, new: float) -> Integrals:
     logits = torch.linspace(old, new, QUADRATURE_POINTS, dtype=torch.float64)
     times = logits.sigmoid()
     gamma = interpolant.gamma(times).clamp_min(1e-150)
