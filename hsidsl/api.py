@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -87,7 +87,21 @@ def _stored_program(run: Path, name: str | None) -> Any:
             f"the program of {run} has edits to {', '.join(f'`{each}`' for each in edited)}, which its spec "
             f"does not hold. If you trust its model.py, pass its folder: program={str(folder)!r}"
         )
-    return program if specs[task] == spec else _compiled(specs[task])  # it may change between two trainings
+    program = (
+        program if specs[task] == spec else _compiled(specs[task])
+    )  # it may change between two trainings
+    return _with_latest_questions(program, task, specs[task], folder / "spec.hsi")
+
+
+def _with_latest_questions(program: Any, task: str, stored: Path, latest: Path) -> Any:
+    """Quantities and conditions that were compiled since training, unless that spec is of another model."""
+    if program.kind != "bridge" or not latest.is_file() or latest.read_bytes() == stored.read_bytes():
+        return program
+    with suppress(UserError):
+        newer = _compiled(latest)
+        if newer.kind == "bridge" and task in newer.names and newer.settings(task) == program.settings(task):
+            return replace(program, quantities=newer.quantities, conditions=newer.conditions)
+    return program
 
 
 def _compiled(spec: Path) -> Any:

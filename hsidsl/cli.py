@@ -119,6 +119,40 @@ def run(
 
 
 @app.command()
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A trained run's folder.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The .pt2 file. Default: RUN/BRIDGE.pt2.")
+    ] = None,
+    bridge: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the spec's default.")] = None,
+    sampler: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the spec's default.")] = None,
+    mean: Annotated[bool, typer.Option("--mean", help="Only the mean, which takes no noise.")] = False,
+    device: Annotated[str, typer.Option(metavar="NAME", help="Where the file is to run.")] = "cpu",
+    program: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The compiled folder, if its model.py was edited.")
+    ] = None,
+    network_folder: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where a network of your own is.")
+    ] = None,
+) -> None:
+    """Write a trained bridge as a torch.export file, which runs without hsidsl."""
+    from hsidsl.api import load
+    from hsidsl.runtime.errors import UserError
+    from hsidsl.runtime.inference.exporting import export_bridge
+
+    try:
+        trained = load(run, bridge, device, network_folder, program=program)
+        path = out or run / f"{trained.name}{'-mean' * mean}.pt2"
+        print(export_bridge(trained, path.expanduser(), sampler, drawing=not mean))
+    except UserError as error:
+        message = str(error)
+        for keyword in ("program=", "bridge=", "network_folder"):  # `load` names its own arguments
+            message = re.sub(f" {keyword}(?=(')?)", lambda m: _as_option(m[0]) + " " * bool(m[1]), message)
+        print(f"error: {message}", file=sys.stderr)
+        raise typer.Exit(ERRORS) from None
+
+
+@app.command()
 def explain(
     subject: Annotated[str, typer.Argument(metavar="SPEC|RULE", help="A .hsi file, or a rule's name.")],
     settings: Settings = None,
@@ -189,6 +223,10 @@ def _generate(spec: Path, out: Path | None, settings: list[str] | None) -> tuple
     if findings.failed:
         raise typer.Exit(ERRORS)
     return folder, files
+
+
+def _as_option(keyword: str) -> str:
+    return " --" + keyword.strip(" =").replace("_", "-")
 
 
 def _unusable(error: OSError) -> Diagnostic:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 Key = tuple[int | str, ...]
+Stream = Callable[[Callable[..., Tensor], tuple[int, ...]], Tensor]  # the next values of a law
 
 
 def seed_of(*key: int | str) -> int:
@@ -15,6 +16,13 @@ def seed_of(*key: int | str) -> int:
 
 def generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
     return torch.Generator(device).manual_seed(seed_of(*key))
+
+
+class Seed(int):
+    """Stands in for the seed, which is a key's second part, and supplies the numbers itself."""
+
+    def stream(self, keys: Sequence[Key], count: int) -> Stream:
+        raise NotImplementedError
 
 
 class Draws:
@@ -28,6 +36,8 @@ class Draws:
     ) -> None:
         self.generators = [generator(*key, device=device) for key in keys]
         self.count, self.device, self.rows = count, device, rows
+        seed = keys[0][1] if keys and len(keys[0]) > 1 else None
+        self._supplied = seed.stream(keys, count) if isinstance(seed, Seed) else None
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal values, (rows, *shape)."""
@@ -38,6 +48,8 @@ class Draws:
         return self._draw(torch.rand, shape)
 
     def _draw(self, law: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        if self._supplied:
+            return self._supplied(law, shape).to(self.device)[self.rows]
         parts = [law((self.count, *shape), generator=g, device=self.device) for g in self.generators]
         return torch.cat(parts)[self.rows]
 

@@ -11,6 +11,9 @@ def spread_out(count: int, most: int) -> Tensor:
 
     The first few of a time series would be alike, and evenly spaced ones could all begin trajectories.
     """
-    kept = min(count, most)
-    edges = torch.arange(kept + 1) * count // max(kept, 1)
-    return edges[:-1] + (torch.arange(kept) * GOLDEN_RATIO % 1 * edges.diff()).long()
+    return one_of_each_run(torch.tensor(count), min(count, most))
+
+
+def one_of_each_run(count: Tensor, runs: int) -> Tensor:
+    edges = torch.arange(runs + 1, device=count.device) * count // max(runs, 1)
+    return edges[:-1] + (torch.arange(runs, device=count.device) * GOLDEN_RATIO % 1 * edges.diff()).long()

@@ -54,6 +54,7 @@ SPACES = {
     "cube": "box(4, 4) × torus(4)",
 }
 QUICK = "sampler quick { steps = 2 }"
+QUANTITY = "quantity q { Q = at(Δ(x1) - x*x0, [[1, 0]]) + [mean(blocks(x1[2:], 2))] + sum(x1[4]), above = 0 }"
 SOLVERS = """
     sampler exponential { steps = 2, ε = 0.005 }
     sampler euler { steps = 2, ε = 0.005, solver = euler }
@@ -79,7 +80,7 @@ BRIDGES = {
     "too dense to krige": bridge("long", QUICK, x0="observe(x1, count = 1050)"),
     "lag": bridge("line", QUICK, "coupling { lag = 1 }", x0=HISTORY, x1="x0", sampling=("--rollout", "2")),
     "two-valued": bridge("square", QUICK, x1='field("sign")'),
-    "masked": bridge("holes", QUICK),
+    "masked": bridge("holes", QUICK, QUANTITY),
     "bounds, warps and angles": bridge(
         "line",
         QUICK,

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
-from hsidsl.runtime.bridges.objective import Objective
+from hsidsl.runtime.bridges.objective import Objective, per_row
 from hsidsl.runtime.bridges.ranges import MOST_COMBINED, Description, Ranges
 from hsidsl.runtime.data import Dataset, Pairs
 from hsidsl.runtime.fields.sensors import FixedSensors
 from hsidsl.runtime.randomness import Draws, Key
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.subsets import spread_out
+from hsidsl.runtime.tracing import gradients_on_request, rows_where
 
 FITTED_VALUES = 2**24
 WIDEST = 3.0  # times the target's own spread
@@ -51,7 +52,7 @@ class Extrapolation:
     def mean(self, given: Tensor) -> Tensor:
         return self._mean(given, self._clipped(self.description.values(given)))
 
-    @torch.no_grad()
+    @gradients_on_request
     def shifts(self, given: Tensor, keys: Sequence[Key], fed_back: bool = False) -> Tensor | None:
         """(case, draw, *grid, channel), for draws with these keys. None if every case is familiar.
 
@@ -60,9 +61,10 @@ class Extrapolation:
         own, ranges, draws = self.description.values(given), self.ranges, len(keys) // len(given)
         values, noise = self._clipped(own), ranges.noise(own) * (not fed_back)
         edge = ranges.nearest(values)
-        if not (out := (edge != values).any(1) | (noise > 0)).any():
+        unfamiliar = (edge != values).any(1) | (noise > 0)
+        if not len(out := rows_where(unfamiliar)):
             return None
-        chosen = [key for key, used in zip(keys, out.repeat_interleave(draws).tolist(), strict=True) if used]
+        chosen = [key for case in out.tolist() for key in keys[case * draws : (case + 1) * draws]]
         normal = Draws(chosen, 1, given.device).normal(2 + len(ranges.centre)).unflatten(0, (-1, draws))
         given, values, edge, noise = (x[out] for x in (given, values, edge, noise))
         within = ranges.nearest(2 * edge - values)
@@ -74,13 +76,14 @@ class Extrapolation:
         outer, inner = mean - 2 * at_edge + inside, 4 * (at_edge - 2 * halfway + inside)
         doubts = torch.stack([outer, outer - inner], 1)
         found = torch.einsum("cdk,ck...->cd...", normal[..., :2], doubts)
-        if (loud := noise > 0).any():
+        if len(ranges.centre) and len(loud := rows_where(noise > 0)):
             others = values[loud, None].repeat(1, draws, 1)
             others[..., : len(ranges.centre)] += noise[loud, None, None] * normal[loud, :, 2:]
             moved = self._mean(given[loud].repeat_interleave(draws, 0), self._clipped(others.flatten(0, 1)))
             found[loud] += moved.unflatten(0, (-1, draws)) - mean[loud, None]
         found = self.limited(found).nan_to_num() * self.model.varies
-        return found.new_zeros(len(out), *found.shape[1:]).index_put_((out,), found)
+        whole = found.new_zeros(len(unfamiliar), *found.shape[1:]).index_put((out,), found)
+        return whole * per_row(unfamiliar, whole)
 
     def limited(self, shifts: Tensor) -> Tensor:
         return shifts / (self.sizes(shifts) / WIDEST).clamp_min(1)

@@ -36,4 +36,5 @@ def bounds_of(side: FieldSet) -> Tensor:
 
 def beyond_bounds(noisy: Tensor, noise: Tensor, bounds: Tensor) -> list[Tensor]:
     """How far a value is past each bound, in units of the noise. It fades to 0 a few of them inside."""
-    return [functional.softplus(past / noise).asinh() for past in (bounds[0] - noisy, noisy - bounds[1])]
+    distances = (past.clamp_min(-1e3 * noise) for past in (bounds[0] - noisy, noisy - bounds[1]))  # not -inf
+    return [functional.softplus(past / noise).asinh() for past in distances]

@@ -4,16 +4,20 @@ A smooth field is found to several digits, which local averages, and a network o
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields import FieldSet
-from hsidsl.runtime.subsets import spread_out
+from hsidsl.runtime.fields.sensors import DENSITY_RANGE
+from hsidsl.runtime.subsets import one_of_each_run, spread_out
+from hsidsl.runtime.tracing import is_tracing, some
 
 MOST_READINGS = 768  # or the declared number. Time grows with the cube, so any others are left to the network
 NUGGETS = [10.0**power for power in range(-8, 1)]
+LEAST_RAISE = 4  # the factor on a nugget that is too small
 FACTORS_KEPT = 4
 TRIED_CASES = 6
 PROBES = 96  # points at which the variance of the guess is found
@@ -21,7 +25,14 @@ LOUDEST_NOISE = 0.05  # standard deviations, beyond what the spec declares
 
 NUGGET, MISFIT, VARIANCE = range(3)  # what is found of each case and channel
 
-Factors = dict[tuple[bytes, float], Tensor]  # by the points that were read and the nugget
+Factors = dict[bytes, Tensor]  # at the usual nugget, by the points that were read
+
+
+class Fit(NamedTuple):
+    nugget: Tensor
+    factor: Tensor  # Cholesky's, of the readings' covariance
+    white: Tensor  # the readings, whitened by it
+    misfit: Tensor
 
 
 class Kriging(nn.Module):
@@ -37,6 +48,7 @@ class Kriging(nn.Module):
     def __init__(self, grid: Grid, side: FieldSet) -> None:
         super().__init__()
         self.grid, self.most = grid, max(MOST_READINGS, side.readings or 0)
+        self.densest = min(round(DENSITY_RANGE * (side.readings or grid.size)), grid.size)
         self.fields = [channel for channel, scalar in enumerate(side.scalar) if not scalar]
         self.torus = [axis.size * (1 if axis.periodic else 2) for axis in grid.axes]
         modes = [*self.torus[:-1], self.torus[-1] // 2 + 1]
@@ -99,35 +111,50 @@ class Kriging(nn.Module):
         """The weights on the grid, and the findings."""
         if len(factors) > FACTORS_KEPT:
             factors.clear()
-        points = (~values.isnan()).nonzero()
-        points = points[spread_out(len(points), self.most)] if len(points) > self.most else points
-        readings, layout = values[*points.T].double()[:, None], points.cpu().numpy().tobytes()
-        places, probes = ((some * some.new_tensor(kernel.stride())).sum(1) for some in (points, self.probes))
+        chosen, present = self._chosen(values)
+        readings = values.flatten()[chosen].nan_to_num().double()[:, None]
+        points = torch.stack(torch.unravel_index(chosen, self.grid.shape), 1)
+        places, probes = ((each * each.new_tensor(kernel.stride())).sum(1) for each in (points, self.probes))
         offsets = kernel.numel() // 2 - places
-        nugget, usual, largest = (float(v[channel]) for v in (self.nuggets, self.usual[MISFIT], self.largest))
-        loudest = nugget + LOUDEST_NOISE**2 / 2
+        least, usual, largest = (float(v[channel]) for v in (self.nuggets, self.usual[MISFIT], self.largest))
+        loudest = least + LOUDEST_NOISE**2 / 2
 
-        def whitened(nugget: float) -> tuple[Tensor, float]:
-            if (layout, nugget) not in factors:  # fixed sensors share one
-                gram = kernel.take(places[:, None] + offsets)
-                gram.diagonal().add_(nugget)
-                factors[layout, nugget] = torch.linalg.cholesky_ex(gram).L
-            white = torch.linalg.solve_triangular(factors[layout, nugget], readings, upper=False)
-            return white, float(white.square().sum()) / max(len(points), 1) + 1e-12
+        def between(others: Tensor) -> Tensor:
+            return kernel.flatten()[others[:, None] + offsets] * present
 
-        white, misfit = whitened(nugget)
-        while misfit > 1.5 * largest and nugget < loudest / 2:
-            raised = min(nugget * max(misfit / usual, 4), loudest)
-            if (calmer := whitened(raised))[1] > 0.8 * misfit:  # so it is the field that is large
+        def factored(nugget: Tensor) -> Tensor:
+            diagonal = nugget.expand(len(places)).diag_embed()
+            return torch.linalg.cholesky_ex(between(places) * present[:, None] + diagonal).L
+
+        def whitened(nugget: Tensor, factor: Tensor) -> Fit:
+            white = torch.linalg.solve_triangular(factor, readings, upper=False)
+            return Fit(nugget, factor, white, white.square().sum() / present.sum().clamp_min(1) + 1e-12)
+
+        layout, nugget = b"" if is_tracing() else chosen.cpu().numpy().tobytes(), readings.new_tensor(least)
+        if is_tracing() or layout not in factors:  # fixed sensors share one
+            factors[layout] = factored(nugget)
+        fit, raising = whitened(nugget, factors[layout]), present.any()
+        for _ in range(math.ceil(math.log(loudest / 2 / least, LEAST_RAISE))):
+            raising = raising & (fit.misfit > 1.5 * largest) & (fit.nugget < loudest / 2)
+            if not some(raising):
                 break
-            nugget, (white, misfit) = raised, calmer
-        factor = factors[layout, nugget]
-        weights = torch.linalg.solve_triangular(factor.T, white, upper=True)[:, 0]
-        cross = kernel.take(probes[:, None] + offsets)
-        explained = torch.linalg.solve_triangular(factor, cross.T, upper=False)
-        variance = float(kernel.max() - explained.square().sum(0).mean())
-        found = values.new_tensor([nugget, misfit, max(variance, 0) + nugget])
-        return weights.new_zeros(values.shape).index_put_(tuple(points.T), weights), found
+            nugget = (fit.nugget * (fit.misfit / usual).clamp_min(LEAST_RAISE)).clamp_max(loudest)
+            calmer = whitened(nugget, factored(nugget))
+            raising = raising & (calmer.misfit <= 0.8 * fit.misfit)  # or else it is the field that is large
+            fit = Fit(*(torch.where(raising, new, old) for new, old in zip(calmer, fit, strict=True)))
+        weights = torch.linalg.solve_triangular(fit.factor.T, fit.white, upper=True)[:, 0]
+        explained = torch.linalg.solve_triangular(fit.factor, between(probes).T, upper=False)
+        variance = (kernel.max() - explained.square().sum(0).mean()).clamp_min(0)
+        found = torch.stack([fit.nugget, fit.misfit, variance + fit.nugget]).to(values.dtype)
+        return weights.new_zeros(values.numel()).scatter(0, chosen, weights).view(values.shape), found
+
+    def _chosen(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The points to krige from, and whether each was read. An export has room for the densest layout."""
+        missing = values.isnan().flatten()
+        count = (~missing).sum()
+        size = min(self.densest if is_tracing() else int(count), self.most)
+        chosen = missing.byte().argsort(stable=True)[one_of_each_run(count.clamp_min(size), size)]
+        return chosen, ~missing[chosen]
 
     def _by_offset(self, kernel: Tensor) -> Tensor:
         """The kernel at every offset between two points, with zero in the middle."""

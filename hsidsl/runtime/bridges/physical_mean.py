@@ -18,6 +18,7 @@ from hsidsl.runtime.fields.transforms import Transform
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.subsets import spread_out
+from hsidsl.runtime.tracing import gradients_on_request
 
 FITTED_POINTS = 2**18
 MOST_GROUPS = 32
@@ -52,7 +53,7 @@ class Smearing:
         above = torch.bucketize(mean.contiguous(), self.centres).clamp_max(len(self.centres) - 1)
         below = (above - 1).clamp_min(0)
         low, high = self.centres[below], self.centres[above]
-        share, scale = ((mean - low) / (high - low)).nan_to_num().clamp(0, 1), scale.clamp_max(self.cap)
+        share, scale = ((mean - low) / (high - low).clamp_min(1e-30)).clamp(0, 1), scale.clamp_max(self.cap)
         largest, total = self.largest[below].lerp(self.largest[above], share), torch.zeros_like(mean.double())
         for errors, weight in zip(self.errors.T, np.diff(EDGES).tolist(), strict=True):
             error = (scale * errors[below].lerp(errors[above], share)).clamp(-largest, largest)
@@ -76,7 +77,7 @@ class PhysicalMean:
         fields = {int(place): torch.tensor(x, device=device) for place, x in facts.get("means", {}).items()}
         return cls(smearings, fields)
 
-    @torch.no_grad()
+    @gradients_on_request
     def __call__(self, model: Objective, given: Tensor, mean: Tensor | None) -> Tensor | None:
         """In place of μ, the value in the model's units that stands for the physical mean."""
         if mean is None or not (self.smearings or self.fields):

@@ -12,6 +12,7 @@ from torch import Tensor
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.envelope import RISK, ROUNDING, upper_limit
 from hsidsl.runtime.runs import Json
+from hsidsl.runtime.tracing import rows_where
 
 MOST_COMBINED = 128  # values whose principal components are kept
 FAINT = 1.0  # standard deviations: a combination that stays below this may be swamped by noise
@@ -44,7 +45,8 @@ class Description:
         """(case, number): those at `places`, the levels, and the sizes."""
         anomaly = (x - self.mean)[..., self.fields].flatten(1, -2)
         level = anomaly.nanmean(1)
-        size = (anomaly - level[:, None]).square().nanmean(1).sqrt()
+        gaps = anomaly.isnan()  # a square of NaN would spoil the level's gradient
+        size = (anomaly - level[:, None]).nan_to_num().square().masked_fill(gaps, math.nan).nanmean(1).sqrt()
         return torch.cat([x.flatten(1)[:, self.places], level, size], 1)
 
     def moved(self, x: Tensor, values: Tensor) -> Tensor:
@@ -55,7 +57,8 @@ class Description:
         change = change.view(len(x), -1, x.shape[-1])
         change = torch.where(self.scalar, change[:, :1], change)
         shape = (x - self.mean)[..., self.fields].flatten(1, -2) - level[:, None]
-        change[..., self.fields] = shift[:, None] + shape * (growth / size.clamp_min(ROUNDING))[:, None]
+        gain = (growth / size.clamp_min(ROUNDING))[:, None]
+        change[..., self.fields] = shift[:, None] + shape.nan_to_num() * gain
         return x + change.view(x.shape).nan_to_num()
 
 
@@ -89,7 +92,7 @@ class Ranges:
         """With the likeliest in place of any that are missing."""
         first, rest = values.tensor_split([len(self.centre)], 1)
         anomaly, missing = (first - self.centre).nan_to_num(), first.isnan()
-        if (gappy := missing.any(1)).any():
+        if len(self.centre) and len(gappy := rows_where(missing.any(1))):
             whitening = self.components.double() / self._records
             precision, free = whitening @ whitening.T, missing[gappy].double()
             system = precision * free[:, None] * free[..., None] + torch.diag_embed(1 - free)
@@ -122,13 +125,13 @@ class Ranges:
 
     def noise(self, values: Tensor) -> Tensor:
         """The size of white noise that would explain each case's faint components."""
-        records = (NOISE_MARGIN * self._records).square()
+        records = (NOISE_MARGIN * self._records).square().double()  # or the gradient would overflow
         excess = (self.coordinates(values)[:, values.shape[1] :].square() - records).relu()
         variance = (excess * (records < FAINT)).sum(1, keepdim=True)
         for _ in range(4):  # only the components that are fainter than the noise can show it
             weights = (records < FAINT) * (1 + records / (variance + 1e-20)) ** -2
             variance = (weights * excess).sum(1, keepdim=True) / (weights.sum(1, keepdim=True) + 1e-30)
-        return variance[:, 0].sqrt()
+        return variance[:, 0].sqrt().float()
 
     @property
     def _records(self) -> Tensor:

@@ -16,6 +16,7 @@ from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.tracing import gradients_on_request, is_tracing
 
 Randomness = Callable[[list[tuple[int, int]]], Draws]  # for rows given as (case, draw)
 
@@ -65,7 +66,7 @@ class Simulator:
             [("sample", seed, first_case + c, draw) for c, draw in rows], 1, self.device
         )
 
-    @torch.no_grad()
+    @gradients_on_request
     def simulate(
         self,
         given: Tensor,
@@ -98,7 +99,7 @@ class Simulator:
                     drawn = conditioned.mean[case].lerp(drawn, conditioned.scale[case])
                 samples[first * distinct + part] = drawn
                 paths += [torch.stack(states, 1)] if trace else []
-        if not samples.isfinite().all():
+        if not (is_tracing() or samples.isfinite().all()):
             raise UserError(
                 f"the `{sampler.solver}` solver diverged. Give it more steps, or use solver = exponential."
             )

@@ -7,7 +7,9 @@ from torch import Tensor
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.module import BridgeModule
 from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Prediction, Predictor
+from hsidsl.runtime.io.frames import as_table
 
 
 class TrainedBridge(Ensembles):
@@ -19,11 +21,16 @@ class TrainedBridge(Ensembles):
         seed: int = 0,
         rollout: int | None = None,
     ) -> Prediction:
-        """Draws for new inputs, in physical units: an array, arrays by the spec's keys, or a file's path.
+        """Draws for new inputs, in physical units: an array, arrays by key, a DataFrame or a file's path.
 
         A case that the model cannot answer for is NaN, with a warning. If every case is, UserError is raised.
         """
-        return Predictor(self, inputs, draws, sampler, seed, rollout).whole()
+        with as_table(inputs) as given:
+            return Predictor(self, given, draws, sampler, seed, rollout).whole()
+
+    def module(self, sampler: str | None = None, check: bool = True) -> BridgeModule:
+        """The bridge as a `torch.nn.Module` in physical units, differentiable in its inputs."""
+        return BridgeModule(self, sampler, check)
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """E[x1 | x1 + σz = noisy] of an unconditional bridge, differentiable in `noisy`."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.extrapolation import Extrapolation
 from hsidsl.runtime.data import Inputs
+from hsidsl.runtime.data.held_inputs import HeldInputs
 from hsidsl.runtime.fields.transforms import Shaped, physical_value
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
@@ -17,7 +18,9 @@ LARGEST_DOUBT = 1.0  # times the target's own spread
 
 
 @torch.no_grad()
-def distant_cases(bridge: Ensembles, inputs: Inputs, cases: list[int], stepped: set[str]) -> dict[int, str]:
+def distant_cases(
+    bridge: Ensembles, inputs: Inputs | HeldInputs, cases: list[int], stepped: set[str]
+) -> dict[int, str]:
     """Each has the reason for its refusal, which is empty if it can be answered.
 
     The fields with the keys `stepped` may be the model's own results, so none is refused for their sake.

@@ -29,7 +29,6 @@ from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
 from hsidsl.runtime.io.datasets import as_decoded_dataset
 from hsidsl.runtime.io.results import Results
-from hsidsl.runtime.randomness import Draws
 
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
@@ -231,13 +230,10 @@ class Predictor:
         bridge, inputs, cases = self.bridge, self.inputs, slice(first, stop)
         given = inputs.take(cases) if inputs else torch.empty(1, *self.grid.shape, 0)
         later = partial(inputs.take, cases) if inputs and inputs.forcings else None
-        sizes = torch.tensor([self.disturbed.get(case, 0.0) for case in range(first, stop)])
-        keys = [("disturbed", self.seed, case) for case in range(first, stop)]
         quantities = self.quantities.along(given, later)
         for found in Rollout(bridge, given, self.grid, self.draws, self.sampler, self.seed, first, later):
-            if sizes.any():
-                random = Draws(keys, self.draws, bridge.device)
-                found = covering(bridge, found, self.grid, sizes.to(bridge.device), random)
+            if any(map(self.disturbed.get, range(first, stop))):
+                found = covering(bridge, found, self.grid, self.disturbed, self.seed, range(first, stop))
             mean = bridge.target.average(found.samples, 1) if found.mean is None else found.mean
             yield self._exported(mean, found.samples) | quantities(found.samples)
 

@@ -1,7 +1,7 @@
 """The cases that a model cannot answer for: those that the data's guard refuses, and those that it does."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +11,7 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.novelty import novelty
 from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.data import Inputs
+from hsidsl.runtime.data.held_inputs import HeldInputs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields.envelope import LEAST_MARGIN
 from hsidsl.runtime.fields.guard import Refusal, Refusals, add, beyond
@@ -32,15 +33,14 @@ class Verdicts:
     extrapolated: int = 0  # cases that lie beyond the training data, and are answered
 
 
-def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
+def verdicts_on(bridge: Ensembles, inputs: Inputs | HeldInputs) -> Verdicts:
     """A model that steps a field forward passes a small disturbance on at about its size, and refuses none.
 
     Its own results are disturbed by its errors, and must be fit to be given back to it.
     """
     refusals, source = dict(inputs.refusals), inputs.side
     _add_novelties(refusals, bridge, inputs)
-    forward = bridge.simulator.bridge.given == "x0" and not source.sparse
-    stepped = {channel.key for channel in bridge.target.scales if forward}
+    stepped = stepped_keys(bridge)
     largest, model = LARGEST_COVERED, bridge.model
     if isinstance(model, ConditionalModel):
         own = OWN_ERRORS * float((model.mean_square_error.sqrt() * model.inflation).max())
@@ -59,16 +59,28 @@ def verdicts_on(bridge: Ensembles, inputs: Inputs) -> Verdicts:
     return Verdicts(dict(sorted(refused.items())), covered, len(distant.keys() - refused))
 
 
-def covering(bridge: Ensembles, found: Ensemble, grid: Grid, sizes: Tensor, random: Draws) -> Ensemble:
-    """With the model's own noise added to each case's draws, at that case's size."""
+def stepped_keys(bridge: Ensembles) -> set[str]:
+    """Of the inputs that may be the model's own results."""
+    source = bridge.source
+    if not source or source.sparse or bridge.simulator.bridge.given != "x0":
+        return set()
+    return {channel.key for channel in bridge.target.scales} & {channel.key for channel in source.scales}
+
+
+def covering(
+    bridge: Ensembles, found: Ensemble, grid: Grid, disturbed: Mapping[int, float], seed: int, cases: range
+) -> Ensemble:
+    """With the model's own noise added to each case's draws, at the size of that case's disturbance."""
     samples, inner = found.samples, tuple(range(1, grid.ndim + 3))
+    sizes = samples.new_tensor([disturbed.get(case, 0.0) for case in cases])
+    random = Draws([("disturbed", seed, case) for case in cases], samples.shape[1], bridge.device)
     noise = bridge.grid.move(bridge.noise.draw(random, samples.shape[-1]), grid).reshape(samples.shape)
     scales = sizes.view(-1, *[1] * len(inner)) / noise.square().mean(inner, keepdim=True).sqrt()
     widened = bridge.target.confined(bridge.simulator.admissible(samples + scales * noise))
     return replace(found, samples=widened.masked_fill(samples.isnan(), math.nan))
 
 
-def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs) -> None:
+def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs | HeldInputs) -> None:
     model, source, outside = bridge.model, inputs.side, Regridding(bridge.simulator, inputs.grid)
     open_cases = [
         case for case in range(len(inputs)) if case not in refusals or refusals[case].channel is not None

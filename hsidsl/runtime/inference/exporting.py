@@ -1,0 +1,119 @@
+"""A trained bridge as a `torch.export` program, which needs PyTorch alone."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._higher_order_ops.map import map_impl
+from torch.fx.experimental import _config as tracing_settings
+
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.files import atomic, writing
+from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.inference.module import BridgeModule
+from hsidsl.runtime.inference.recording import recorded
+
+MOST_ROWS = 256
+DESCRIPTION = "hsidsl.json"
+
+
+class Blocks(nn.Module):
+    """Any number of cases and draws, through a graph that was recorded for one block of rows."""
+
+    def __init__(self, module: BridgeModule, drawing: bool) -> None:
+        super().__init__()
+        example, bridge = module.example() or {}, module.bridge
+        self.keys, self.drawing, self.names = list(example), drawing, list[str]()
+        # Sparse readings are filled in case by case, so a larger block would only be a larger graph.
+        sparse = bridge.source and bridge.source.sparse
+        self.rows = 1 if sparse else min(max(bridge.grid.rows_per_chunk(bridge.device) // 4, 1), MOST_ROWS)
+
+        def block(*arguments: Tensor) -> list[Tensor]:
+            inputs = dict(zip(self.keys, arguments, strict=False)) or None
+            found = module.results(inputs, arguments[-1][:, None] if drawing else None)
+            self.names = list(found)
+            return [x if name == "mean" else x[:, 0] for name, x in found.items()]
+
+        arguments = [x.to(bridge.device).repeat_interleave(self.rows, 0) for x in example.values()]
+        graph, constants = recorded(block, arguments + [module.noise(self.rows, 1)[:, 0]] * drawing)
+        self.block = (graph,)  # not a submodule, since it is traced as the loop's body
+        for number, constant in enumerate(constants):
+            self.register_buffer(f"constant_{number}", constant)
+
+    def forward(self, *arguments: Any) -> Tensor | dict[str, Tensor]:
+        """Of (inputs, noise), without the inputs if there are none, and without the noise for a mean."""
+        given = (
+            [arguments[0][key] for key in self.keys] if len(self.keys) > 1 else arguments[: len(self.keys)]
+        )
+        given = [x.to(torch.complex128 if x.is_complex() else torch.float64) for x in given]
+        cases, draws = arguments[-1].shape[:2] if self.drawing else (given[0].shape[0], 1)
+        device, size = arguments[-1].device if self.drawing else given[0].device, self.rows
+
+        def table(rows: Any, columns: Any) -> Tensor:
+            return torch.arange(rows, device=device)[:, None] * columns + torch.arange(columns, device=device)
+
+        # The last block is filled up with rows from the first.
+        rows = table((cases * draws + size - 1) // size, size) % (cases * draws)
+        blocks = [x[rows // draws] for x in given]
+        blocks += [arguments[-1].float()[rows // draws, rows % draws]] if self.drawing else []
+        places = table(cases, draws)
+        results = map_impl(self.block[0], blocks, list(self.buffers()))
+        found = {name: x[places // size, places % size] for name, x in zip(self.names, results, strict=True)}
+        found |= {"mean": found["mean"][:, 0]} if "mean" in found else {}
+        return found if self.drawing else found["mean"]
+
+
+def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawing: bool = True) -> str:
+    """Writes the program, and says how to call it."""
+    if not isinstance(bridge, TrainedBridge):
+        raise UserError("only a bridge can be exported: a process's paths are weighted and checked as a set")
+    if path.suffix != ".pt2" or path.is_dir():
+        raise UserError(f"cannot write {path}: an export is a file that ends in .pt2")
+    module = bridge.module(sampler, check=False)
+    if not (drawing or (module.has_mean and bridge.source)):
+        raise UserError("this bridge has no mean that an input alone gives, so export its draws")
+    blocks, example = Blocks(module, drawing), module.example() or {}
+    inputs = {key: x.to(module.bridge.device).repeat_interleave(3, 0) for key, x in example.items()}
+    arguments, shapes = _arguments(inputs, module.noise(3, 5) if drawing else None)
+    # Or else the program would insist on at least two blocks.
+    with tracing_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        program = torch.export.export(blocks, arguments, dynamic_shapes=(shapes,))
+    program.example_inputs = None  # they would be stored as a pickle
+    description = {
+        "inputs": {key: list(x.shape[1:]) for key, x in example.items()},
+        "noise_size": module.noise_size if drawing else None,
+        "results": blocks.names,
+    }
+    with writing(path), atomic(path) as whole, whole.open("wb") as file:
+        torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
+    return _usage(path, description)
+
+
+def _usage(path: Path, description: dict[str, Any]) -> str:
+    shapes = {
+        key: f"({', '.join(['case', *map(str, shape)])})" for key, shape in description["inputs"].items()
+    }
+    lines = [f"wrote {path}", f"  model = torch.export.load({str(path)!r}).module()"]
+    names = (
+        {"inputs": f"{{{', '.join(f'{key!r}: {shape}' for key, shape in shapes.items())}}}"} if shapes else {}
+    )
+    names |= {"inputs": "".join(shapes.values())} if len(shapes) == 1 else {}
+    if (size := description["noise_size"]) is not None:
+        names["noise"] = f"torch.randn(case, draw, {size})"
+    results = f"a dictionary of {', '.join(description['results'])}" if "noise" in names else "the mean"
+    lines.append(f"  model({', '.join(names)}) gives {results}, where")
+    return "\n".join([*lines, *(f"    {name}: {what}" for name, what in names.items())])
+
+
+def _arguments(inputs: dict[str, Tensor], noise: Tensor | None) -> tuple[tuple, Sequence[Any]]:
+    """An example call, and which of its axes may have any length."""
+    case, draw = torch.export.Dim("case", min=1), torch.export.Dim("draw", min=1)
+    pairs: list[tuple[Any, Any]] = [(x, {0: case}) for x in inputs.values()]
+    if len(inputs) > 1:
+        pairs = [(inputs, {key: {0: case} for key in inputs})]
+    pairs += [] if noise is None else [(noise, {0: case, 1: draw})]
+    arguments, shapes = zip(*pairs, strict=True)
+    return arguments, shapes

@@ -1,0 +1,103 @@
+"""A trained bridge as a `torch.nn.Module` in physical units, differentiable in its inputs."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from hsidsl.runtime.bridges.simulation import Ensemble
+from hsidsl.runtime.data.held_inputs import HeldInputs, example_inputs, standardised
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.export import exported
+from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.given_noise import GivenNoise, NoiseLayout
+from hsidsl.runtime.inference.quantities import Quantity, member_ends
+from hsidsl.runtime.inference.verdicts import covering, stepped_keys, verdicts_on
+from hsidsl.runtime.tracing import differentiating, every_branch
+
+Inputs = Tensor | Mapping[str, Tensor] | None
+Results = dict[str, Tensor]
+
+
+class BridgeModule(nn.Module):
+    """`module(inputs)` is the mean, and `module(inputs, noise)` the draws, as `.sample` gives them.
+
+    The bridge's weights are not its parameters, so no optimiser, `.train()` or `.to()` can change them.
+    """
+
+    def __init__(self, bridge: Ensembles, sampler: str | None = None, check: bool = True) -> None:
+        """With `check`, an input that `.sample` would refuse raises UserError."""
+        super().__init__()
+        self.bridge, self.sampler, self.check = bridge, sampler, check
+        bridge.model.requires_grad_(False)
+        self._layout = NoiseLayout()
+        with torch.no_grad(), every_branch():
+            found = self._ensemble(self._given(self.example(), torch.empty(1)), 1, self._layout, {})
+        self.has_mean, self.noise_size = found.mean is not None, sum(self._layout.sizes)
+
+    def example(self) -> dict[str, Tensor] | None:
+        """One made-up case, which shows each input's key and shape."""
+        return example_inputs(self.bridge.source) if self.bridge.source else None
+
+    def noise(self, cases: int, draws: int, seed: int = 0) -> Tensor:
+        """The standard normal numbers (case, draw, noise_size) that `.sample` uses with this seed."""
+        return self._layout.numbers(seed, cases, draws, self.bridge.device)
+
+    def forward(self, inputs: Inputs = None, noise: Tensor | None = None) -> Tensor:
+        if noise is None and not self.has_mean:
+            raise UserError("only this bridge's draws can tell its mean: pass `noise`, and average them")
+        return self._results(inputs, noise, {})["mean" if noise is None else "samples"]
+
+    def results(self, inputs: Inputs = None, noise: Tensor | None = None) -> dict[str, Tensor]:
+        """`mean` if it needs no draws; and with noise, `samples` and each of the spec's quantities."""
+        return self._results(inputs, noise, self.bridge.questions.quantities)
+
+    def _results(self, inputs: Inputs, noise: Tensor | None, wanted: Mapping[str, Quantity]) -> Results:
+        bridge, target = self.bridge, self.bridge.target
+        given = self._given(inputs, torch.empty(1) if noise is None else noise)
+        draws = 0 if noise is None else _draws_in(noise, len(given), self.noise_size)
+        seed = 0 if noise is None else GivenNoise(self._layout, noise.to(bridge.device, torch.float32))
+        disturbed = self._judged(given)
+        with differentiating():
+            found = self._ensemble(given, draws, seed, disturbed)
+            results = {
+                key: exported(target.physical(x), target.layouts, target.scales)
+                for key, x in (("mean", found.mean), ("samples", found.samples if draws else None))
+                if x is not None
+            }
+            ends = member_ends(bridge.simulator, given[:, None], found.samples) if draws and wanted else {}
+            return results | {name: quantity.of(ends) for name, quantity in wanted.items() if ends}
+
+    def _given(self, inputs: Inputs, noise: Tensor) -> Tensor:
+        source, device = self.bridge.source, self.bridge.device
+        if source:
+            return standardised(inputs, source).to(device)
+        if inputs is not None:
+            raise UserError("this bridge starts from noise, so it takes no input: pass `noise=` alone")
+        return noise.new_empty(len(noise), *self.bridge.grid.shape, 0, dtype=torch.float32, device=device)
+
+    def _judged(self, given: Tensor) -> dict[int, float]:
+        """The size of each disturbance that a case's spread is to cover."""
+        if not (self.check and self.bridge.source):
+            return {}
+        with torch.no_grad():
+            verdicts = verdicts_on(self.bridge, HeldInputs.judged(given.detach().cpu(), self.bridge.source))
+        if verdicts.refused:
+            raise UserError(next(iter(verdicts.refused.values())))
+        return verdicts.disturbed
+
+    def _ensemble(self, given: Tensor, draws: int, seed: int, disturbed: Mapping[int, float]) -> Ensemble:
+        bridge = self.bridge
+        found = bridge.ensemble(given, bridge.grid, draws, self.sampler, seed)
+        if draws and (disturbed or (seed is self._layout and stepped_keys(bridge))):
+            return covering(bridge, found, bridge.grid, disturbed, seed, range(len(given)))
+        return found
+
+
+def _draws_in(noise: Tensor, cases: int, size: int) -> int:
+    if noise.ndim != 3 or noise.shape[::2] != (cases, size) or not noise.shape[1]:
+        raise UserError(
+            f"the noise has the shape {tuple(noise.shape)}, and must have (case, draw, noise_size) = "
+            f"({cases}, draws, {size}), as `module.noise({cases}, draws)` has"
+        )
+    return noise.shape[1]
