@@ -104,11 +104,11 @@ class ConditionalModel(Objective):
     def follow(self, statistics: dict[str, Tensor]) -> None:
         before = self.mean_square_error + 1e-30
         self.mean_square_error.lerp_(statistics["squares"], FOLLOWING)
+        self.profile.lerp_(statistics["profile"], FOLLOWING / 4)
         # A spectrum's size changes faster than its shape.
         self.denoiser.spectra.mul_((self.mean_square_error + 1e-30) / before)
         if "spectra" in statistics:
             self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING / 2)
-            self.profile.lerp_(statistics["profile"], FOLLOWING / 4)
 
     def calibrate(self, facts: Json) -> None:
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
@@ -137,9 +137,9 @@ class ConditionalModel(Objective):
             error = (wanted - guess.mean).nan_to_num()
             squares = mean_square(error)
             statistics = {"loss": squares.mean() if self.features else loss.detach(), "squares": squares}
+            statistics["profile"] = self._profile_of(error, guess, ~wanted.isnan())
             if z is not None:
                 statistics["spectra"] = self.denoiser.spectra_of((error / guess.scale)[:, None])
-                statistics["profile"] = self._profile_of(error, guess, ~wanted.isnan())
         return loss, statistics
 
     def score(self, *batch: Tensor) -> Tensor:
@@ -151,9 +151,9 @@ class ConditionalModel(Objective):
         growth = (squares.sum() / self.mean_square_error.sum().clamp_min(1e-30)).sqrt()
         sigma, residual = per_row(growth * self.denoiser.sigma(level / 2), z), error / guess.scale
         estimate, _ = self.denoise(residual + sigma * z, sigma, guess)
-        return torch.cat(
-            [squares, squares, mean_square((estimate - residual) * guess.scale * ~wanted.isnan())]
-        )
+        # As in a likelihood, s counts by its geometric mean. Otherwise finding its profile would cost.
+        size = guess.scale.log().mean(tuple(range(1, error.ndim - 1)), keepdim=True).exp()
+        return torch.cat([squares, squares, mean_square((estimate - residual) * size * ~wanted.isnan())])
 
     def guess(self, given: Tensor) -> Guess:
         return self._guess(self.regression(given))
