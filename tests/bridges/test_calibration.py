@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from exact_answers import trained, waves
+from posterior_problems import Trial, walls
 
 from hsidsl.runtime.bridges.calibration import SIGNIFICANCE, error_over_spread
 
@@ -21,6 +22,11 @@ def test_an_overfitted_model_has_the_spread_of_its_real_error(tmp_path):
     spec = FIELDS + "coupling { split = [40, 258, 2] }\ntraining { steps = 300 }"
     found = trained(tmp_path, spec, a=a[:300], u=u[:300])().sample(a[300:])
     assert rms(found.std) == pytest.approx(rms(found.samples.mean(1) - u[300:]), rel=0.12)
+
+
+def test_points_that_are_always_uncertain_get_their_own_spread(tmp_path):
+    figures = walls(Trial(tmp_path, "steps = 300", cases=150, draws=8))
+    assert 0.6 < figures["worst point's spread over skill"] < 1.5  # 2 without the profile
 
 
 def test_a_wider_spread_leaves_draws_on_their_modes(tmp_path):

@@ -139,10 +139,11 @@ def test_a_perturbed_drift_stays_within_the_wasserstein_bound(shift, stretch):
     assert bound / 6 < distance < bound
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("epsilon", [0, 0.02])
-def test_every_sampler_draws_a_spike_and_a_slab_at_its_default_steps(solver, epsilon):
-    """x1 is 0 with chance 0.7, and else N(1, 0.5²). The default γ is far smaller than that."""
+def spike_and_slab(settings, shaped=True, leak=0.0):
+    """x1 is 0 with chance 0.7, and else N(1, 0.5²). The default γ is far smaller than that.
+
+    Like a network, the estimate may `leak` a share of the noise where that is low.
+    """
     chances, means, variances = torch.tensor([[0.7, 0.3], [0, 1], [0, 0.25]], dtype=torch.float64)[..., None]
 
     def estimate(at, x):
@@ -150,7 +151,8 @@ def test_every_sampler_draws_a_spike_and_a_slab_at_its_default_steps(solver, eps
             return 0 * x, 0 * x + 0.3
         seen, totals = x / at.beta, variances + (at.gamma / at.beta) ** 2
         odds = chances.log() - (seen - means) ** 2 / (2 * totals) - totals.log() / 2
-        return 0 * x, (odds.softmax(0) * (means + variances / totals * (seen - means))).sum(0)
+        exact = (odds.softmax(0) * (means + variances / totals * (seen - means))).sum(0)
+        return 0 * x, exact.lerp(seen, leak * (at.gamma < 0.2 * at.beta))
 
     def noise():
         return torch.randn(6000, dtype=torch.float64)
@@ -159,9 +161,31 @@ def test_every_sampler_draws_a_spike_and_a_slab_at_its_default_steps(solver, eps
     schedule = interpolant(LINEAR.alpha, LINEAR.beta, lambda t: LINEAR.gamma(t) / 10)
     levels = NoiseLevels(0.01, 3.2)
     drift = TargetDrift(
-        estimate, 0 * noise(), False, levels, lambda: 0.53 * noise(), shaped=True, refined=True
+        estimate, 0 * noise(), False, levels, lambda: 0.53 * noise(), shaped=shaped, refined=True
     )
-    *_, (_, x) = solve(drift, schedule, Sampler(STEPS[solver], solver, epsilon, start="noise"), noise)
+    *_, (_, x) = solve(drift, schedule, settings, noise)
+    return x
+
+
+CHOOSING = Sampler(STEPS["exponential"], start="noise", chooses_epsilon=True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [CHOOSING, *(Sampler(STEPS[solver], solver, ε, start="noise") for solver in SOLVERS for ε in (0, 0.02))],
+    ids=lambda settings: f"{settings.solver}-{'chosen' if settings.chooses_epsilon else settings.epsilon}",
+)
+def test_every_sampler_draws_a_spike_and_a_slab_at_its_default_steps(settings):
+    x = spike_and_slab(settings)
     slab = x[x.abs() > 0.02]
     assert len(slab) / len(x) == pytest.approx(0.3, abs=0.03)
     assert (slab.mean(), slab.std()) == pytest.approx((1, 0.5), abs=0.05)
+
+
+def test_the_chosen_epsilon_leaves_a_plateau_flatter_than_the_ode():
+    ode = replace(CHOOSING, chooses_epsilon=False)
+    chosen, carried = (
+        float(spike_and_slab(each, leak=0.25).abs().quantile(0.35)) for each in (CHOOSING, ode)
+    )
+    assert chosen / carried == pytest.approx(0.62, abs=0.1)  # from the linear equation for the variance of z
+    assert torch.equal(spike_and_slab(CHOOSING, shaped=False), spike_and_slab(ode, shaped=False))

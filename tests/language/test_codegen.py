@@ -199,3 +199,12 @@ def test_an_intricate_program_is_clean_under_ruff(configuration, folder):
     command = [sys.executable, "-m", "ruff", "check", "--no-cache", *configuration, str(folder)]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+def test_only_the_exponential_solver_chooses_an_epsilon_that_is_left_out():
+    keys = {"a": "steps = 9", "b": "ε = 0", "c": "start = zero", "d": "solver = em2"}
+    samplers = model(DATA + "".join(f"\nsampler {name} {{ {key} }}" for name, key in keys.items()))[
+        "SAMPLERS"
+    ]
+    assert [name for name, sampler in samplers.items() if sampler.chooses_epsilon] == ["a"]
+    assert model(DATA)["SAMPLERS"]["ensemble"].chooses_epsilon
