@@ -53,9 +53,9 @@ def main() -> None:
         os.environ["HSIDSL_CACHE"] = folder
         for name, recipe in problems.RECIPES.items():
             problems.generate(name, 1, seed=1)
-            start, count = time.process_time(), 10_000 if recipe.ndim == 1 else 200
+            start, count = time.process_time(), 10_000 if recipe.ndim == 1 else 2 * recipe.shard
             problems.generate(name, count)
-            print(f"{name}: {1000 * (time.process_time() - start) / count:.3f} ms a pair")
+            print(f"{name}: {1000 * (time.process_time() - start) / count:.3f} ms a case")
         array = np.random.default_rng(0).random((max(COUNTS), SIZE, SIZE), np.float32)
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh_process:
             for suffix in (".h5", ".npz", ".pt", ".mat"):

@@ -99,6 +99,7 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
     # from taking over. Divided by its running value, a loss has the gradient of its logarithm.
     size = guess.local_scale.detach().square().flatten(1, -2).mean(1).sqrt()
     regression = (error.square().flatten(1, -2).mean(1) / size / model.usual_error).mean()
+    regression = regression + model.regression.error_by_mode(error)  # 0 unless x1 is fed back in as x0
 
     surprise = (error.detach() / guess.local_scale).square() / (2 * model.mean_square_error + 1e-20)
     likelihood = ((surprise + guess.local_scale.log()) * known * model.varies).mean()

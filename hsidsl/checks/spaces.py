@@ -16,7 +16,7 @@ RULES = (
         "Give `D` as many axes as the fields have, and use `H = L2(D) × L2(D)` for different quantities.",
     ),
 )
-PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2}
+PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2, "kolmogorov": 2}
 
 
 def judge(program: Program) -> Iterator[Finding]:

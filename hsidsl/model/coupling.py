@@ -29,6 +29,7 @@ PROBLEMS = {
     "darcy_1d": ("forcing", "pressure"),
     "darcy_2d": ("permeability", "pressure"),
     "navier_stokes": ("initial_vorticity", "final_vorticity"),
+    "kolmogorov": ("vorticity",),
 }
 
 
@@ -221,7 +222,7 @@ class Coupling(Block):
     kind, family = "coupling", "bridge"
 
     data: Data = pydantic.Field(
-        description='`file("…")`, or one of `darcy_1d(…)`, `darcy_2d(…)` and `navier_stokes(…)`.'
+        description='`file("…")`, `darcy_1d(…)`, `darcy_2d(…)`, `navier_stokes(…)` or `kolmogorov(…)`.'
     )
     x0: Start = pydantic.Field(
         description='The source: `field("key", …)`, a list of fields, `observe(x1, …)` or `gaussian`.'

@@ -55,14 +55,20 @@ class Draws:
 
 
 class Correlated(Draws):
-    """One row for each key, whose normal values have this correlation with those that its anchor gives."""
+    """One row for each key. The normal values of each call have this correlation with those `before` it."""
 
     def __init__(
-        self, keys: Sequence[Key], anchors: Sequence[Key], correlation: float, device: torch.device | str
+        self, keys: Sequence[Key], before: Sequence[Tensor], correlation: float, device: torch.device | str
     ) -> None:
         super().__init__(keys, 1, device)
-        self.anchors, self.correlation = Draws(anchors, 1, device), correlation
+        self.before, self.correlation = before, correlation
+        self.given: list[Tensor] = []
 
     def normal(self, *shape: int) -> Tensor:
-        fresh = (1 - self.correlation**2) ** 0.5 * super().normal(*shape)
-        return fresh + self.correlation * self.anchors.normal(*shape)
+        values = super().normal(*shape)
+        if len(self.given) < len(self.before):
+            values = (1 - self.correlation**2) ** 0.5 * values + self.correlation * self.before[
+                len(self.given)
+            ]
+        self.given.append(values)
+        return values

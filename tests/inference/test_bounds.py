@@ -52,7 +52,7 @@ def weather(tmp_path_factory):
     (folder / "weather.hsi").write_text(f"{LINE}{coupling}\ntraining {{ steps = 200 }}\n", encoding="utf-8")
     program = compiled(folder / "weather.hsi", folder / "generated")
     commands.train(program, ["--run", str(folder / "run")])
-    return program, folder / "run", lambda size: {key: x[-8:] for key, x in fields(size, 300).items()}
+    return program, folder / "run", lambda size: {key: x[-24:] for key, x in fields(size, 300).items()}
 
 
 def turned(angles):

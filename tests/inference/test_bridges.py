@@ -91,7 +91,7 @@ def test_a_rollouts_spread_grows_as_its_error_does(tmp_path, lasting):
         network { width = 16 }
         training { steps = 60 }"""
     bridge = trained(tmp_path, spec, u=u[:260])()
-    assert bridge.stepping.persistence == pytest.approx(lasting, abs=0.06)
+    assert bridge.stepping.memory == pytest.approx(lasting, abs=0.1)
     found = bridge.sample(u[260:, 0], rollout=8)
     error = np.sqrt(((found.mean[:, -1] - u[260:, -1]) ** 2).mean())
     assert np.sqrt((found.std[:, -1] ** 2).mean()) == pytest.approx(error, rel=0.15)

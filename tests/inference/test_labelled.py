@@ -154,12 +154,12 @@ def test_python_warns_of_some_refused_cases_and_raises_for_all(globe, capsys, tm
 
 
 def test_a_case_that_runs_away_is_refused_alone(globe, monkeypatch):
-    def rollout(bridge, given, grid, draws, sampler, seed, first, original=Ensembles.inside_and_outside):
+    def ensemble(bridge, given, grid, draws, sampler, seed, first, original=Ensembles.ensemble):
         if first <= 2 < first + len(given):
             raise UserError("the rollout ran away")
         return original(bridge, given, grid, draws, sampler, seed, first)
 
-    monkeypatch.setattr(Ensembles, "inside_and_outside", rollout)
+    monkeypatch.setattr(Ensembles, "ensemble", ensemble)
     found = globe.sample(wind(5, seed=1), draws=2)
     assert (
         found.refused == {2: "for case 2, the rollout ran away"}

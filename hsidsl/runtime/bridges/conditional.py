@@ -214,7 +214,8 @@ class ConditionalModel(Objective):
 
     def _calibrated_guess(self, regressed: Regressed) -> Guess:
         """The denoiser judges shapes on the field itself, so a larger s moves draws along them, not off."""
-        return self._guess(regressed, self.inflation)
+        remote = self.regression.remoteness
+        return self._guess(regressed, self.inflation * (remote(regressed.filled) if remote else 1))
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
         (mean, shown, filled), features = regressed, self.features

@@ -42,7 +42,7 @@ class Curriculum:
         errors = []
         model.eval()
         for which in range(model.regression.orientations.count):
-            x0, x1 = (model.regression.orientations.move(x, which) for x in (given, wanted))
+            x0, x1 = model.regression.orientations.pair(given, wanted, which)
             errors.append((model.regression(x0).mean - x1).square().nanmean().sqrt())
         model.train()
         self.turns = (~(torch.stack(errors) > TOLERATED_ASYMMETRY * errors[0])).nonzero()[:, 0]

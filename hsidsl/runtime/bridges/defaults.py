@@ -71,6 +71,9 @@ def _batch(setup: Setup, cases: int, device: torch.device) -> int:
         steps = _steps(given.minutes, batch * points, device)
         while steps > 4000 and 2 * batch <= min(LARGEST_BATCH, LARGEST_BATCH_POINTS / points, cases / 16):
             batch, steps = 2 * batch, steps / 4
+    if setup.coupling.lag and device.type == "cpu" and not given.steps:
+        # A step in time leaves little noise to average, so more and smaller steps pay.
+        batch = max(min(batch // 2, cases // 32), 2)
     # A smaller batch would leave the pairs all but independent.
     return max(batch, 32) if setup.coupling.pairing == "optimal_transport" else batch
 

@@ -26,6 +26,8 @@ class Design:
     kriging: bool = False
     faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
     transforms: Transforms = field(default_factory=dict)  # the channels that are not plainly standardised
+    stepping: bool = False  # the target is a later state of the source, and may be fed back in
+    drifting: bool = False  # its history never comes back to where it was, and so has no climate
     format_2_denoiser: bool = False  # set by the migration alone
 
 
@@ -46,7 +48,7 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Des
     power = _power(wanted, grid)
     rough = grid.ndim == 2 and bool((power[finest].sum(0) > ROUGH_SHARE * power.sum((0, 1))).any())
     shares = (_power(given, grid) * grid.size < FAINT**2).flatten(0, -2).float().mean(0)
-    whitened = periodic and not source.gappy
+    whitened = periodic and not (source.gappy or network.stepping)
     faint = [c for c in source.continuous if whitened and shares[c] > FAINT_SHARE and source.noise[c] < FAINT]
     return replace(network, patch=1 if rough else None, flow=periodic, faint=tuple(faint))
 

@@ -13,7 +13,7 @@ from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 from hsidsl.runtime.training import Order
 
-FOLLOWED_STEPS = 8
+FOLLOWED_STEPS = 16
 
 
 class Examples:
@@ -51,12 +51,12 @@ class Examples:
         clean, wanted = self._pairs(self.validation, lambda stream: indices.roll(stream), draws)
         return self._measured(clean, draws), wanted
 
-    def trajectories(self) -> list[tuple[Tensor, Tensor]]:
-        """Held-out pairs at successive steps of a few trajectories."""
+    def trajectories(self, most: int) -> list[tuple[Tensor, Tensor]]:
+        """Held-out pairs at successive steps from up to `most` starts."""
         pairs, bridge, steps = self.validation, self.bridge, []
         length = min(int(pairs.horizons.max()), FOLLOWED_STEPS)
         starts = (pairs.horizons >= length).nonzero()[:, 0]
-        starts = starts[spread_out(len(starts), min(self.space.grid.rows_per_chunk(self.device), 256))]
+        starts = starts[spread_out(len(starts), most)]
         for step in range(1, length + 1):
             clean, wanted = (pairs.take(starts, side, step) for side in (bridge.given, bridge.wanted))
             steps.append(

@@ -14,6 +14,7 @@ from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
 
 SIGNIFICANCE = 4.0  # standard errors that a mode of the mean field must stand from zero
+STRETCHES = 12
 ENVELOPE_MARGIN = 3.0
 ROUNDING = 5e-7  # standard deviations of white noise: a little more than float32 leaves
 LOUDEST_NOISE = 3e-4  # that a faint channel is trained for
@@ -21,12 +22,25 @@ NOISY_SHARE = 1 / 8  # of the training rows
 NOISE_RANGE = 300.0  # from the loudest of those rows to the quietest
 
 
-def mean_field(x: Tensor, grid: Grid) -> Tensor:
-    """The average of the cases, without the modes that chance explains: a network would have to undo them."""
+def mean_field(x: Tensor, grid: Grid, design: Design | None = None) -> Tensor:
+    """The average of the cases, without the modes that chance explains: a network would have to undo them.
+
+    Neighbours in time are alike, so there chance is judged from the averages of long stretches.
+    """
     basis, average = Basis(grid).to(x.device), x.nanmean(0, keepdim=True).nan_to_num()
-    chance = basis.analyse((x - average).nan_to_num()).square().mean(0) / len(x)
+    apart = (x - average).nan_to_num()
+    if design and design.drifting:
+        return x.flatten(0, -2).nanmean(0).nan_to_num().expand(x.shape[1:])
+    if design and design.stepping:
+        apart = stretches(apart)
+    chance = basis.analyse(apart).square().mean(0) / len(apart)
     modes = basis.analyse(average)
     return basis.synthesise(modes * (modes.square() > SIGNIFICANCE**2 * chance))[0]
+
+
+def stretches(x: Tensor) -> Tensor:
+    """The averages of a few long runs of the cases."""
+    return torch.stack([run.mean(0) for run in x.tensor_split(min(STRETCHES, len(x)))])
 
 
 def mean_square(x: Tensor) -> Tensor:
@@ -60,6 +74,7 @@ class Features(nn.Module):
         self.spreading = Spreading(grid, cells) if side.gappy or side.sparse else None
         self.sines = None if all(axis.periodic for axis in grid.axes) else Basis(grid, sines=True)
         self.whitened = any(axis.periodic for axis in grid.axes) and (design.kriging or not self.spreading)
+        self.whitened &= not design.stepping  # it would magnify the model's own errors
         for name in ("mean", "envelope", "deviations"):
             self.register_buffer(name, torch.zeros(*grid.shape, side.channels))
         self.register_buffer("gains", torch.ones(*grid.shape, 1 + self.whitened, side.channels))
@@ -79,7 +94,7 @@ class Features(nn.Module):
 
     def fit(self, clean: Tensor, measured: Tensor) -> Tensor:
         """Returns the measured fields with their gaps filled."""
-        self.mean.copy_(mean_field(clean, self.grid))
+        self.mean.copy_(mean_field(clean, self.grid, self.design))
         floor = torch.where(self.loudest > 0, ROUNDING, FAINT) ** 2 / self.grid.size  # of the whitening
         if self.patterns:
             self.patterns.fit(clean - self.mean, measured - self.mean)
@@ -105,11 +120,17 @@ class Features(nn.Module):
             filled.append(fields)
         sizes = torch.stack(squares).mean(0).sqrt()
         self.scales.copy_(torch.where(sizes > 1e-6, 1 / sizes, 0))
+        if self.design.drifting and self.sloped:
+            # Derivatives leave their range first, as fronts sharpen.
+            self.scales[: self.grid.ndim * self.sloped + clean.shape[-1]] = 0
         return torch.cat(filled)
 
     def familiar(self, x: Tensor) -> Tensor:
-        """Clips modes that training never excited. Derivatives and whitening would magnify a model's own
-        small errors there, and a rollout would run away."""
+        """What the model is given in place of x. One that steps forward must pass a new pattern on."""
+        return x if self.design.stepping else self.clipped(x)
+
+    def clipped(self, x: Tensor) -> Tensor:
+        """Without what training never excited, which whitening would magnify."""
         if self.spreading:
             return x
         modes = self.basis.analyse(x)

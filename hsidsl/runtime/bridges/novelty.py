@@ -25,7 +25,7 @@ def novelty(features: Features, given: Tensor, side: FieldSet) -> Tensor:
     sizes = torch.stack([variation(x) for x in given.unbind(-1)], -1) / usual
     sizes = sizes.nan_to_num(1, 1).clamp_min(1).view(len(given), *[1] * side.grid.ndim, -1)
     scaled = given / sizes
-    clipped = (features.familiar(scaled) - scaled).nan_to_num()
+    clipped = (features.clipped(scaled) - scaled).nan_to_num()
     return torch.stack([clipped.square().flatten(1, -2).mean(1).sqrt(), features.untrained_noise(scaled)])
 
 

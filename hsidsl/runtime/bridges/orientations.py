@@ -43,19 +43,27 @@ class Orientations(nn.Module):
         self.register_buffer("sources", torch.stack(sources), persistent=False)
         self.register_buffer("signs", torch.stack(flips), persistent=False)
 
-    def move(self, x: Tensor, which: int) -> Tensor:
-        """A field turned as a whole, with nothing to tell that it was."""
-        return x.flatten(1, -2)[:, self.turning[which]].view(x.shape)
+    def pair(self, given: Tensor, wanted: Tensor, which: int) -> tuple[Tensor, Tensor]:
+        """Turned as a whole, with nothing to tell that it was."""
+        given, wanted = (x.flatten(1, -2)[:, self.turning[which]].view(x.shape) for x in (given, wanted))
+        return given, wanted
+
+    def through(self, network: nn.Module, features: Tensor, which: Tensor | None) -> Tensor:
+        """The network's output for the turned features, turned back."""
+        if which is None or self.turning.shape[1] == 1:
+            return network(features)
+        return self.turn_back(network(self.turn(features, which)), which)
 
     def turn(self, features: Tensor, which: Tensor) -> Tensor:
-        moved = _gather(features, self.turning[which]).flatten(1, -2)
+        moved = gather(features, self.turning[which]).flatten(1, -2)
         mixed = moved.gather(2, self.sources[which, None].expand_as(moved)) * self.signs[which, None]
         return mixed.view(features.shape)
 
     def turn_back(self, x: Tensor, which: Tensor) -> Tensor:
-        return _gather(x, self.returning[which])
+        return gather(x, self.returning[which])
 
 
-def _gather(x: Tensor, points: Tensor) -> Tensor:
+def gather(x: Tensor, points: Tensor) -> Tensor:
+    """Each row's values at its own list of points."""
     rows = points + torch.arange(len(x), device=x.device)[:, None] * points.shape[1]
     return x.flatten(0, -2).index_select(0, rows.flatten()).view(x.shape)

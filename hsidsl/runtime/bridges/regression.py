@@ -5,11 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.bridges.colouring import Colouring
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
 from hsidsl.runtime.bridges.objective import Build
 from hsidsl.runtime.bridges.orientations import Orientations
+from hsidsl.runtime.bridges.remoteness import Remoteness
 from hsidsl.runtime.bridges.state_space import StateSpace
+from hsidsl.runtime.bridges.symmetries import Symmetries
 
 LOGIT_SCALE = 4.0
 LINEAR_SHARE = 0.75  # of a channel's variance
@@ -40,12 +43,19 @@ class Regression(nn.Module):
         self.register_buffer("mean_field", torch.zeros(*grid.shape, channels))
         for name in ("spread", "variance", "temperature"):
             self.register_buffer(name, torch.ones(channels))
+        self.design, on_grid = design, design.stepping and not design.perceptron
+        self.colouring = Colouring(grid, channels, design.drifting) if on_grid else None
+        self.remoteness = Remoteness((*grid.shape, source.channels)) if source and design.drifting else None
         self.features = Features(grid, source, design) if source and space.informative else None
         if self.features and source:
             inputs = self.features.channels + channels
-            self.network = build(inputs, channels, timed=False, patch=design.patch)
+            self.network = build(inputs + on_grid, channels, timed=False, patch=design.patch)
             self.register_buffer("linear", torch.zeros(source.channels, channels))
-            self.orientations = Orientations(grid, self.features.sloped, inputs)
+            self.orientations = (
+                Symmetries(space, self.features, inputs)
+                if on_grid
+                else Orientations(grid, self.features.sloped, inputs)
+            )
 
     @property
     def continuous(self) -> Tensor:
@@ -53,33 +63,41 @@ class Regression(nn.Module):
 
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor) -> Tensor:
         """Returns what the untrained regression leaves of these targets."""
-        anomalies = (wanted - mean_field(wanted, self.grid)).nan_to_num()
+        anomalies = (wanted - mean_field(wanted, self.grid, self.design)).nan_to_num()
         self.variance.copy_(mean_square(anomalies))
         if self.features:
             filled = self.features.fit(clean, given)
+            if self.remoteness:
+                self.remoteness.fit(filled)
             source = ((filled - self.features.mean) * ~wanted.isnan().all(-1, keepdim=True)).flatten(0, -2)
             x, y = source.double(), anomalies.flatten(0, -2).double()
             linear = (torch.linalg.pinv(x.T @ x, rtol=1e-8) @ x.T @ y).float()
             enough = mean_square(source @ linear) > LINEAR_SHARE * self.variance
             self.linear.copy_(linear * (enough & self.continuous))
-            wanted = wanted - filled @ self.linear
-        self.mean_field.copy_(mean_field(wanted, self.grid))
+            carried = filled @ self.linear
+            if self.colouring:
+                self.colouring.fit_carried((source @ self.linear).view(anomalies.shape), anomalies)
+                carried = self.colouring(carried)
+            wanted = wanted - carried
+        self.mean_field.copy_(mean_field(wanted, self.grid, self.design))
         residual = (wanted - self.mean_field).nan_to_num()
         self.spread.copy_(mean_square(residual).sqrt())
+        if self.colouring:
+            self.colouring.fit(anomalies, residual, self.continuous)
         return residual
+
+    def error_by_mode(self, error: Tensor) -> Tensor | float:
+        """Where μ is fed back in, the loss also counts each mode's error against that mode's own power."""
+        return self.colouring.relative(error) if self.colouring else 0.0
 
     def forward(self, given: Tensor, orientation: Tensor | None = None) -> Regressed:
         usual = self.mean_field.expand(len(given), *self.mean_field.shape)
         if not self.features:
             return Regressed(usual)
         features, filled = self.features(given)
-        inputs = torch.cat([features, usual], -1)
-        if orientation is None or self.grid.size == 1:
-            output = self.network(inputs)
-        else:
-            turned = self.network(self.orientations.turn(inputs, orientation))
-            output = self.orientations.turn_back(turned, orientation)
-        mean = filled @ self.linear + usual + self.spread * output
+        output = self.orientations.through(self.network, torch.cat([features, usual], -1), orientation)
+        linear, learned = filled @ self.linear, self.spread * output
+        mean = self.colouring(linear, learned) + usual if self.colouring else linear + usual + learned
         if self.two_valued:
             low, high = self.levels
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()

@@ -1,7 +1,7 @@
 """A bridge as something to train."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import torch
 from torch import Tensor
@@ -16,9 +16,11 @@ from hsidsl.runtime.bridges.extrapolation import fit_familiar
 from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
+from hsidsl.runtime.bridges.remoteness import drifts
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
-from hsidsl.runtime.bridges.stepping import fit_stepping
+from hsidsl.runtime.bridges.stepping import fit_stepping, rollout_error, steps_forward
+from hsidsl.runtime.bridges.symmetries import Symmetries
 from hsidsl.runtime.console import say
 from hsidsl.runtime.data import Dataset
 from hsidsl.runtime.data.transforming import Transforms, find_transforms, summary, transformed
@@ -32,6 +34,8 @@ VALIDATED_POINTS = 2**19
 NOISY_HALF_LIFE_SHARE = 0.05
 CALIBRATED_POINTS = 2**16  # at least
 ROWS_PER_CALIBRATED = 300  # so that calibrating takes about a twentieth of the time that training took
+ROWS_PER_FOLLOWED = 1500  # likewise, for each held-out rollout
+FOLLOWED_POINTS = 2**12  # in the starts of held-out rollouts, at least
 
 
 class BridgeTask(Task):
@@ -51,11 +55,13 @@ class BridgeTask(Task):
         few = spread_out(len(data.train), 32)
         given = data.train.take(few, examples.bridge.given) if self.space.source else None
         wanted = data.train.take(few, examples.bridge.wanted)
-        self.choices = asdict(
-            design.choose(
-                self.space, given, wanted, defaults.network(setup, len(data.train), wanted[0].numel(), device)
+        network = defaults.network(setup, len(data.train), wanted[0].numel(), device)
+        if steps_forward(examples):
+            history = data.train.take(
+                spread_out(len(data.train), self._fitted_cases()), examples.bridge.wanted
             )
-        )
+            network = replace(network, stepping=True, drifting=drifts(history))
+        self.choices = asdict(design.choose(self.space, given, wanted, network))
         self.choices["transforms"] = self.transforms
         self.compiles = not self.choices["kriging"]  # its systems change size from case to case
         most = min(max(VALIDATED_POINTS // setup.grid.size, 16), 512)
@@ -76,9 +82,11 @@ class BridgeTask(Task):
         if self.choices.get("perceptron"):
             self.weight_decay = defaults.VECTOR_WEIGHT_DECAY
         model = self.setup.model(self.name, self.space, design.Design(**self.choices)).to(self.device)
-        most = min(max(FITTED_POINTS // self.space.grid.size, 32), 4096)
-        model.fit(*self.examples.for_fitting(most), self.examples.noise)
+        model.fit(*self.examples.for_fitting(self._fitted_cases()), self.examples.noise)
         return model
+
+    def _fitted_cases(self) -> int:
+        return min(max(FITTED_POINTS // self.space.grid.size, 32), 4096)
 
     def batch(self, model: Objective, step: int, draws: Draws, order: Order) -> tuple[Tensor, ...]:
         given, wanted = self.examples.for_step(step, draws, order)
@@ -86,12 +94,18 @@ class BridgeTask(Task):
         if not (isinstance(model, ConditionalModel) and (features := model.features)):
             return model.batch(given, wanted, z, draws)
         batch = model.batch(features.sometimes_noisy(given, draws), wanted, z, draws)
+        symmetries = model.regression.orientations
         if self.curriculum.is_due(step):
             few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
             pairs = self.examples.held_out(few, Draws([("review",)], len(few), self.device))
             expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
             self.curriculum.review(model, *pairs, step * draws.count / cases, expected / cases)
-        return self.curriculum.applied(batch, step, draws, self.stopping.stopped)
+            if isinstance(symmetries, Symmetries):
+                symmetries.review(model.regression, *pairs)
+        given, wanted, turns, *denoising = self.curriculum.applied(batch, step, draws, self.stopping.stopped)
+        if isinstance(symmetries, Symmetries) and turns is not None:
+            turns = symmetries.with_slides(turns, draws)
+        return given, wanted, turns, *denoising
 
     def state(self) -> dict[str, Tensor]:
         return self.curriculum.state() | self.stopping.state()
@@ -114,7 +128,11 @@ class BridgeTask(Task):
         if isinstance(model, ConditionalModel) and model.features:
             self.stopping.observe(model, total[: self.space.channels])
             self._set_averaging()
-        return float((total + 1e-12).log().mean().div(2).exp())
+        score = (total + 1e-12).log().mean().div(2).exp()
+        if isinstance(model, ConditionalModel) and model.regression.design.stepping:
+            starts = min(max(FOLLOWED_POINTS // self.space.grid.size, 4), 32)
+            score = (score * rollout_error(model, self.examples.trajectories(starts))).sqrt()
+        return float(score)
 
     def finish(self, model: Objective, rows: int) -> Json:
         examples, sides = self.examples, dict(self.data.sides)
@@ -124,15 +142,18 @@ class BridgeTask(Task):
             sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
             facts["familiar"] = fit_familiar(model, self.data, given)
         facts["sides"] = {name: side.to_json() for name, side in sides.items()}
-        facts |= fit_physical_mean(model, examples) | fit_stepping(model, examples)
-        if not (
-            isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative
-        ):
-            return facts
-        least = max(CALIBRATED_POINTS // self.space.grid.size, 16)
-        chosen = self.validated[spread_out(len(self.validated), max(rows // ROWS_PER_CALIBRATED, least))]
-        chunks = [pair for pair, _ in self._held_out(chosen)]
-        return facts | calibration(Simulator(self.setup, self.name, model, self.device), model, chunks)
+        facts |= fit_physical_mean(model, examples)
+        chunks = []
+        if isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative:
+            least = max(CALIBRATED_POINTS // self.space.grid.size, 16)
+            chosen = self.validated[spread_out(len(self.validated), max(rows // ROWS_PER_CALIBRATED, least))]
+            chunks = [pair for pair, _ in self._held_out(chosen)]
+            if model.regression.remoteness:
+                model.regression.remoteness.calibrate(model, chunks)
+            facts |= calibration(Simulator(self.setup, self.name, model, self.device), model, chunks)
+        most = self.space.grid.rows_per_chunk(self.device) // 2
+        starts = min(max(rows // ROWS_PER_FOLLOWED, FOLLOWED_POINTS // self.space.grid.size, 8), most, 256)
+        return facts | fit_stepping(model, examples, chunks, max(starts, 1))
 
     def _set_averaging(self) -> None:
         """A noisy target's last few batches would decide how the draws are shared among its modes."""

@@ -31,7 +31,7 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
             name: predict(chunk.given) for name, predict in baselines.items() if "regression" not in name
         }
         static, sums = chunk.scored.isnan() & ~chunk.truth.isnan(), {}
-        start = (cases.grid, DRAWS, sampler, cases.seed, chunk.first)
+        start = (cases.grid, DRAWS, sampler if trial.options.sampler else None, cases.seed, chunk.first)
         ensembles = Rollout(trained, cases.shown(chunk), *start, partial(cases.later, chunk))
         for step, ensemble in zip(range(1, steps + 1), ensembles, strict=False):
             truth = cases.truth(chunk.indices, step).masked_fill(static, math.nan)

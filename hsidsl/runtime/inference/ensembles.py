@@ -41,22 +41,18 @@ class Ensembles:
         trace: bool = False,
     ) -> Ensemble:
         """For measured, standardised cases on any grid of the domain. With no draws, only the mean."""
-        return self.inside_and_outside(given, grid, draws, sampler, seed, first_case, trace)[1]
+        simulator, inside = self.simulator, Regridding(self.simulator, grid).entering(given)
+        found = self.draw(
+            inside, draws, simulator.sampler(sampler), simulator.randomness(seed, first_case), trace
+        )
+        return self.widened(found, given, grid, sampler, seed, first_case)[1]
 
-    def inside_and_outside(
-        self,
-        given: Tensor,
-        grid: Grid,
-        draws: int,
-        sampler: str | None = None,
-        seed: int = 0,
-        first_case: int = 0,
-        trace: bool = False,
+    def widened(
+        self, found: Ensemble, given: Tensor, grid: Grid, sampler: str | None, seed: int, first_case: int
     ) -> tuple[Ensemble, Ensemble]:
-        """The ensemble on the training grid, and on the caller's."""
-        simulator, outside = self.simulator, Regridding(self.simulator, grid)
+        """By what unfamiliar inputs and another grid leave in doubt. On the training grid, and on `grid`."""
+        simulator, outside, draws = self.simulator, Regridding(self.simulator, grid), found.samples.shape[1]
         settings, given = simulator.sampler(sampler), outside.entering(given)
-        found = self.draw(given, draws, settings, simulator.randomness(seed, first_case), trace)
         extrapolation, doubts = (
             self.doubting(sampler, draws),
             self.doubts(seed, first_case, len(given), draws),
@@ -84,5 +80,7 @@ class Ensembles:
         self, given: Tensor, draws: int, sampler: Sampler, randomness: Randomness, trace: bool = False
     ) -> Ensemble:
         given = self.extrapolation.shown(given) if self.extrapolation else given
-        found = self.simulator.simulate(given, draws, sampler, randomness, trace)
+        return self.finished(self.simulator.simulate(given, draws, sampler, randomness, trace), given)
+
+    def finished(self, found: Ensemble, given: Tensor) -> Ensemble:
         return replace(found, mean=self.physical_mean(self.model, given, found.mean))

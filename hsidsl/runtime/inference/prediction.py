@@ -231,7 +231,8 @@ class Predictor:
         given = inputs.take(cases) if inputs else torch.empty(1, *self.grid.shape, 0)
         later = partial(inputs.take, cases) if inputs and inputs.forcings else None
         quantities = self.quantities.along(given, later)
-        for found in Rollout(bridge, given, self.grid, self.draws, self.sampler, self.seed, first, later):
+        request = (given, self.grid, self.draws, self.sampler, self.seed, first)
+        for found in Rollout(bridge, *request, later) if self.rollout else [bridge.ensemble(*request)]:
             if any(map(self.disturbed.get, range(first, stop))):
                 found = covering(bridge, found, self.grid, self.disturbed, self.seed, range(first, stop))
             mean = bridge.target.average(found.samples, 1) if found.mean is None else found.mean

@@ -1,20 +1,19 @@
 """A rollout, a step at a time. It holds one step's members, so its memory does not grow with its length."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.simulation import Ensemble
+from hsidsl.runtime.bridges.stepping import RUNAWAY, scattered
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.feedback import advance, kept
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
-from hsidsl.runtime.randomness import Correlated, Draws
-
-RUNAWAY = 100.0  # standard deviations
+from hsidsl.runtime.randomness import Correlated, Draws, Key
 
 Later = Callable[[int], Tensor]  # the cases' inputs at a step, of which only what is not fed back is used
 
@@ -44,10 +43,13 @@ class Rollout:
         # What each member's next step starts from, (case, draw, *grid, channel) on the training grid.
         self.inputs = self.outside.entering(given)[:, None].expand(-1, draws, *[-1] * (given.ndim - 1))
         self._drift = self.inputs.new_zeros(())
+        # The random numbers that the next step recalls, and the latest, by the first member of a chunk.
+        self._recalled: dict[int, list[Tensor]] = {}
+        self._latest: dict[int, list[Tensor]] = {}
 
     def __iter__(self) -> Iterator[Ensemble]:
-        bridge, start = self.bridge, (self.sampler, self.seed, self.first_case)
-        found, shown = bridge.inside_and_outside(self.given, self.outside.grid, self.draws, *start)
+        start = (self.given, self.outside.grid, self.sampler, self.seed, self.first_case)
+        found, shown = self.bridge.widened(self.draw(), *start)
         while True:
             yield shown
             self.feed(found.samples)
@@ -60,9 +62,15 @@ class Rollout:
         A member's random numbers are the same however often it is called.
         """
         bridge, members = self.bridge, self.inputs.shape[:2]
+        sampler, amplitudes = bridge.simulator.sampler(self.sampler), bridge.stepping.amplitudes
         given = (self.inputs if inputs is None else inputs).flatten(0, 1)
-        each = bridge.draw(given, 1, bridge.simulator.sampler(self.sampler), self._randomness)
-        mean = None if each.mean is None else bridge.target.average(each.mean.unflatten(0, members), 1)
+        if self.sampler is None and not bridge.simulator.repeats(sampler) and amplitudes is not None:
+            each = bridge.finished(self._gaussian(given, amplitudes), given)
+        else:
+            each = bridge.draw(given, 1, sampler, self._randomness)
+        mean = None if each.mean is None else each.mean.unflatten(0, members)
+        if mean is not None:
+            mean = mean[:, 0] if self.step == 1 and inputs is None else bridge.target.average(mean, 1)
         return replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
 
     def feed(self, samples: Tensor) -> None:
@@ -73,8 +81,10 @@ class Rollout:
         if latest.nan_to_num().abs().max() > RUNAWAY:
             raise UserError(
                 f"the rollout ran away at step {self.step}, to over {RUNAWAY:g} standard deviations. "
-                "Train for longer, or give x0 a little `noise` so that the model learns to damp errors."
+                "Train for longer, or on states like these."
             )
+        if self.step == 1 or not bridge.stepping.anchored:
+            self._recalled, self._latest = self._latest, {}
         self.step += 1
         self.inputs = advance(self.inputs, latest, source, bridge.target)
         if self.later and (forced := kept(source, bridge.target)):
@@ -89,11 +99,25 @@ class Rollout:
                 self._drift = extrapolation.limited(self._drift + shifts[:, 0].unflatten(0, members))
         return self._drift
 
+    @torch.no_grad()
+    def _gaussian(self, given: Tensor, amplitudes: Tensor) -> Ensemble:
+        """Where μ leaves next to nothing, the denoiser would be most of the work, for no gain."""
+        parts, rows = [], max(self.bridge.grid.rows_per_chunk(given.device) // 4, 1)
+        for members in torch.arange(len(given)).split(rows):
+            white = self._randomness([(member, 0) for member in members.tolist()]).normal(*amplitudes.shape)
+            parts.append(scattered(self.bridge.model, given[members], amplitudes, white))
+        mean, samples = map(torch.cat, zip(*parts, strict=True))
+        return Ensemble(mean, samples[:, None])
+
     def _randomness(self, rows: list[tuple[int, int]]) -> Draws:
-        """A member keeps a share of its first step's random numbers, since the model keeps its errors."""
-        numbers = [self.first_case * self.draws + member for member, _ in rows]
-        keys = [("sample", self.seed, self.step, number, 0) for number in numbers]
-        anchors = [("sample", self.seed, *divmod(number, self.draws)) for number in numbers]
-        if self.step == 1:
-            return Draws(anchors, 1, self.bridge.device)
-        return Correlated(keys, anchors, math.sqrt(self.bridge.stepping.persistence), self.bridge.device)
+        numbers, chunk = [self.first_case * self.draws + member for member, _ in rows], rows[0][0]
+        keys: list[Key] = [
+            ("sample", self.seed, *(divmod(number, self.draws) if self.step == 1 else (self.step, number, 0)))
+            for number in numbers
+        ]
+        random = Correlated(
+            keys, self._recalled.get(chunk, ()), self.bridge.stepping.memory, self.bridge.device
+        )
+        if random.correlation:
+            self._latest[chunk] = random.given
+        return random

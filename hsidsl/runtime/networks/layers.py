@@ -30,14 +30,18 @@ class Stencil(Pointwise):
         self.padding = [int(not axis.periodic) for axis in grid.axes]
 
     def forward(self, x: Tensor) -> Tensor:
-        kernel, padding, line = self.weight.to(x.dtype).view(self.kernel), self.padding, x.ndim == 3
+        weight, bias, padding = self.weight.to(x.dtype), self.bias.to(x.dtype), self.padding
+        if x.ndim == 3:  # on a line, a product with three shifted copies is quicker than a convolution
+            before, after = x.roll(1, 1), x.roll(-1, 1)
+            if not self.circles:
+                before[:, 0], after[:, -1] = 0, 0
+            return functional.linear(torch.cat([before, x, after], -1), weight, bias)
         if self.circles:
             x = Wrap.apply(x, self.circles)
-        if line:  # only 2D and 3D convolutions have channels-last kernels
-            x, kernel, padding = x[:, None], kernel[:, None], [0, *padding]
         convolve = functional.conv2d if x.ndim == 4 else functional.conv3d
-        y = convolve(x.movedim(-1, 1), kernel.movedim(-1, 1), self.bias.to(x.dtype), padding=padding)
-        return (y[:, :, 0] if line else y).movedim(1, -1)
+        return convolve(
+            x.movedim(-1, 1), weight.view(self.kernel).movedim(-1, 1), bias, padding=padding
+        ).movedim(1, -1)
 
 
 class Wrap(torch.autograd.Function):

@@ -1,9 +1,10 @@
-"""Pairs come in fixed shards, each seeded by its own number, so a smaller set is a prefix of a larger one."""
+"""Cases come in fixed shards, each seeded by its own number, so a smaller set is a prefix of a larger one."""
 
 import io
 import zipfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +15,13 @@ from hsidsl.runtime.files import cache_folder
 from hsidsl.runtime.problems.recipes import recipe_of
 from hsidsl.runtime.randomness import generator
 
-SHARD = 100
 VERSION = 1  # raise it when a recipe's numbers change
 
 
 def generate(
     name: str, samples: int | None = None, seed: int = 0, size: int | None = None
 ) -> dict[str, np.ndarray]:
-    """The problem's two fields by key, each (samples, *grid) in float32."""
+    """The problem's fields by key, each (samples, *grid) or (samples, time, *grid) in float32."""
     parts = list(shards(name, samples, seed, size))
     return {key: np.concatenate([part[key] for part in parts], dtype=np.float32) for key in parts[0]}
 
@@ -29,20 +29,20 @@ def generate(
 def shards(
     name: str, samples: int | None, seed: int, size: int | None, keys: Sequence[str] | None = None
 ) -> Iterator[dict[str, np.ndarray]]:
-    """The same pairs a shard at a time, solving first those that the cache lacks."""
+    """The same cases a shard at a time, solving first those that the cache lacks."""
     recipe = recipe_of(name)
     samples = recipe.samples if samples is None else samples
     size = recipe.size if size is None else size
     if samples < 1:
         raise UserError(f"{name} needs at least one sample, not {samples}")
     solved = recipe.solved_size(size)
-    kept = (slice(None, None, solved // size),) * recipe.ndim
-    wanted = [_Shard(name, seed, solved, first) for first in range(0, samples, SHARD)]
+    kept: tuple[Any, ...] = (..., *[slice(None, None, solved // size)] * recipe.ndim)
+    wanted = [_Shard(name, seed, solved, first) for first in range(0, samples, recipe.shard)]
     try:
         _solve_missing([shard for shard in wanted if not shard.path.exists()])
         for shard in wanted:
             arrays = shard.read(keys or recipe.keys)
-            yield {key: arrays[key][: samples - shard.first, *kept].copy() for key in keys or recipe.keys}
+            yield {key: arrays[key][: samples - shard.first][kept].copy() for key in keys or recipe.keys}
     except OSError as error:
         raise UserError(
             f"cannot keep {name} in {cache_folder()}: {error}. Set HSIDSL_CACHE to a folder with room"
@@ -79,7 +79,7 @@ class _Shard:
 
     def _solve(self) -> dict[str, np.ndarray]:
         recipe, random = self.recipe, generator(self.name, self.seed, self.first)
-        batches = [recipe.draw(random, recipe.batch, self.size) for _ in range(SHARD // recipe.batch)]
+        batches = [recipe.draw(random, recipe.batch, self.size) for _ in range(recipe.shard // recipe.batch)]
         arrays = {key: torch.cat([b[i] for b in batches]).numpy() for i, key in enumerate(recipe.keys)}
         partial = self.path.with_suffix(".partial")  # the lock makes this name ours
         with partial.open("wb") as file:
@@ -97,7 +97,9 @@ def _solve_missing(missing: list[_Shard]) -> None:
 
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(min(threads, 8), initializer=torch.set_num_threads, initargs=(1,))
-    title = f"Solving {len(missing) * SHARD:,} cases of {missing[0].name} (kept for next time)"
+    title = (
+        f"Solving {len(missing) * missing[0].recipe.shard:,} cases of {missing[0].name} (kept for next time)"
+    )
     try:
         for _ in track(pool.map(_Shard.ensure, missing), title, len(missing), console=Console(stderr=True)):
             pass

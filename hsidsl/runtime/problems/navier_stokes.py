@@ -29,9 +29,11 @@ def usual_forcing(size: int) -> Tensor:
     return 0.1 * (phase.sin() + phase.cos())
 
 
-def solve(initial: Tensor, forcing: Tensor) -> Tensor:
+def solve(
+    initial: Tensor, forcing: Tensor, viscosity: float = VISCOSITY, drag: float = 0.0, duration: float = 1.0
+) -> Tensor:
     """Pseudo-spectral integrating-factor RK4 on (batch, n, n), dealiased by the 2/3 rule."""
-    size, dt = initial.shape[-1], 1 / STEPS
+    size, dt = initial.shape[-1], duration / STEPS
     kx, ky = _wave_numbers(size)
     squared = kx**2 + ky**2
     kept = (kx.abs() < 2 * math.pi * size / 3) & (ky < 2 * math.pi * size / 3)
@@ -40,7 +42,7 @@ def solve(initial: Tensor, forcing: Tensor) -> Tensor:
     force = torch.fft.rfft2(forcing)
     # u·∇ω = (∂xx - ∂yy)(uv) + ∂xy(v² - u²) needs four transforms where the plain form needs five.
     from_product, from_squares = ((kept * factor).to(force.dtype) for factor in (kx**2 - ky**2, kx * ky))
-    half = torch.exp(-VISCOSITY * squared * dt / 2).clamp(min=1e-12).to(force.dtype)
+    half = torch.exp(-(viscosity * squared + drag) * dt / 2).clamp(min=1e-12).to(force.dtype)
 
     def rate(vorticity: Tensor) -> Tensor:
         u, v = torch.fft.irfft2(to_velocity * vorticity, s=(size, size))

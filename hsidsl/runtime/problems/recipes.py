@@ -7,26 +7,27 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.problems import darcy_1d, darcy_2d, navier_stokes
-
-SOLVED_SIZE = 128
+from hsidsl.runtime.problems import darcy_1d, darcy_2d, kolmogorov, navier_stokes
 
 
 @dataclass(frozen=True)
 class Recipe:
-    draw: Callable[[torch.Generator, int, int], tuple[Tensor, Tensor]]  # of a generator, a count and a size
-    keys: tuple[str, str]
+    draw: Callable[[torch.Generator, int, int], tuple[Tensor, ...]]  # of a generator, a count and a size
+    keys: tuple[str, ...]
     ndim: int
     size: int  # the default points per axis
-    samples: int  # the default number of pairs
+    samples: int  # the default number of cases
     batch: int  # solved together: as many as stay in a core's cache
+    shard: int = 100  # cases that are solved and stored together
+    finest: int = 128  # in 2D, the size that is solved
 
     def solved_size(self, size: int) -> int:
         """In 1D any size is solved directly. In 2D every size is a stride of one solution."""
-        if size < 4 or (self.ndim == 2 and SOLVED_SIZE % size):
-            sizes = "4 or more" if self.ndim == 1 else "4, 8, 16, 32, 64 or 128"
+        if size < 4 or (self.ndim == 2 and self.finest % size):
+            smaller = ", ".join(str(2**power) for power in range(2, self.finest.bit_length() - 1))
+            sizes = "4 or more" if self.ndim == 1 else f"{smaller} or {self.finest}"
             raise UserError(f"this built-in problem comes with {sizes} points per axis, not {size}")
-        return size if self.ndim == 1 else SOLVED_SIZE
+        return size if self.ndim == 1 else self.finest
 
 
 RECIPES = {
@@ -34,6 +35,9 @@ RECIPES = {
     "darcy_2d": Recipe(darcy_2d.draw, ("permeability", "pressure"), 2, size=64, samples=4_500, batch=4),
     "navier_stokes": Recipe(
         navier_stokes.draw, ("initial_vorticity", "final_vorticity"), 2, size=64, samples=4_500, batch=4
+    ),
+    "kolmogorov": Recipe(
+        kolmogorov.draw, ("vorticity",), 2, size=32, samples=80, batch=8, shard=8, finest=64
     ),
 }
 

@@ -78,7 +78,7 @@ class BridgeProgram(Setup):
         simulator = Simulator(self, name, model.to(device).eval(), device)
         loaded = TrainedBridge(
             simulator,
-            Stepping.of(trained.facts, self.coupling.lag or 0),
+            Stepping.of(trained.facts, self.coupling.lag or 0, device),
             PhysicalMean.of(trained.facts, device),
             Extrapolation.of(model, trained.facts),
         )
