@@ -1,7 +1,14 @@
-"""Bridges of many kinds with inputs for them, and running an export where hsidsl cannot be imported."""
+"""Bridges of many kinds with inputs for them, and running an export where hsidsl cannot be imported.
 
+To export every kind, or those named, which is too slow for the suite: cd tests; python -m inference.exports
+"""
+
+import contextlib
+import io
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,6 +16,7 @@ from devices import kinds as new_kinds
 from runs import kinds as stored_kinds
 
 import hsidsl
+from hsidsl.runtime.inference.exporting import export_bridge
 
 STORED = [name for name, kind in stored_kinds.KINDS.items() if isinstance(kind, stored_kinds.Bridge)]
 CASES = 3
@@ -65,3 +73,29 @@ def run_without_hsidsl(calls):
         torch.save(each, f"{path}.calls")
     subprocess.run([sys.executable, "-I", "-c", WITHOUT_HSIDSL, *map(str, calls)], check=True)
     return {path: torch.load(f"{path}.results") for path in calls}
+
+
+def compare(names, folder):
+    """Prints how far each kind's export is from `.sample`, as a share of the draws' size."""
+    kinds = {f"format-2/{name}": (stored, name) for name in STORED} | {n: (new, n) for n in new_kinds.BRIDGES}
+    calls, expected = {}, {}
+    for number, label in enumerate(names or kinds):
+        (make, name), own = kinds[label], folder / str(number)
+        own.mkdir()
+        with contextlib.redirect_stdout(io.StringIO()):
+            bridge, inputs = make(name, own)
+        path, found = own / "bridge.pt2", bridge.sample(inputs, draws=2)
+        export_bridge(bridge, path)
+        calls[path] = [arguments(inputs, bridge.module().noise(len(found.mean), 2))]
+        expected[path] = label, {"samples": found.samples, "mean": found.mean, **found.quantities}
+    for path, (results,) in run_without_hsidsl(calls).items():
+        label, arrays = expected[path]
+        assert all((np.isnan(x.numpy()) == np.isnan(arrays[key])).all() for key, x in results.items()), label
+        miss = max(np.nanmax(abs(x.numpy() - arrays[k])) / np.nanmax(abs(arrays[k])) for k, x in results.items())
+        print(f"{label:30} {miss:.1e}")
+
+
+if __name__ == "__main__":
+    stored_kinds.use_float32()
+    with tempfile.TemporaryDirectory() as scratch:
+        compare(sys.argv[1:], Path(scratch))
