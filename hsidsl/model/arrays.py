@@ -127,24 +127,48 @@ def kept(result: Expr, operands: Sequence[Expr], span: Span) -> Expr:
 
 
 def met(values: Sequence[Value], span: Span) -> Sequence[Value]:
-    """Operands, with each list of numbers as an array if it is to meet one element by element.
+    """Operands among which lists meet arrays, with one kind turned into the other.
 
-    Otherwise, as in k*∇(p) or [1, 2]*p, each of a list's items meets the whole array.
+    A list of numbers goes along an array's axes if it is meant to. Otherwise each item meets the whole array,
+    as in k*∇(p), or one of its channels if it has several, as in u*∇(p).
     """
-    arrays = [value for value in values if is_array(value)]
-    if not arrays:
+    lists, arrays = [value for value in values if isinstance(value, list)], list(filter(is_array, values))
+    if not (lists and arrays):
         return values
-    extent = extent_of(*arrays)
+    extent, shape = extent_of(*arrays), shape_of(lists[0])
+    numbers = not any(extent_of(leaf).axes for leaf in leaves(lists))
+    if numbers and extent.axes and (shape == extent.axes or not extent.whole):
+        return [packed(value, span) for value in values]
 
-    def converted(items: list[Value]) -> Value:
-        if any(extent_of(leaf).axes for leaf in leaves(items)):
-            return items
-        if not extent.axes:
-            flat = len(shape_of(items)) == 1
-            return applied("channels", Shape(channels=len(items)), span, *items) if flat else items
-        return items if extent.whole and shape_of(items) != extent.axes else packed(items, span)
+    def dealt(array: Expr) -> Value:
+        own = extent_of(array)
+        if own.channels == 1 or len(shape) > 1:
+            return counted(array, 1, span)
+        array = counted(array, shape[0], span) if own.channels else array
+        one = replace(own, channels=1)
+        return [applied("entry", one, span, array, settings=(i, shape[0])) for i in range(shape[0])]
 
-    return [converted(value) if isinstance(value, list) else value for value in values]
+    return [dealt(value) if is_array(value) else value for value in values]
+
+
+def counted(value: Expr, channels: int, span: Span) -> Expr:
+    """A value that must have so many channels. If only the data can tell, the program checks."""
+    extent = extent_of(value)
+    if extent.channels is None:
+        return applied("counted", replace(extent, channels=channels), span, value, settings=(channels,))
+    if extent.channels != channels:
+        raise fault("type", f"this needs {channels} channels, and has {extent.channels}", span)
+    return value
+
+
+def row_times(row: list[Expr], vector: Expr, span: Span) -> Expr:
+    """One number of a matrix product. The vector lies along an axis, or else across the channels."""
+    if extent_of(vector).axes:
+        weights = packed(row, span)
+    else:
+        weights = applied("channels", Shape(channels=len(row)), span, *row)
+        vector = counted(vector, len(row), span)
+    return reduced("sum", kept(weights * vector, [weights, vector], span), span)
 
 
 def packed(value: Value, span: Span) -> Expr:

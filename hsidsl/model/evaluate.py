@@ -258,10 +258,8 @@ class Evaluation:
 
     def _row_times(self, row: Value, right: Value, span: Span) -> Value:
         if not isinstance(right, list):
-            products = self._map(sympy.Mul, span, row, right)
-            if isinstance(products, list):
-                raise fault("type", f"a row of {len(row)} cannot multiply {arrays.extent_of(right)}", span)
-            return arrays.reduced("sum", products, span)
+            self.ledger.spend(len(row), span)
+            return arrays.row_times(row, right, span)
         return self._map(sympy.Add, span, *self._map(sympy.Mul, span, row, right))
 
     def _map(self, operation: Callable[..., Expr], span: Span, *values: Value) -> Value:

@@ -17,7 +17,7 @@ from hsidsl.model.space import Space
 
 AXES = "xyz"
 _LINEAR = {"field", "index", "channel", "at", "mean", "integral", "sum", "blocks", "derivative", "laplacian"}
-_LINEAR |= {"stack", "channels"}
+_LINEAR |= {"stack", "channels", "entry", "counted"}
 
 
 def whole_field(space: Space | None, channels: int | None = 1) -> Shape:
@@ -141,6 +141,10 @@ class _Words:
 
     def divergence(self, arguments: list[Value], span: Span) -> Expr:
         parts, dimension = leaves(arguments), self.space.dimension if self.space else 1
+        if len(arguments) == 1 and arrays.is_array(arguments[0]) and dimension > 1:
+            vector = arrays.counted(arguments[0], dimension, span)
+            one = replace(extent_of(vector), channels=1)
+            parts = [applied("channel", one, span, vector, settings=(i,)) for i in range(dimension)]
         if len(arguments) != 1 or len(parts) != dimension or rank(arguments[0]) > 1:
             message = f"`div` takes a list with a field for each of the space's {dimension} axes"
             raise fault("type", message, span, "write div(k*∇(p)) or div([u, v])")

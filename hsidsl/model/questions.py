@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
+import sympy
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from hsidsl.diagnostics import SpecError, fault
@@ -85,9 +86,12 @@ def _over_fields(term: Term, info: ValidationInfo) -> Formula:
         raise fault("missing_block", "this needs a `coupling`", term.span, f"add {Coupling.example()}")
     if not pairs or (Space.kind in program.declared and not space):
         raise SpecError  # its own fault is reported
+    term.followed()  # refuses ∝
     formula = term.formula(_Ends(pairs, space).names())
     for item in leaves(formula.expr):
-        if not any(degrees(replace(formula, expr=item)).values()):
+        parts = [item, *(operand for step in arrays.steps_of(item) for operand in step.operands)]
+        unreal = any(part.has(sympy.nan, sympy.zoo) for part in parts)  # which the checker names
+        if not (unreal or any(degrees(replace(formula, expr=item)).values())):
             what = "each item of this list" if isinstance(formula.expr, list) else "this"
             raise fault("value", f"{what} must depend on x0, x1 or one of their fields", term.span)
     exact, named = (arrays.packed(value, term.span) for value in (formula.expr, formula.named))
@@ -95,7 +99,15 @@ def _over_fields(term: Term, info: ValidationInfo) -> Formula:
 
 
 OverFields = Annotated[Formula, PlainValidator(_over_fields)]
-Thresholds = Annotated[tuple[float, ...], BeforeValidator(listed(Term.real))]
+
+
+def _thresholds(term: Term) -> tuple[float, ...]:
+    if not term.items():
+        raise term.expected("at least one threshold")
+    return listed(Term.real)(term)
+
+
+Thresholds = Annotated[tuple[float, ...], BeforeValidator(_thresholds)]
 
 
 class Quantity(Block):
@@ -105,10 +117,10 @@ class Quantity(Block):
 
     formula: OverFields = Field(alias="Q", description="A formula over fields, such as `max(x1)`.")
     above: Thresholds | None = Field(
-        None, min_length=1, description="Thresholds: the output has the probability that `Q` exceeds each."
+        None, description="Thresholds: the output has the probability that `Q` exceeds each."
     )
     below: Thresholds | None = Field(
-        None, min_length=1, description="Likewise, that `Q` is under each. With both, that it lies between."
+        None, description="Likewise, that `Q` is under each. With both, that it lies between."
     )
 
     @model_validator(mode="after")
@@ -131,6 +143,8 @@ class Quantity(Block):
 def _shaped_like_y(term: Term, info: ValidationInfo) -> Value:
     if "observation" not in info.data:
         raise SpecError
+    fixed = Refused("this takes fixed numbers. For a formula, subtract it in `Y`, and write given = 0")
+    term.formula(dict.fromkeys([*field_words.AXES, *ENDS], fixed))
     value, extent = constant(term), extent_of(info.data["observation"].expr)
     found, count = shape_of(value), len(extent.axes)
     channels = found[count:] or (1,)

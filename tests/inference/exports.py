@@ -91,7 +91,9 @@ def compare(names, folder):
     for path, (results,) in run_without_hsidsl(calls).items():
         label, arrays = expected[path]
         assert all((np.isnan(x.numpy()) == np.isnan(arrays[key])).all() for key, x in results.items()), label
-        miss = max(np.nanmax(abs(x.numpy() - arrays[k])) / np.nanmax(abs(arrays[k])) for k, x in results.items())
+        miss = max(
+            np.nanmax(abs(x.numpy() - arrays[k])) / np.nanmax(abs(arrays[k])) for k, x in results.items()
+        )
         print(f"{label:30} {miss:.1e}")
 
 

@@ -84,6 +84,9 @@ def test_each_word_gives_what_numpy_does(tmp_path):
         "sqrt(sum([u[:, :, 0], u[:, :, 1]]^2))": np.hypot(u[..., 0], u[..., 1]),
         "∇(p)[0]": np.gradient(p, 0.25, axis=1, edge_order=2),
         "∇p[1, 2, 3]": (p[:, 2, 4] - p[:, 2, 2]) * 4,
+        "sum(u*[2, 3]) + sum([1, 2]*p)": u @ [2, 3] + 3 * p,
+        "div(u) - div(u*[1, 0]) - sum([0, 1]*∇(u[:, :, 1])) + p": p,
+        "([[0, 2], [0, 0]]*a*∇(p))[0]": (np.roll(p, -1, 2) - np.roll(p, 1, 2)) * 8 * a[:, None, None],
         "a[2, 3] + integral(a)": 3 * a,
     }
     found = evaluated(tmp_path, PLANE + "V(s) = s^3\n", expected, **arrays)(*ends(**arrays))
@@ -158,7 +161,13 @@ def test_vectors_lines_cubes_and_angles(tmp_path):
 
 def test_what_only_the_data_can_refute_is_named(tmp_path):
     arrays = plane_data()
-    for formula, cause in [("p[0, 0, 1]", "channel 1"), ("x1*u", "2 channels with 3"), ("[p, u]", "differ")]:
+    for formula, cause in [
+        ("p[0, 0, 1]", "channel 1"),
+        ("x1*u", "2 channels with 3"),
+        ("[p, u]", "differ"),
+        ("div(x1)", "needs 2 channels"),
+        ("[[1, 2], [3, 4]]*mean(p)", "give 1"),
+    ]:
         with pytest.raises(UserError, match=f"quantity `q0` does not fit the data.*{cause}"):
             evaluated(tmp_path, PLANE, [formula], **arrays)(*ends(**arrays))
 
@@ -190,7 +199,7 @@ def test_y_is_affine_exactly_where_its_second_differences_vanish(tmp_path):
         ("quantity q { Q = at(p, [0.1, 0.2, 0.3]) }", "positions in a 2D space"),
         ("quantity q { Q = at(p, [mean(p), 0]) }", "fixed numbers"),
         ("quantity q { Q = ∇(p[0:4]) }", "takes a whole field"),
-        ("quantity q { Q = div(p) }", "a field for each"),
+        ("quantity q { Q = div([p, p, p]) }", "a field for each"),
         ("quantity q { Q = ∇·∇(p) }", "is a function"),
         ("quantity q { Q = integral(at(p, [[0, 0], [1, 0]])) }", "a slice or blocks"),
         ("quantity q { Q = blocks(p, 10) }", "a block's side"),

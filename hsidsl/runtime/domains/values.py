@@ -109,6 +109,15 @@ class Values:
             raise UserError(f"its slice of {count} channels is empty")
         return self._channels(chosen)
 
+    def entry(self, place: int, of: int) -> "Values":
+        """What meets one of a list's items: the only channel, or the one in that place."""
+        return self if self.numbers.shape[-1] == 1 else self.counted(of).channel(place)
+
+    def counted(self, channels: int) -> "Values":
+        if (count := self.numbers.shape[-1]) != channels:
+            raise UserError(f"it needs {channels} channel{'s' * (channels > 1)} where the data give {count}")
+        return self
+
     def __getitem__(self, subscripts: int | slice | Subscripts) -> "Values":
         parts = subscripts if isinstance(subscripts, tuple) else (subscripts,)
         own = self._as_declared()
