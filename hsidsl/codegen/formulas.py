@@ -56,6 +56,17 @@ def _of_ends(module: Module, name: str, formula: Formula) -> Call:
     return module.call("fields.formulas.Formula", function, reads=tuple(degrees(formula)))
 
 
+def of_state(module: Module, name: str, doc: str, value: Expr, constants: Mapping, grid: Code) -> Code:
+    """A function of a process's fields, (path, *grid), that gives a plain tensor."""
+    values = module.runtime("domains.Values")
+    lines, result = statements(module, value, constants, like="X")
+    start = f"{INDENT}X = {values}.of(fields[..., None], {grid}, gaps=False)"
+    last = [literal(result, "value = ", indent=INDENT), f"{INDENT}return value.tensor()"]
+    return module.definition(
+        name, "(fields: Tensor) -> Tensor", [docstring(doc, INDENT), start, *lines, *last]
+    )
+
+
 def statements(module: Module, value: Expr, constants: Mapping, like: str) -> tuple[list[str], Code | Call]:
     """The lines that lead up to a value, and its own code. `like` names some `Values` on the domain."""
     steps = list(steps_of(value))

@@ -32,7 +32,7 @@ from hsidsl.model.scope import DEFAULTS
 
 # Besides Python's own: what the module imports, the functions' parameters and locals, and ruff's dislikes.
 _TAKEN = {*keyword.kwlist, *dir(builtins), "math", "torch", "Path", "Tensor", "HERE", "PROGRAM", "value"}
-_TAKEN |= {*"tkrsxyzXlIO", "x0", "x1", "coordinates", "distances", "laplacian", "on_grid"}
+_TAKEN |= {*"tkrsxyzXlIO", "x0", "x1", "coordinates", "distances", "laplacian", "on_grid", "fields"}
 _METHOD = {"loss", "step"}  # which no constant of a spec may take from the functions that the manual names
 _ROOM = WIDTH - 24  # for an expression, after its indent and the name it is given
 

@@ -6,12 +6,13 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from hsidsl.codegen import data, process_method
+from hsidsl.codegen import data, formulas, process_method
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
 from hsidsl.diagnostics import fault
 from hsidsl.model import Condition, Covariance, Formula, Network, Process, Program, Score, Space, Training, t
 from hsidsl.model.arithmetic import substitute
+from hsidsl.model.arrays import arrays_in
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import leaves
 from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, LAPLACIAN, MEAN, State, X, shape_of
@@ -94,6 +95,10 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
 
     def coefficient(name: str, what: str, value: Value) -> Code:
         tensors = _tensors(module, state, value, grid)
+        for term in arrays_in(sympy.Tuple(*leaves(value))) if grid else ():
+            about = quote(equation, f"{term}, a term of {{}}")
+            function = formulas.of_state(module, f"{name}_term", about, term, equation.constants, Code(grid))
+            tensors[term] = f"{function}(X)" + f"[:{', None' * len(state.shape)}]" * (not term.extent.axes)
         doc = quote(equation, what + " in {}")
         return module.function(name, value, doc, tensors, equation.constants, parameters=("t", "X"))
 

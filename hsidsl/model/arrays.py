@@ -47,6 +47,17 @@ class Array(sympy.Symbol):
         new.operation, new.operands, new.settings, new.extent = operation, operands, settings, extent
         return new
 
+    def _sympystr(self, printer: Any) -> str:
+        """For `explain`, which needs it readable and no more."""
+        if self.operation in ("end", "coordinate"):
+            return self.settings[0] if self.operation == "end" else "xyz"[self.settings[0]]
+        return (
+            f"{self.operation}({', '.join([*map(printer._print, self.operands), *map(str, self.settings)])})"
+        )
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\texttt{{{str(self).replace('_', ' ')}}}"
+
 
 def applied(operation: str, extent: Shape, span: Span, *operands: Expr, settings: tuple = ()) -> Array:
     if any(_is_variable(symbol) for operand in operands for symbol in operand.free_symbols):

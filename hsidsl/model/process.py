@@ -11,6 +11,8 @@ from sympy import Expr
 
 from hsidsl import limits
 from hsidsl.diagnostics import SpecError, fault
+from hsidsl.model.arrays import arrays_in
+from hsidsl.model.field_state import field_equation
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
 from hsidsl.model.program import program_of
@@ -86,7 +88,8 @@ def _equation(term: Term, info: ValidationInfo) -> Formula:
     if info.data["noises"] and state.layout != "vector":
         message = "a field or a set of landmarks has one noise for each of its numbers"
         raise fault("value", message, term.span, "remove `noises`")
-    formula = term.formula(state.names(info.data["noises"]))
+    names, space = state.names(info.data["noises"]), program_of(info).one(Space)
+    formula = field_equation(term, space, names) if space else term.formula(names)
     found, wanted = shape_of(formula.expr), shape_of(state.symbols)
     if found != wanted:
         raise fault("type", f"`dX` has {described(found)}, and `X` has {described(wanted)}", term.span)
@@ -170,6 +173,8 @@ class Process(Block):
         if parts.drift[0].has(DISTANCE, IDENTITY) or (parts.pairwise and noise.has(X)):
             message = "`distances(X)` and `identity` make a matrix, which may only multiply `dB`"
             raise fault("type", message, span)
+        if arrays_in(noise):
+            raise fault("type", "a word over fields, such as `mean(X)`, belongs in the drift", span)
         if noise.has(LAPLACIAN):
             raise fault("type", "`Δ(X)` belongs in the drift", span, "shape the noise with a `covariance`")
 

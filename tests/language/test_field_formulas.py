@@ -230,3 +230,21 @@ def test_an_unreal_constant_is_refuted_and_explain_tells_each_direction():
     both = "bridge forward { }\nbridge inverse { given = x1 }\ncondition c { Y = mean(p*exp(k)) }"
     page = explain_program(program(PLANE + both))
     assert "is affine in x1, which bridge `forward`" in page and "not known to be affine in x0" in page
+
+
+def test_a_processes_drift_takes_the_same_words():
+    text = "c = 3\nspace { D = box(9, length = 2) × torus(8) }\ncondition { }\nprocess { X0 = 0, dX = %s }"
+    drift = "(Δ(X) - X*∇(X)[0] + t*integral(c*x*X^2) - mean(X) + X[1, 2] + 0*y)*dt + dB"
+    names, p = model(text % drift), plane_data(3)["p"]
+    lone = 0.5 * (3 * X * p**2 * WEIGHTS).sum((1, 2)) - p.mean((1, 2)) + p[:, 1, 2]
+    expected = lone[:, None, None] - p * np.gradient(p, 0.25, axis=1, edge_order=2)
+    fields = torch.tensor(p)
+    found = names["drift"](torch.tensor(0.5), fields) - names["laplacian"](fields, names["GRID"])
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+    assert "derivative(X, 0)" in explain_program(program(text % drift))
+    for equation, cause in [
+        ("dB - mean(dB)", "stays outside"),
+        ("max(X)*dB", "drift"),
+        ("X[0]*dt", "whole field"),
+    ]:
+        assert cause in faults(text % equation)[0].message
