@@ -94,7 +94,10 @@ def test_an_export_gives_the_same_numbers_without_hsidsl(tmp_path, capsys):
     assert "as --network-folder." in capsys.readouterr().err
 
     path, noise = tmp_path / "run" / "forward.pt2", bridge.module().noise(3, 100)
-    calls = [exports.arguments(inputs, noise), exports.arguments(inputs, noise[:, :1], cases=1)]
+    calls = [
+        exports.arguments(inputs, noise),
+        [x.float() for x in exports.arguments(inputs, noise[:, :1], cases=1)],
+    ]
     many, one = exports.run_without_hsidsl({path: calls})[path]
     for key, values in {"mean": expected.mean, "samples": expected.samples, **expected.quantities}.items():
         np.testing.assert_allclose(many[key], values, atol=1e-5)

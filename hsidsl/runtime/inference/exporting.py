@@ -16,7 +16,7 @@ from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.inference.module import BridgeModule
 from hsidsl.runtime.inference.recording import recorded
 
-MOST_ROWS = 256
+MOST_ROWS = {"cpu": 64, "cuda": 1024}  # in a block. The smallest call costs a whole one
 DESCRIPTION = "hsidsl.json"
 
 
@@ -29,7 +29,8 @@ class Blocks(nn.Module):
         self.keys, self.drawing, self.names = list(example), drawing, list[str]()
         # Sparse readings are filled in case by case, so a larger block would only be a larger graph.
         sparse = bridge.source and bridge.source.sparse
-        self.rows = 1 if sparse else min(max(bridge.grid.rows_per_chunk(bridge.device) // 4, 1), MOST_ROWS)
+        fitting = max(bridge.grid.rows_per_chunk(bridge.device) // 16, 1)
+        self.rows = 1 if sparse else min(fitting, MOST_ROWS[bridge.device.type])
 
         def block(*arguments: Tensor) -> list[Tensor]:
             inputs = dict(zip(self.keys, arguments, strict=False)) or None
@@ -48,7 +49,7 @@ class Blocks(nn.Module):
         given = (
             [arguments[0][key] for key in self.keys] if len(self.keys) > 1 else arguments[: len(self.keys)]
         )
-        given = [x.to(torch.complex128 if x.is_complex() else torch.float64) for x in given]
+        given = [_converted(x, torch.complex128 if x.is_complex() else torch.float64) for x in given]
         cases, draws = arguments[-1].shape[:2] if self.drawing else (given[0].shape[0], 1)
         device, size = arguments[-1].device if self.drawing else given[0].device, self.rows
 
@@ -58,12 +59,19 @@ class Blocks(nn.Module):
         # The last block is filled up with rows from the first.
         rows = table((cases * draws + size - 1) // size, size) % (cases * draws)
         blocks = [x[rows // draws] for x in given]
-        blocks += [arguments[-1].float()[rows // draws, rows % draws]] if self.drawing else []
+        blocks += (
+            [_converted(arguments[-1], torch.float32)[rows // draws, rows % draws]] if self.drawing else []
+        )
         places = table(cases, draws)
         results = map_impl(self.block[0], blocks, list(self.buffers()))
         found = {name: x[places // size, places % size] for name, x in zip(self.names, results, strict=True)}
         found |= {"mean": found["mean"][:, 0]} if "mean" in found else {}
         return found if self.drawing else found["mean"]
+
+
+def _converted(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """After `to`, an export would insist on the type that it was traced with."""
+    return torch.ops.aten._to_copy(x, dtype=dtype)
 
 
 def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawing: bool = True) -> str:

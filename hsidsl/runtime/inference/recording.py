@@ -56,6 +56,10 @@ class _Recorder(TorchDispatchMode):
     def node(self, x: Tensor) -> fx.Node:
         if x in self.nodes:
             return self.nodes[x]
+        if repeated := [dim for dim, size in enumerate(x.shape) if size > 1 and not x.stride(dim)]:
+            return self.graph.call_function(
+                aten.expand.default, (self.node(x.narrow(repeated[0], 0, 1)), [*x.shape])
+            )
         # By value, since every step makes its own copies of the weights.
         value = x.detach().resolve_conj().clone(memory_format=torch.contiguous_format)
         key = (value.dtype, value.shape, value.reshape(-1).view(torch.uint8).cpu().numpy().tobytes())
