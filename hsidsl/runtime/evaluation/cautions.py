@@ -103,7 +103,9 @@ def _of_spread(sampler: str, metrics: Metrics, channel: Channel) -> str | None:
 
 
 def _of_quantity(subject: str, scores: Metrics, cases: int) -> Iterator[str]:
-    if scores["undefined"] > 0:
+    if math.isnan(scores["truth"]["mean"]):
+        yield f"{subject} is not scored, because it has no finite value for the truth of any test case"
+    elif scores["undefined"] > 0:
         yield f"{subject} has no finite value in {100 * scores['undefined']:.3g}% of the draws"
     elif "rmse" in scores and cases >= FEW_CASES:
         coverage, spread = scores["coverage_90"], scores["spread_over_skill"]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,12 +25,14 @@ class QuantityScores:
     def __init__(self, bridge: Ensembles, cases: Cases) -> None:
         self.simulator, self.cases = bridge.simulator, cases
         self.quantities: dict[str, Quantity] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
         self.failures: dict[str, str] = {}
         for name, quantity in bridge.questions.quantities.items():
             chunk = cases.chunk(torch.arange(1))
             truth = cases.for_model.truth(chunk.indices)[:, None]
             try:
-                quantity.of(member_ends(self.simulator, cases.shown(chunk)[:, None], truth))
+                ends = member_ends(self.simulator, cases.shown(chunk)[:, None], truth)
+                self.shapes[name] = quantity.of(ends).shape[2:]
             except UserError as error:
                 self.failures[f"scoring `{name}`"] = str(error)
             else:
@@ -50,8 +53,8 @@ class QuantityScores:
         for name, quantity in self.quantities.items():
             own = sums[f"quantity {name}"]
             count = own["points"].shape[1]
-            for entry in range(count):
-                label = f"{name}[{entry}]" if count > 1 else name
+            for entry, index in zip(range(count), np.ndindex(self.shapes[name]), strict=False):
+                label = f"{name}{list(index)}" if count > 1 else name
                 found[label] = _scores({key: x[:, entry] for key, x in own.items()}, quantity, paired)
         return found
 

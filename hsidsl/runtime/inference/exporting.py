@@ -83,6 +83,13 @@ def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawin
     module = bridge.module(sampler, check=False)
     if not (drawing or (module.has_mean and bridge.source)):
         raise UserError("this bridge has no mean that an input alone gives, so export its draws")
+    with writing(path), atomic(path) as whole, whole.open("wb") as file:  # before the long work
+        program, description = _traced(module, drawing)
+        torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
+    return _usage(path, description)
+
+
+def _traced(module: BridgeModule, drawing: bool) -> tuple[torch.export.ExportedProgram, dict[str, Any]]:
     blocks, example = Blocks(module, drawing), module.example() or {}
     inputs = {key: x.to(module.bridge.device).repeat_interleave(3, 0) for key, x in example.items()}
     arguments, shapes = _arguments(inputs, module.noise(3, 5) if drawing else None)
@@ -90,14 +97,11 @@ def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawin
     with tracing_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = torch.export.export(blocks, arguments, dynamic_shapes=(shapes,))
     program.example_inputs = None  # they would be stored as a pickle
-    description = {
+    return program, {
         "inputs": {key: list(x.shape[1:]) for key, x in example.items()},
         "noise_size": module.noise_size if drawing else None,
         "results": blocks.names,
     }
-    with writing(path), atomic(path) as whole, whole.open("wb") as file:
-        torch.export.save(program, file, extra_files={DESCRIPTION: json.dumps(description)})
-    return _usage(path, description)
 
 
 def _usage(path: Path, description: dict[str, Any]) -> str:
