@@ -88,7 +88,7 @@ class Regression(nn.Module):
 
     def error_by_mode(self, error: Tensor) -> Tensor | float:
         """Where μ is fed back in, the loss also counts each mode's error against that mode's own power."""
-        return self.colouring.relative(error) if self.colouring else 0.0
+        return self.colouring.relative(error) if self.colouring and not self.design.drifting else 0.0
 
     def forward(self, given: Tensor, orientation: Tensor | None = None) -> Regressed:
         usual = self.mean_field.expand(len(given), *self.mean_field.shape)

@@ -13,6 +13,7 @@ from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.early_stopping import EarlyStopping
 from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.extrapolation import fit_familiar
+from hsidsl.runtime.bridges.invariant_finding import fit_invariants
 from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
@@ -142,7 +143,7 @@ class BridgeTask(Task):
             sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
             facts["familiar"] = fit_familiar(model, self.data, given)
         facts["sides"] = {name: side.to_json() for name, side in sides.items()}
-        facts |= fit_physical_mean(model, examples)
+        facts |= fit_physical_mean(model, examples) | fit_invariants(examples)
         chunks = []
         if isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative:
             least = max(CALIBRATED_POINTS // self.space.grid.size, 16)

@@ -63,6 +63,12 @@ class Cases:
         ]
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
 
+    def physical(self, indices: Indices) -> Tensor:
+        """The values as they were read, in float64 on the CPU."""
+        frames = self.frames[_positions(indices)]
+        parts = (store.column.read(rows[frames]) for store, rows in zip(self.stores, self.rows, strict=True))
+        return torch.cat([torch.from_numpy(x).double().expand(-1, *self.grid.shape, -1) for x in parts], -1)
+
     def hashes(self) -> np.ndarray:
         """Of each field's values, (field, case)."""
         tables = (np.frombuffer(store.column.hashes, "V16") for store in self.stores)

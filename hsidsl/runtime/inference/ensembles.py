@@ -1,11 +1,13 @@
 """A bridge's calibrated ensembles, in standardised units and on any grid of its domain."""
 
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
 from hsidsl.runtime.bridges.extrapolation import Extrapolation
 from hsidsl.runtime.bridges.interpolant import Sampler
+from hsidsl.runtime.bridges.invariants import Invariants
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.simulation import Ensemble, Randomness, Simulator
 from hsidsl.runtime.bridges.stepping import Stepping
@@ -24,11 +26,12 @@ class Ensembles:
         stepping: Stepping,
         physical_mean: PhysicalMean,
         extrapolation: Extrapolation | None,
+        invariants: Invariants,
     ) -> None:
         self.simulator, self.stepping, self.physical_mean = simulator, stepping, physical_mean
         self.name, self.model, self.device = simulator.name, simulator.model, simulator.device
         self.grid, self.source, self.target = simulator.grid, simulator.source, simulator.target
-        self.noise, self.extrapolation = simulator.noise, extrapolation
+        self.noise, self.extrapolation, self.invariants = simulator.noise, extrapolation, invariants
 
     def ensemble(
         self,
@@ -58,13 +61,24 @@ class Ensembles:
             self.doubts(seed, first_case, len(given), draws),
         )
         if extrapolation and (shifts := extrapolation.shifts(given, doubts)) is not None:
-            found = replace(found, samples=found.samples + shifts)
+            found = self.shifted(found, shifts)
         if grid == self.grid or not draws or simulator.repeats(settings):
-            return found, outside.leaving(found)
+            return found, self.leaving(found, outside)
         keys = [("resolution", seed, first_case + case) for case in range(len(given))]
         random = Draws(keys, draws, self.device)
-        found = replace(found, samples=found.samples + outside.unseen_effect(given, draws, random))
-        return found, outside.leaving(found, random)
+        found = self.shifted(found, outside.unseen_effect(given, draws, random))
+        return found, self.leaving(found, outside, random)
+
+    def shifted(self, found: Ensemble, shifts: Tensor | float) -> Ensemble:
+        return replace(found, samples=self.invariants.restored(found.samples + shifts, found.samples))
+
+    def leaving(self, found: Ensemble, outside: Regridding, random: Draws | None = None) -> Ensemble:
+        found = outside.leaving(found, random)
+        if outside.grid == self.grid or not self.invariants:
+            return found
+        pinned = partial(self.invariants.pinned, grid=outside.grid)
+        mean = None if found.mean is None else pinned(found.mean)
+        return replace(found, mean=mean, samples=pinned(found.samples) if found.samples.numel() else found.samples)
 
     def doubting(self, sampler: str | None, draws: int) -> Extrapolation | None:
         """None where there is no spread to widen."""
@@ -83,4 +97,9 @@ class Ensembles:
         return self.finished(self.simulator.simulate(given, draws, sampler, randomness, trace), given)
 
     def finished(self, found: Ensemble, given: Tensor) -> Ensemble:
-        return replace(found, mean=self.physical_mean(self.model, given, found.mean))
+        """With the mean of the physical values, and with the data's invariants."""
+        mean, samples = self.physical_mean(self.model, given, found.mean), found.samples
+        if self.invariants:
+            mean = None if mean is None else self.invariants.kept(self.simulator.pooled(mean)[:, None], given)[:, 0]
+            samples = self.invariants.kept(self.target.confined(self.simulator.admissible(samples)), given)
+        return replace(found, mean=mean, samples=samples)

@@ -114,6 +114,7 @@ def finer_detail(x: Tensor, grid: Grid, fine: Grid, random: Draws) -> Tensor | f
         return 0.0
     energy = power_spectrum(x, grid)[:, last.to(x.device)].sum(1).view(len(x), *[1] * grid.ndim, -1)
     noise = between_points(random.normal(*fine.shape, x.shape[-1]), fine, grid)
+    noise = noise - noise.mean(tuple(range(1, x.ndim - 1)), keepdim=True)  # detail changes no total
     return noise * (energy / noise.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True)).sqrt()
 
 

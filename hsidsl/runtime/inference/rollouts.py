@@ -54,7 +54,8 @@ class Rollout:
             yield shown
             self.feed(found.samples)
             found = self.draw()
-            shown = self.outside.leaving(replace(found, samples=found.samples + self._doubt()))
+            doubt = self._doubt()
+            shown = self.bridge.leaving(self.bridge.shifted(found, doubt) if doubt.ndim else found, self.outside)
 
     def draw(self, inputs: Tensor | None = None) -> Ensemble:
         """This step from each member's input, or from other `inputs` of that shape, on the training grid.

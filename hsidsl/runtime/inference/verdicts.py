@@ -77,6 +77,8 @@ def covering(
     noise = bridge.grid.move(bridge.noise.draw(random, samples.shape[-1]), grid).reshape(samples.shape)
     scales = sizes.view(-1, *[1] * len(inner)) / noise.square().mean(inner, keepdim=True).sqrt()
     widened = bridge.target.confined(bridge.simulator.admissible(samples + scales * noise))
+    laws = bridge.invariants
+    widened = laws.restored(widened, samples) if grid == bridge.grid else laws.pinned(widened, grid)
     return replace(found, samples=widened.masked_fill(samples.isnan(), math.nan))
 
 

@@ -12,6 +12,7 @@ import torch
 from hsidsl.runtime import data
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.extrapolation import Extrapolation
+from hsidsl.runtime.bridges.invariants import Invariants
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
@@ -81,6 +82,7 @@ class BridgeProgram(Setup):
             Stepping.of(trained.facts, self.coupling.lag or 0, device),
             PhysicalMean.of(trained.facts, device),
             Extrapolation.of(model, trained.facts),
+            Invariants.of(trained.facts, simulator.bridge.wanted, simulator.source, simulator.target, device),
         )
         # A generated formula can be called only once it knows the fields' channels.
         loaded.questions = Questions.about(sides, self.quantities, self.conditions)
