@@ -26,7 +26,9 @@ def mended(tmp_path, grid, x, y, dtype=np.float32):
     source, target = data.sides.values()
     laws = find([data.train, data.validation], "x1", source, target)
     if laws:
-        laws = Invariants.of({"invariants": {"x1": laws.to_json()}}, "x1", source, target, torch.device("cpu"))
+        laws = Invariants.of(
+            {"invariants": {"x1": laws.to_json()}}, "x1", source, target, torch.device("cpu")
+        )
     given, truth = (data.test.take(slice(None), side) for side in data.sides)
     guess = target.confined(truth + 0.05 * torch.tensor(normal(*truth.shape, seed=9)).float())
     guess = laws.exact(target.physical(laws.kept(guess[:, None], given)[:, 0]), grid)
@@ -83,7 +85,9 @@ def test_a_smooth_fields_faint_modes_and_a_total_that_nearly_holds_are_no_laws(t
 
 
 def test_a_place_that_one_front_has_not_reached_is_not_fixed(tmp_path):
-    u = np.tanh(np.linspace(2, 9, 100)[:, None] - np.arange(16)).clip(-0.9) * (1 + np.arange(100)[:, None] % 2)
+    u = np.tanh(np.linspace(2, 9, 100)[:, None] - np.arange(16)).clip(-0.9) * (
+        1 + np.arange(100)[:, None] % 2
+    )
     u[u < -0.89] = -1
     field = Field("u", axes=("time", "x"))
     data = couple(save(tmp_path, u=u), CIRCLE, field, field, lag=1)

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 from training.toy import LOOPBACK, free_port
 
 from hsidsl import compiler
@@ -20,6 +21,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation import cases, options
 from hsidsl.runtime.evaluation.regression import Regression
 from hsidsl.runtime.fields import Field, File
+from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.programs import commands
 from hsidsl.runtime.report import Section, page, sections
 
@@ -288,3 +290,30 @@ def test_given_and_constant_fields_pass_the_tests_of_whole_draws(tmp_path):
     assert tests["a"]["maximum"]["too_high"] == {"size": None, "p_value": None}
     assert tests["c"]["value"]["coverage_90"]["value"] == pytest.approx(0.9)
     assert not [warning for warning in metrics["warnings"] if "draws of `a`" in warning or "`c`" in warning]
+
+
+def test_rollouts_are_followed_until_they_lose_their_skill(tmp_path):
+    """Each value decays by 0.93 a step, so forecasts correlate by 0.8 after 3 steps, and 0.5 after 10."""
+    u = lfilter([1], [1, -0.93], normal(40, 160, 8), axis=1)[:, 60:]
+    coupling = (
+        'coupling { data = file("d.npz"), x0 = field("u", axes = [sample, time, x]), x1 = x0, lag = 1 }'
+    )
+    trained = Trained(tmp_path, f"space {{ D = torus(8) }}\n{coupling}\n", u=u)
+    metrics = trained.evaluate("--cases", "40", "--draws", "2")
+    found = metrics["bridges"]["forward"]["rollout"]
+    assert 2 <= found["skill_lost_at"]["u"] <= 5 and 16 <= max(map(int, found["steps"])) < 60
+    assert found["long_run"]["u"]["amplitude"]["value"] == pytest.approx(1, abs=0.15)
+    assert not any("rollouts" in warning for warning in metrics["warnings"])
+    assert "Rollouts of bridge forward" in (trained.run / "report.html").read_text(encoding="utf-8")
+
+
+def test_rollouts_that_go_wrong_are_warned_of(tmp_path, unpictured, monkeypatch):
+    u = lfilter([1], [1, -0.93], normal(40, 80, 8), axis=1)[:, 60:]
+    coupling = (
+        'coupling { data = file("d.npz"), x0 = field("u", axes = [sample, time, x]), x1 = x0, lag = 1 }'
+    )
+    trained, feed = Trained(tmp_path, f"space {{ D = torus(8) }}\n{coupling}\n", u=u), Rollout.feed
+    monkeypatch.setattr(Rollout, "feed", lambda self, samples: feed(self, samples + 0.3))
+    monkeypatch.setattr(sections, "of_rollouts", lambda _: [])
+    warnings = " ".join(trained.evaluate("--cases", "16", "--draws", "2")["warnings"])
+    assert all(words in warnings for words in ("times the error of", "are too narrow", "have drifted"))

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import rollout_problems
 import torch
 import xarray
 from exact_answers import trained
@@ -13,6 +14,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.prediction import Predictor
 from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.io import scratch
+from hsidsl.runtime.randomness import Draws
 
 FORCED = """space { D = torus(8) }
     coupling { x1 = field("u", axes = [SAMPLE time, x]), lag = LAG }
@@ -90,3 +92,32 @@ def test_a_long_rollout_is_written_without_being_held(pushed, tmp_path, monkeypa
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < held.samples.nbytes / 2 and np.array_equal(chunk["samples"], held.samples)
+
+
+@pytest.mark.parametrize("size", [(12,), (6, 8)])
+def test_a_slid_turned_or_negated_row_comes_back_in_place(tmp_path, size):
+    u = np.random.default_rng(0).standard_normal((12, 3, *size))
+    axes, sizes = ", ".join("xy"[: len(size)]), ", ".join(map(str, size))
+    spec = f"""space {{ D = torus({sizes}) }}
+        coupling {{ x0 = field("u", axes = [sample, time, {axes}]), x1 = x0, lag = 1 }}
+        training {{ steps = 1 }}"""
+    regression = trained(tmp_path, spec, u=u)().model.regression
+    symmetries, features = regression.orientations, regression.features
+    which = symmetries.with_slides(
+        torch.arange(symmetries.count).repeat(4), Draws([(0,)], 4 * symmetries.count)
+    )
+    shown = features(torch.randn(len(which), *size, 1))[0]
+    inputs, value = torch.cat([shown, shown[..., :1]], -1), len(size) * features.sloped + 1
+    back = symmetries.through(lambda x: x[..., value, None], inputs, which)
+    assert torch.equal(back[..., 0], shown[..., value]) and (which >= symmetries.count).any()
+
+
+def test_a_chaotic_rollout_keeps_its_spectrum_and_an_honest_spread(tmp_path):
+    """Its modes span five decades, and a network's own errors used to swamp the faint ones in a few steps."""
+    u = rollout_problems.kuramoto_sivashinsky(36, 70, seed=0)
+    bridge = trained(tmp_path, rollout_problems.spec_for(u, "steps = 500, batch = 16"), u=u[:24])()
+    found = bridge.sample(u[24:, 0], draws=6, rollout=69)
+    figures = rollout_problems.figures(found.samples, u[24:, 1:], leads=(1, 10))
+    assert figures["error"][10] < 0.08 and all(0.6 < ratio < 1.6 for ratio in figures["spread"].values())
+    assert 0.9 < figures["roughness"] < 1.1 and abs(np.log10(figures["spectrum"])).max() < 0.5
+    assert abs(found.samples.mean(-1)).max() < 1e-5

@@ -1,4 +1,4 @@
-"""Finding the linear laws of a bridge's pairs: fixed values, and relations at a point, of totals, and of the whole.
+"""Finding a bridge's linear laws: fixed values, and relations at a point, of totals and of the whole.
 
 A few cases satisfy many relations by chance. So each kind is sought among few enough numbers, and only where
 the cases outnumber them.
@@ -54,7 +54,12 @@ def find(parts: Sequence[Pairs], name: str, source: FieldSet | None, target: Fie
 
 class _Search:
     def __init__(
-        self, parts: Sequence[Pairs], chosen: Sequence[Tensor], name: str, source: FieldSet | None, target: FieldSet
+        self,
+        parts: Sequence[Pairs],
+        chosen: Sequence[Tensor],
+        name: str,
+        source: FieldSet | None,
+        target: FieldSet,
     ) -> None:
         self.parts, self.chosen, self.name, self.source, self.target = parts, chosen, name, source, target
         self.grid, train = target.grid, parts[0]
@@ -65,15 +70,21 @@ class _Search:
             not train.lag or int((train.horizons == 1).sum()) >= FEWEST_TRAJECTORIES
         )
         channels = target.physical_scales
-        self.free = torch.tensor([not (c.period or c.transform.values) and c.transform.std > 0 for c in channels])
+        self.free = torch.tensor(
+            [not (c.period or c.transform.values) and c.transform.std > 0 for c in channels]
+        )
         self.scalar = torch.tensor([channel.scalar and self.grid.size > 1 for channel in channels])
         mean, std = scales_of(target, torch.zeros((), dtype=torch.float64))
         types = [store.column.read(np.zeros(1, int)) for store in train.sides[name].stores]
-        digits = [np.finfo(x.dtype).eps if x.dtype.kind == "f" else 0 for x in types for _ in range(x.shape[-1])]
+        digits = [
+            np.finfo(x.dtype).eps if x.dtype.kind == "f" else 0 for x in types for _ in range(x.shape[-1])
+        ]
         self.tolerances = ROUNDING + 2 * torch.tensor(digits).double() * (1 + mean.abs() / std)
         self.tolerance = float(self.tolerances[self.free].max()) if self.free.any() else ROUNDING
         noises = zip(source.scales, source.noise, strict=True) if source else ()
-        self.usable = torch.tensor([not (noise or c.period) for c, noise in noises if not c.is_sine], dtype=torch.bool)
+        self.usable = torch.tensor(
+            [not (noise or c.period) for c, noise in noises if not c.is_sine], dtype=torch.bool
+        )
 
     def invariants(self) -> Invariants:
         if self.count < SPARE_CASES or not self.free.any():
@@ -106,22 +117,34 @@ class _Search:
 
     def _at_points(self, moving: Tensor) -> Laws | None:
         sizes = len(self.usable) + len(self.free)
-        if self.grid.size * sizes**2 > MOST_NUMBERS or not (found := self._laws(lambda x, z: (x, z * moving), moving)):
+        if self.grid.size * sizes**2 > MOST_NUMBERS or not (
+            found := self._laws(lambda x, z: (x, z * moving), moving)
+        ):
             return None
         target, source, constant, _ = found
         holding = target.abs().sum((1, 2)) > 0
         if not (self.varied or holding.all()):
             holding &= _walls(self.grid)
         points = holding.nonzero()[:, 0]
-        return Laws(target[points], source[points], constant[points], target[points].mT, points) if len(points) else None
+        return (
+            Laws(target[points], source[points], constant[points], target[points].mT, points)
+            if len(points)
+            else None
+        )
 
     def _of_totals(self, moving: Tensor, at_points: Laws | None) -> Laws | None:
         """Where every case has the same total, a state that is stepped forward keeps its own."""
         inputs = self.source.physical_scales if self.source else ()
         same = torch.zeros(len(inputs), len(self.free), dtype=torch.float64)
-        for (i, old), (j, new) in ((a, b) for a in enumerate(inputs) for b in enumerate(self.target.physical_scales)):
-            same[i, j] = (old.transform.std or 1) / (new.transform.std or 1) * (old.name == new.name) * self.usable[i]
-        apart = all(len(_totals_weights(self.grid)) * self.grid.size * n**2 <= MOST_NUMBERS for n in same.shape)
+        for (i, old), (j, new) in (
+            (a, b) for a in enumerate(inputs) for b in enumerate(self.target.physical_scales)
+        ):
+            same[i, j] = (
+                (old.transform.std or 1) / (new.transform.std or 1) * (old.name == new.name) * self.usable[i]
+            )
+        apart = all(
+            len(_totals_weights(self.grid)) * self.grid.size * n**2 <= MOST_NUMBERS for n in same.shape
+        )
         apart &= self.count >= len(_totals_weights(self.grid)) * sum(same.shape) + SPARE_CASES
         before = _totals(self.source, apart) if self.source else moving.new_zeros(0, 0).double()
         after = _totals(self.target, apart) * moving.flatten()
@@ -138,13 +161,21 @@ class _Search:
             free[:, at_points.points] -= torch.einsum("gvl,kgl->kgv", at_points.mending, at_points.left(free))
         mending = torch.linalg.pinv(free.flatten(1), atol=1e-3 / math.sqrt(moving.numel()), rtol=0)
         source = (found[1][0] @ before + carried)[None] if found[1].shape[-1] else found[1]
-        return Laws(target[None], source, found[2], mending[None], torch.zeros(0).long()) if mending.any() else None
+        return (
+            Laws(target[None], source, found[2], mending[None], torch.zeros(0).long())
+            if mending.any()
+            else None
+        )
 
     def _of_the_whole(self, moving: Tensor) -> Laws | None:
         size = self.grid.size * (len(self.usable) + len(self.free))
-        if not (self.varied and 1 < self.grid.size and size <= MOST_WHOLE and self.count >= 2 * size + SPARE_CASES):
+        if not (
+            self.varied and self.grid.size > 1 and size <= MOST_WHOLE and self.count >= 2 * size + SPARE_CASES
+        ):
             return None
-        found = self._laws(lambda x, z: (x.flatten(1)[:, None], (z * moving).flatten(1)[:, None]), moving.view(1, -1))
+        found = self._laws(
+            lambda x, z: (x.flatten(1)[:, None], (z * moving).flatten(1)[:, None]), moving.view(1, -1)
+        )
         if not found or ((found[3] > 1) & (found[3] < GAP)).any():
             return None
         return Laws(*found[:3], found[0].mT, torch.zeros(0).long())
@@ -167,7 +198,9 @@ class _Search:
         values, vectors = torch.linalg.eigh(covariance[:, :inputs, :inputs])
         cross = covariance[:, inputs:, :inputs] @ vectors
         slopes = cross / (values.relu() + LARGEST_GAIN**-2)[:, None]
-        left = covariance[:, inputs:, inputs:] - slopes @ cross.mT + torch.diag_embed(~moving * (2 * GAP) ** 2)
+        left = (
+            covariance[:, inputs:, inputs:] - slopes @ cross.mT + torch.diag_embed(~moving * (2 * GAP) ** 2)
+        )
         variances, combinations = torch.linalg.eigh(left)
         sizes = (variances.relu() * self.count / (self.count - inputs - 1)).sqrt()
         if not (most := int((sizes <= 1).sum(1).max())):
@@ -219,7 +252,9 @@ def _totals(side: FieldSet, apart: bool) -> Tensor:
     mixing = torch.eye(len(channels), dtype=torch.float64)
     if not apart:
         keys = dict.fromkeys(channel.key for channel in channels)
-        mixing = torch.tensor([[(c.key == key) * (c.transform.std or 1) for c in channels] for key in keys]).double()
+        mixing = torch.tensor(
+            [[(c.key == key) * (c.transform.std or 1) for c in channels] for key in keys]
+        ).double()
         mixing, weights = mixing / mixing.sum(1, keepdim=True), weights[: 1 if side.grid.ndim == 1 else None]
     rows = torch.einsum("tp,mc->tmpc", weights, mixing)
     rows[1:] *= torch.tensor([not channel.scalar for channel in channels])

@@ -61,7 +61,9 @@ class Invariants:
     laws: dict[str, Laws] = field(default_factory=dict)  # in the order in which they are mended
 
     @classmethod
-    def of(cls, facts: Json, name: str, source: FieldSet | None, target: FieldSet, device: torch.device) -> "Invariants":
+    def of(
+        cls, facts: Json, name: str, source: FieldSet | None, target: FieldSet, device: torch.device
+    ) -> "Invariants":
         """Of the side `name`."""
         if name not in facts.get("invariants", {}):
             return cls(source, target)
@@ -74,7 +76,9 @@ class Invariants:
     def to_json(self) -> str:
         parts = {f"{kind}.{part}": x for kind, laws in self.laws.items() for part, x in vars(laws).items()}
         assert self.fixed is not None
-        np.savez_compressed(stored := io.BytesIO(), fixed=self.fixed.numpy(), **{k: x.numpy() for k, x in parts.items()})
+        np.savez_compressed(
+            stored := io.BytesIO(), fixed=self.fixed.numpy(), **{k: x.numpy() for k, x in parts.items()}
+        )
         return base64.b64encode(stored.getvalue()).decode()
 
     def __bool__(self) -> bool:

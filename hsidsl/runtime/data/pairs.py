@@ -1,5 +1,6 @@
 """Standardised cases, held on the device if they fit and read from disk for each batch if not."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ class Cases:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def take(self, indices: Indices, later: int = 0) -> Tensor:
+    def take(self, indices: Indices, later: int | np.ndarray = 0) -> Tensor:
         """(n, *grid, channel), from `later` frames on."""
         frames = self.frames[_positions(indices)] + later
         parts = [
@@ -95,7 +96,7 @@ class Pairs:
         hashes = (cases.hashes().tobytes() for cases in self.sides.values())
         return hashlib.sha256(b"/".join(hashes)).hexdigest()
 
-    @property
+    @functools.cached_property
     def horizons(self) -> Tensor:
         """For each pair, the number of steps of a rollout whose truth is in this part."""
         frames = self.sides["x1"].frames.tolist()
@@ -123,12 +124,12 @@ class Pairs:
         """Unpaired sets may differ in size."""
         return len(self.sides[side])
 
-    def take(self, indices: Indices, side: str, step: int = 1) -> Tensor:
+    def take(self, indices: Indices, side: str, step: int | Tensor = 1) -> Tensor:
         """Clean standardised cases, (n, *grid, channel). The smaller of two unpaired sets repeats."""
         cases, positions = self.sides[side], _positions(indices)
         if len(cases) < len(self):
             positions = np.arange(len(self))[positions] % len(cases)
-        return cases.take(positions, (step - 1) * self.lag)
+        return cases.take(positions, (np.asarray(step) - 1) * self.lag)
 
     def _pair_hashes(self) -> list[bytes]:
         hashes = np.concatenate([cases.hashes() for cases in self.sides.values()])

@@ -16,7 +16,7 @@ from hsidsl.runtime.data.transforming import Transforms, transformed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.fields.transforms import circular_mean, wrapped
-from hsidsl.runtime.randomness import Draws, Key
+from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 
 T = TypeVar("T")
@@ -61,13 +61,12 @@ class Cases:
         ]
         self.values = self.grid.size * side.channels
 
-    def measure(self, clean: Tensor, indices: Tensor, step: int = 1) -> Tensor:
+    def measure(self, clean: Tensor, indices: Tensor) -> Tensor:
         """What the instrument gives for these cases: the same whatever the chunks, ranks and samplers."""
-        later = (step,) if step > 1 else ()
-        keys: list[Key] = [(self.seed, "evaluation", index, *later) for index in indices.tolist()]
+        keys = [(self.seed, "evaluation", index) for index in indices.tolist()]
         return self.data.sides[self.sides[0]].measure(clean, Draws(keys, 1, clean.device))
 
-    def truth(self, indices: Tensor, step: int = 1) -> Tensor:
+    def truth(self, indices: Tensor, step: int | Tensor = 1) -> Tensor:
         """A point that every training case lacks has no prediction, whatever a test case holds there."""
         truth, mask = self.data.test.take(indices, self.sides[1], step), self.target.mask_on(self.grid)
         return truth if mask is None else truth.masked_fill(mask.to(truth.device), math.nan)
@@ -92,10 +91,10 @@ class Cases:
         clean = self.for_model.data.test.take(chunk.indices, self.sides[0])
         return self.for_model.measure(clean, chunk.indices)
 
-    def later(self, chunk: Chunk, step: int) -> Tensor:
-        """The same at a later step of their trajectories."""
-        clean = self.for_model.data.test.take(chunk.indices, self.sides[0], step)
-        return self.for_model.measure(clean, chunk.indices, step)
+    def later(self, chunk: Chunk, steps: Tensor) -> Tensor:
+        """The same, each at a later step of its trajectory."""
+        clean = self.for_model.data.test.take(chunk.indices, self.sides[0], steps)
+        return self.for_model.measure(clean, chunk.indices + (steps - 1) * self.data.test.lag)
 
     def as_scored(self, found: Ensemble, truth: Tensor | None) -> Ensemble:
         """Given a truth, angles are moved by whole turns to lie around it."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from hsidsl.runtime.evaluation.estimates import Estimate
 from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.evaluation.trial import Metrics
@@ -13,6 +14,7 @@ FEW_CASES = 10
 COVERAGE = (0.85, 0.95)
 SPREAD_OVER_SKILL = (0.8, 1.25)
 LESS_ACCURATE = 1.02
+IN_ROLLOUTS = (0.7, 1.4)  # for any ratio that should be 1. Their starts overlap, so chance has more room
 FALSE_ALARMS = 0.01  # a report: half for its classifiers, and half for its tests of ranks
 NEGLIGIBLE_MISS = 0.01  # of a field's standard deviation, or of its roughness
 NAMED_FIELDS = 3
@@ -42,6 +44,8 @@ def _of_bridge(found: Findings, levels: Levels) -> Iterator[str]:
         yield f"the figures are rough, because the test set holds only {count}"
     if found.paired:
         yield from _for_each(found.cases.channels, partial(_of_mean, found))
+    for check in (_of_leads, _of_spread_by_lead, _of_long_run) if found.rollout else ():
+        yield from _for_each(found.cases.channels, partial(check, found.rollout or {}))
     for sampler, metrics in found.samplers.items():
         for name, scores in metrics.get("quantities", {}).items():
             yield from _of_quantity(
@@ -100,6 +104,43 @@ def _of_spread(sampler: str, metrics: Metrics, channel: Channel) -> str | None:
         f"the draws of `{channel.name}` from sampler `{sampler}` are too "
         f"{'narrow' if narrow else 'wide'} (spread over skill {spread.value:.2f}{covered})"
     )
+
+
+def _of_leads(rollout: Metrics, channel: Channel) -> str | None:
+    for step, scores in rollout["steps"].items():
+        for rival, ratios in scores["rmse_over"].items() if step > 1 else ():
+            if (times := ratios[channel.name]).low > IN_ROLLOUTS[1]:
+                return (
+                    f"by step {step:,}, rollouts of `{channel.name}` have {times.value:.2g} times the "
+                    f"error of {rival.replace('_', ' ')}"
+                )
+    return None
+
+
+def _of_spread_by_lead(rollout: Metrics, channel: Channel) -> str | None:
+    for step, scores in rollout["steps"].items():
+        spread = scores["calibration"][channel.name]["spread_over_skill"]
+        if step > 1 and step.bit_count() == 1 and _is_off(spread):
+            return (
+                f"at step {step:,}, rollouts of `{channel.name}` are too "
+                f"{'narrow' if spread.value < 1 else 'wide'} (spread over skill {spread.value:.2f})"
+            )
+    return None
+
+
+def _of_long_run(rollout: Metrics, channel: Channel) -> str | None:
+    scores = rollout["long_run"][channel.name]
+    flaws = [
+        f"{scores[key].value:.2g} times its {key}"
+        for key in ("amplitude", "roughness")
+        if _is_off(scores[key])
+    ]
+    subject = f"late in {max(rollout['steps']):,} steps, rollouts of `{channel.name}`"
+    return f"{subject} have drifted from the truth, to {' and '.join(flaws)}" if flaws else None
+
+
+def _is_off(ratio: Estimate) -> bool:
+    return ratio.high < IN_ROLLOUTS[0] or ratio.low > IN_ROLLOUTS[1]
 
 
 def _of_quantity(subject: str, scores: Metrics, cases: int) -> Iterator[str]:

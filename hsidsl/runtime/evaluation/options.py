@@ -35,9 +35,13 @@ def refuse_bad_sizes(options: Namespace, values: int) -> None:
         raise UserError(f"--draws must be between 1 and {most:,} on this grid, but is {options.draws:,}")
 
 
+def allowance(device: torch.device) -> int:
+    return WORK.get(device.type, WORK["cpu"])
+
+
 def affordable(work: int, device: torch.device) -> int:
     """How many cases are quick at this `work` for each. No clock is read, so a report can be reproduced."""
-    return min(max(WORK.get(device.type, WORK["cpu"]) // max(work, 1), FEWEST_CASES), MOST_CASES)
+    return min(max(allowance(device) // max(work, 1), FEWEST_CASES), MOST_CASES)
 
 
 def default_draws(work: int, device: torch.device, main: bool) -> int:

@@ -78,7 +78,9 @@ class Ensembles:
             return found
         pinned = partial(self.invariants.pinned, grid=outside.grid)
         mean = None if found.mean is None else pinned(found.mean)
-        return replace(found, mean=mean, samples=pinned(found.samples) if found.samples.numel() else found.samples)
+        return replace(
+            found, mean=mean, samples=pinned(found.samples) if found.samples.numel() else found.samples
+        )
 
     def doubting(self, sampler: str | None, draws: int) -> Extrapolation | None:
         """None where there is no spread to widen."""
@@ -100,6 +102,10 @@ class Ensembles:
         """With the mean of the physical values, and with the data's invariants."""
         mean, samples = self.physical_mean(self.model, given, found.mean), found.samples
         if self.invariants:
-            mean = None if mean is None else self.invariants.kept(self.simulator.pooled(mean)[:, None], given)[:, 0]
+            mean = (
+                None
+                if mean is None
+                else self.invariants.kept(self.simulator.pooled(mean)[:, None], given)[:, 0]
+            )
             samples = self.invariants.kept(self.target.confined(self.simulator.admissible(samples)), given)
         return replace(found, mean=mean, samples=samples)

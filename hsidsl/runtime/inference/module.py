@@ -61,7 +61,9 @@ class BridgeModule(nn.Module):
         with differentiating():
             found = self._ensemble(given, draws, seed, disturbed)
             results = {
-                key: exported(bridge.invariants.exact(target.physical(x), bridge.grid), target.layouts, target.scales)
+                key: exported(
+                    bridge.invariants.exact(target.physical(x), bridge.grid), target.layouts, target.scales
+                )
                 for key, x in (("mean", found.mean), ("samples", found.samples if draws else None))
                 if x is not None
             }

@@ -203,7 +203,10 @@ class Predictor:
 
     def _exported(self, mean: Tensor, samples: Tensor) -> Chunk:
         target, outputs = self.bridge.target, self.outputs
-        mean, physical = (outputs.restored(self.bridge.invariants.exact(target.physical(x), self.grid)) for x in (mean, samples))
+        mean, physical = (
+            outputs.restored(self.bridge.invariants.exact(target.physical(x), self.grid))
+            for x in (mean, samples)
+        )
         squares = target.deviations(physical, 1).square().sum(1)
         return {
             "samples": outputs.exported(physical),

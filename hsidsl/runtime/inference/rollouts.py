@@ -55,7 +55,9 @@ class Rollout:
             self.feed(found.samples)
             found = self.draw()
             doubt = self._doubt()
-            shown = self.bridge.leaving(self.bridge.shifted(found, doubt) if doubt.ndim else found, self.outside)
+            shown = self.bridge.leaving(
+                self.bridge.shifted(found, doubt) if doubt.ndim else found, self.outside
+            )
 
     def draw(self, inputs: Tensor | None = None) -> Ensemble:
         """This step from each member's input, or from other `inputs` of that shape, on the training grid.

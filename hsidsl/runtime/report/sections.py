@@ -12,6 +12,7 @@ from hsidsl.runtime.report.document import Picture, Report, Section, Table
 from hsidsl.runtime.report.map_axes import MapAxes
 from hsidsl.runtime.report.plots import short
 from hsidsl.runtime.report.quantities import of_quantities
+from hsidsl.runtime.report.rollouts import of_rollouts
 
 PICTURED_FIELDS = 4
 PICTURED_INPUTS = 2
@@ -24,7 +25,7 @@ def bridges_report(name: str, evaluation: Evaluation, seed: int) -> Report:
         section
         for found in findings
         if ranks.rank() == 0
-        for section in (of_bridge(found), *of_quantities(found))
+        for section in (of_bridge(found), *of_rollouts(found), *of_quantities(found))
     ]
     return Report(
         name,
@@ -52,8 +53,6 @@ def of_bridge(found: Findings) -> Section:
             [tables.calibration(found), *tables.whole_draws(found), *_ranks(found)] if found.paired else []
         )
         blocks += _spectra(found)
-    if found.rollout:
-        blocks.append(tables.rollout(found, found.rollout))
     if found.theory:
         blocks += tables.theory(found.theory)
     return Section(f"Bridge {found.name}", blocks)

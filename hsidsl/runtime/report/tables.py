@@ -217,24 +217,6 @@ def distances(found: Findings) -> list[Table]:
     ]
 
 
-def rollout(found: Findings, metrics: Metrics) -> Table:
-    steps = metrics["steps"]
-    names = [name for name in steps[1] if name != "calibration"]
-    rows = [
-        [channel.name, step, *(cell(scores[name][channel.name], channel.convention) for name in names)]
-        + [cell(scores["calibration"][channel.name], "spread_over_skill")]
-        for channel in found.cases.channels
-        for step, scores in steps.items()
-        if step.bit_count() == 1 or step == len(steps)
-    ]
-    caption = (
-        f"Rollouts of {metrics['draws']} draws by sampler {metrics['sampler']}, from {metrics['cases']} "
-        f"test cases: the error of their average, in the summary's convention. {INTERVALS}"
-    )
-    header = ["field", "step", *(name.replace("_", " ") for name in names), "spread / skill"]
-    return Table(header, rows, caption)
-
-
 def theory(metrics: Metrics) -> list[Table]:
     bound, roughness = metrics["wasserstein_bound"], metrics["cameron_martin"]
     power = bound["log10_distance"]
