@@ -79,6 +79,8 @@ BRIDGES = {
     "fixed sensors": bridge("square", QUICK, x0="observe(x1, stride = 2)", inputs="finer-readings"),
     "too dense to krige": bridge("long", QUICK, x0="observe(x1, count = 1050)"),
     "lag": bridge("line", QUICK, "coupling { lag = 1 }", x0=HISTORY, x1="x0", sampling=("--rollout", "2")),
+    "drifting": bridge("line", QUICK, "coupling { lag = 1 }", x0='field("drift", axes = [time, x])', x1="x0"),
+    "invariants": bridge("line", QUICK, x1='field("lawful", lower = -20)'),
     "two-valued": bridge("square", QUICK, x1='field("sign")'),
     "masked": bridge("holes", QUICK, QUANTITY),
     "bounds, warps and angles": bridge(
@@ -169,6 +171,8 @@ def arrays(name):
         a[:, :2, :3] = u[:, :2, :3] = np.nan
     level, rate = random.standard_normal((2, cases))
     history = np.stack([np.roll(a, shift, 1) + 0.1 * smooth() for shift in range(4)], 1)
+    lawful = u.copy()
+    lawful[:, 0], lawful[:, 1], lawful[:, 2] = 0, a[:, 1], a.sum(1) - u[:, 3:].sum(1)
     return {
         "a": a,
         "u": u,
@@ -177,6 +181,8 @@ def arrays(name):
         "level": level,
         "rate": rate,
         "history": history,
+        "drift": np.add.outer(np.linspace(0, 1, cases), 0 * a[0]) * a[0] + 0.01 * smooth(),
+        "lawful": lawful,
     }
 
 

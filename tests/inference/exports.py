@@ -57,7 +57,8 @@ def new(name, folder):
 
 
 def _usual_form(bridge, inputs):
-    first = (slice(CASES), 0) if bridge.stepping.lag else slice(CASES)
+    trajectories = bridge.stepping.lag and "sample" in bridge.source.layouts[0].axes
+    first = (slice(CASES), 0) if trajectories else slice(CASES)
     return {key: torch.tensor(values[first]) for key, values in inputs.items()} or None
 
 

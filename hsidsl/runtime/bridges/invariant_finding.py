@@ -178,6 +178,9 @@ class _Search:
         )
         if not found or ((found[3] > 1) & (found[3] < GAP)).any():
             return None
+        # So many would describe a narrow family of inputs, and leave no spread for one a little outside it.
+        if 2 * found[0].shape[1] > moving.sum():
+            return None
         return Laws(*found[:3], found[0].mT, torch.zeros(0).long())
 
     def _laws(

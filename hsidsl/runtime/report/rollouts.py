@@ -65,8 +65,10 @@ def _outcome(metrics: Metrics, channels: list[Channel]) -> Table:
 def _leads(steps: dict[int, Metrics], channels: list[Channel]) -> Table:
     names = [name for name in PREDICTIONS if name in steps[1]]
     rows: list[list[Cell]] = [
-        [channel.name, step, *(cell(scores[name][channel.name], channel.convention) for name in names)]
-        + [
+        [
+            channel.name,
+            step,
+            *(cell(scores[name][channel.name], channel.convention) for name in names),
             scores["correlation"][channel.name],
             cell(scores["calibration"][channel.name], "spread_over_skill"),
         ]
