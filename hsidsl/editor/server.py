@@ -11,7 +11,7 @@ from hsidsl import __version__, compiler, limits
 from hsidsl.diagnostics import Diagnostic, Source
 from hsidsl.editor import reference
 from hsidsl.editor.cursor import Place, locate
-from hsidsl.model import KINDS
+from hsidsl.model import KINDS, field_words
 from hsidsl.model.arithmetic import FUNCTIONS
 from hsidsl.model.kinds import CONSTRUCTORS
 
@@ -49,6 +49,8 @@ def closed(params: types.DidCloseTextDocumentParams) -> None:
 def complete(params: types.CompletionParams) -> list[types.CompletionItem]:
     place, _ = _locate(params.text_document.uri, params.position)
     kind, schema = types.CompletionItemKind, place.schema
+    if place.in_value and place.first in ("Q", "Y"):
+        return [_item(name, kind.Function) for name in [*field_words.names(None), "sum", *FUNCTIONS]]
     if place.in_value:
         values = reference.offered_values(schema, place.first) if schema and place.first else []
         return [_item(value, kind.Value) for value in values] or [_item(f, kind.Function) for f in FUNCTIONS]
