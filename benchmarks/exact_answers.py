@@ -40,6 +40,8 @@ def linear_gaussian(folder, training="minutes = 2", cases=20_000, draws=512):
         coupling {{ x0 = field("seen"), x1 = field("field") }}
         sampler exponential {{ steps = 12 }}
         sampler sde {{ ε = 0.005, θ'(t) ∝ 1 - t, solver = em2, steps = 50 }}
+        condition wells {{ Y = [x1[2], x1[8], x1[14], x1[20], x1[26]], noise = 0.1 }}
+        condition block {{ Y = mean(x1[8:16]) }}
         training {{ {training} }}"""
     bridge, results = trained(folder, spec, seen=seen[:cases], field=field[:cases])(), {}
     for sampler in ("exponential", "sde"):
@@ -51,6 +53,27 @@ def linear_gaussian(folder, training="minutes = 2", cases=20_000, draws=512):
             "spread": ratios.mean(),
             "worst point's spread": ratios[abs(ratios - 1).argmax()],
         }
+
+    # The same bridge, given five new readings and an exact block mean.
+    rows, posterior = np.r_[np.eye(32)[2::6], [(x > 0.25) * (x < 0.5) / 8]], prior - gain @ reading @ prior
+    values = field[cases:] @ rows.T + [0.1, 0.1, 0.1, 0.1, 0.1, 0] * random.standard_normal((8, 6))
+    gain = posterior @ rows.T @ np.linalg.inv(rows @ posterior @ rows.T + np.diag([0.01] * 5 + [0]))
+    mean, deviation = (
+        mean + (values - mean @ rows.T) @ gain.T,
+        np.diag(posterior - gain @ rows @ posterior) ** 0.5,
+    )
+    found = bridge.sample(seen[cases:], draws=draws, given={"wells": values[:, :5], "block": values[:, 5]})
+    ratios, miss = (
+        np.sqrt((found.std**2).mean(0)) / deviation,
+        np.sqrt((((found.mean - mean) / deviation) ** 2).mean()),
+    )
+    results["given readings"] = {
+        "mean": miss,
+        "mean of draws": miss,
+        "spread": ratios.mean(),
+        "worst point's spread": ratios[abs(ratios - 1).argmax()],
+        "block mean's miss": abs(found.samples @ rows[5] - values[:, 5:]).max(),
+    }
     return results
 
 
@@ -73,12 +96,18 @@ def two_modes(folder, training="minutes = 1"):
     x0 = waves(random, 4032, (32,))()
     x1 = x0 * random.choice([-1, 1], (len(x0), 1))
     spec = f"space {{ D = torus(32) }}\n{A_TO_U}\ntraining {{ {training} }}"
-    new = x0[4000:, None]
-    draws = trained(folder, spec, a=x0[:4000], u=x1[:4000])().sample(new[:, 0], draws=64).samples
-    plus, minus = (
-        np.linalg.norm(draws - s * new, axis=-1) < 0.2 * np.linalg.norm(new, axis=-1) for s in (1, -1)
-    )
-    return {"on a mode": (plus | minus).mean(), "share of +x0": plus.sum() / max((plus | minus).sum(), 1)}
+    bridge = trained(folder, spec + "\ncondition well { Y = x1[7] }", a=x0[:4000], u=x1[:4000])()
+    new = x0[4000:][abs(x0[4000:, 7]) > 0.2]
+
+    def shares(**options):
+        draws, size = bridge.sample(new, **options).samples, np.linalg.norm(new, axis=-1)[:, None]
+        plus, minus = (np.linalg.norm(draws - s * new[:, None], axis=-1) < 0.2 * size for s in (1, -1))
+        return {"on a mode": (plus | minus).mean(), "share of +x0": plus.sum() / max((plus | minus).sum(), 1)}
+
+    # A reading y with noise s makes the odds exp(2 y x0/s²), which are 4 to 1 here.
+    noise = abs(new[:, 7])
+    given = {"well": np.log(2) * noise**2 / new[:, 7], "well_noise": noise}
+    return shares(draws=64) | {"given a reading": shares(draws=16, given=given)}
 
 
 def other_resolution(folder, training="minutes = 1"):

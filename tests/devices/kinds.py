@@ -24,7 +24,7 @@ class Kind:
     @property
     def has_a_mean(self):
         """One that the network gives, and not the draws, so that every device agrees on it."""
-        return bool(self.inputs) and "marginal" not in self.spec and "--rollout" not in self.sampling
+        return bool(self.inputs) and "marginal" not in self.spec and not self.sampling
 
 
 def bridge(data, *more, x0='field("a")', x1='field("u")', inputs=None, sampling=(), network=""):
@@ -55,6 +55,11 @@ SPACES = {
 }
 QUICK = "sampler quick { steps = 2 }"
 QUANTITY = "quantity q { Q = at(Δ(x1) - x*x0, [[1, 0]]) + [mean(blocks(x1[2:], 2))] + sum(x1[4]), above = 0 }"
+READINGS = """
+    condition total { Y = mean(mean(x1)), given = 0.25 }
+    condition peak { Y = max(max(x1)), given = 2, noise = 1 }
+"""
+ASKED = ("--condition", "total", "--condition", "peak")
 SOLVERS = """
     sampler exponential { steps = 2, ε = 0.005 }
     sampler euler { steps = 2, ε = 0.005, solver = euler }
@@ -81,6 +86,16 @@ BRIDGES = {
     "lag": bridge("line", QUICK, "coupling { lag = 1 }", x0=HISTORY, x1="x0", sampling=("--rollout", "2")),
     "drifting": bridge("line", QUICK, "coupling { lag = 1 }", x0='field("drift", axes = [time, x])', x1="x0"),
     "invariants": bridge("line", QUICK, x1='field("lawful", lower = -20)'),
+    "readings": bridge("square", QUICK, READINGS, x1='[field("u"), field("sign")]', sampling=ASKED),
+    "filter": bridge(
+        "line",
+        QUICK,
+        "coupling { lag = 1 }",
+        READINGS,
+        x0=HISTORY,
+        x1="x0",
+        sampling=("--rollout", "2", *ASKED[:2]),
+    ),
     "two-valued": bridge("square", QUICK, x1='field("sign")'),
     "masked": bridge("holes", QUICK, QUANTITY),
     "bounds, warps and angles": bridge(

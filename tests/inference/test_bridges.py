@@ -21,12 +21,15 @@ def test_a_linear_gaussian_posterior_has_its_exact_mean_and_spread(tmp_path):
     for sampler, found in linear_gaussian(tmp_path, "steps = 700", cases=8000, draws=128).items():
         assert found["mean"] < 0.2 and found["mean of draws"] < 0.2, sampler
         assert found["spread"] == pytest.approx(1, abs=0.07), sampler
+    assert found["worst point's spread"] == pytest.approx(1, abs=0.15) and found["block mean's miss"] < 1e-6
 
 
 def test_draws_lie_on_both_of_two_modes(tmp_path):
     found = two_modes(tmp_path, "steps = 900")
     assert found["on a mode"] > 0.95
     assert found["share of +x0"] == pytest.approx(0.5, abs=0.07)
+    assert found["given a reading"]["on a mode"] > 0.95
+    assert found["given a reading"]["share of +x0"] == pytest.approx(0.8, abs=0.04)
 
 
 @pytest.fixture(scope="module")

@@ -103,6 +103,15 @@ class Invariants:
         wanted = {kind: laws.left(z) for kind, laws in self.laws.items() if kind != "whole"}
         return self._mended(self.target.confined(widened), wanted)
 
+    def allowed(self, change: Tensor) -> Tensor:
+        """The part of a change (..., *grid, channel), in standard deviations, that breaks no law."""
+        if self.fixed is None:
+            return change
+        z = (change * self.fixed.isnan()).double().flatten(-1 - self.target.grid.ndim, -2)
+        for laws in self.laws.values():
+            z = laws.mended(z, z.new_zeros(()), None)
+        return z.view(change.shape).to(change.dtype) * self.fixed.isnan()
+
     def fixed_on(self, grid: Grid) -> Tensor | None:
         """On another grid, the points that lie among training points with one and the same fixed value."""
         own = self.target.grid

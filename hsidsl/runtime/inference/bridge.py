@@ -20,13 +20,17 @@ class TrainedBridge(Ensembles):
         sampler: str | None = None,
         seed: int = 0,
         rollout: int | None = None,
+        given: Any = None,
     ) -> Prediction:
         """Draws for new inputs, in physical units: an array, arrays by key, a DataFrame or a file's path.
 
+        `given` has the readings of each condition to draw given, by its name and with the case first, and
+        `NAME_noise` for another noise. None stands for the spec's own value. It may be a file's path too.
+
         A case that the model cannot answer for is NaN, with a warning. If every case is, UserError is raised.
         """
-        with as_table(inputs) as given:
-            return Predictor(self, given, draws, sampler, seed, rollout).whole()
+        with as_table(inputs) as table, as_table(given) as readings:
+            return Predictor(self, table, draws, sampler, seed, rollout, readings).whole()
 
     def module(self, sampler: str | None = None, check: bool = True) -> BridgeModule:
         """The bridge as a `torch.nn.Module` in physical units, differentiable in its inputs."""

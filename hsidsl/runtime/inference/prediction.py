@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from hsidsl.atomic import workspace
 from hsidsl.runtime import ranks
+from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.console import note, warn
 from hsidsl.runtime.data import read_inputs
 from hsidsl.runtime.data.forcing import Horizon
@@ -24,6 +25,9 @@ from hsidsl.runtime.fields.feedback import kept
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.quantity_outputs import QuantityOutputs
+from hsidsl.runtime.inference.readings.drawing import Conditioner
+from hsidsl.runtime.inference.readings.filtering import filtered
+from hsidsl.runtime.inference.readings.given import Given
 from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
@@ -69,6 +73,8 @@ class Predictor:
         sampler: str | None,
         seed: int,
         rollout: int | None,
+        given: Any = None,
+        conditions: Sequence[str] = (),
     ) -> None:
         self.bridge, self.draws, self.seed, self.rollout = bridge, draws, seed, rollout
         self.sampler, source = sampler, bridge.source
@@ -86,6 +92,9 @@ class Predictor:
         self.chunk = max(min(CHUNK_VALUES, STREAMED_VALUES // (rollout or 1)) // self.values, 1)
         self.failures, self.succeeded = 0, False
         self.outputs = Outputs(bridge.target, self.inputs)
+        asked = given is not None or conditions
+        self.given = Given.of(bridge, self.outputs, given, conditions, rollout) if asked else None
+        self.count = self.given.count if self.given else self.count
         self.quantities = QuantityOutputs(bridge, self.outputs)
         self.description = self.quantities.added_to(describe(self.outputs, rollout))
         verdicts = verdicts_on(bridge, self.inputs) if self.inputs else Verdicts({}, {})
@@ -167,7 +176,8 @@ class Predictor:
     def _drawn(self, cases: list[int]) -> Iterator[Chunk]:
         """A draw depends on its own case alone, so a case that runs away is refused alone."""
         try:
-            chunk = self._joined(self._steps(cases[0], cases[-1] + 1), [""] * len(cases))
+            faults = [""] * len(cases)
+            chunk = self._joined(self._steps(cases[0], cases[-1] + 1, faults), faults)
         except UserError as error:
             if len(cases) > 1:
                 yield from self._drawn(cases[: len(cases) // 2])
@@ -179,6 +189,8 @@ class Predictor:
             yield self._blank([f"for case {cases[0]}, {error}"])
         else:
             self.succeeded = True
+            for key in chunk.keys() - {"reason"} if any(faults) else ():
+                chunk[key][chunk["reason"] != ""] = math.nan
             yield chunk
 
     def _blank(self, reasons: list[str]) -> Chunk:
@@ -229,14 +241,24 @@ class Predictor:
         if len(self.refused) == self.count:
             raise UserError(self.refused[0] + f". All {self.count:,} cases are refused" * (self.count > 1))
 
-    def _steps(self, first: int, stop: int) -> Iterator[Chunk]:
+    def _steps(self, first: int, stop: int, faults: list[str]) -> Iterator[Chunk]:
+        """A case whose readings are refused gets its reason among the `faults`."""
         bridge, inputs, cases = self.bridge, self.inputs, slice(first, stop)
-        given = inputs.take(cases) if inputs else torch.empty(1, *self.grid.shape, 0)
+        given = inputs.take(cases) if inputs else torch.empty(stop - first, *self.grid.shape, 0)
         later = partial(inputs.take, cases) if inputs and inputs.forcings else None
         quantities = self.quantities.along(given, later)
         request = (given, self.grid, self.draws, self.sampler, self.seed, first)
-        for found in Rollout(bridge, *request, later) if self.rollout else [bridge.ensemble(*request)]:
-            if any(map(self.disturbed.get, range(first, stop))):
+        steps: Iterable[Ensemble]
+        if not self.given:
+            steps = Rollout(bridge, *request, later) if self.rollout else [bridge.ensemble(*request)]
+        elif self.rollout:
+            conditioner = Conditioner(bridge, self.given, self.grid, self.sampler, self.seed)
+            steps = filtered(conditioner, given, range(first, stop), self.draws, later, faults)
+        else:
+            conditioner = Conditioner(bridge, self.given, self.grid, self.sampler, self.seed)
+            steps = [conditioner.ensemble(given, range(first, stop), self.draws, self.disturbed, faults)]
+        for found in steps:
+            if not self.given and any(map(self.disturbed.get, range(first, stop))):
                 found = covering(bridge, found, self.grid, self.disturbed, self.seed, range(first, stop))
             mean = bridge.target.average(found.samples, 1) if found.mean is None else found.mean
             yield self._exported(mean, found.samples) | quantities(found.samples)

@@ -54,10 +54,16 @@ class Rollout:
             yield shown
             self.feed(found.samples)
             found = self.draw()
-            doubt = self._doubt()
-            shown = self.bridge.leaving(
-                self.bridge.shifted(found, doubt) if doubt.ndim else found, self.outside
-            )
+            shown = self.shown(found)
+
+    def shown(self, found: Ensemble) -> Ensemble:
+        """This step's draws on the caller's grid, with the doubts of the steps so far."""
+        doubt = self._doubt()
+        return self.bridge.leaving(self.bridge.shifted(found, doubt) if doubt.ndim else found, self.outside)
+
+    def restart(self, inputs: Tensor) -> None:
+        """Take this step from other inputs, which readings have cleared of doubt."""
+        self.inputs, self._drift = inputs, inputs.new_zeros(())
 
     def draw(self, inputs: Tensor | None = None) -> Ensemble:
         """This step from each member's input, or from other `inputs` of that shape, on the training grid.

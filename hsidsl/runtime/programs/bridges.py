@@ -97,13 +97,26 @@ class BridgeProgram(Setup):
         parser.add_argument("--draws", type=int, default=DEFAULT_DRAWS, help="default: %(default)s")
         parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
         parser.add_argument("--rollout", type=int, metavar="STEPS", help="feed each draw back in, this often")
+        parser.add_argument(
+            "--condition", action="append", default=[], metavar="NAME", help="draw given it; may be repeated"
+        )
+        parser.add_argument(
+            "--given", type=Path, help="each condition's readings, under its name and with the case first"
+        )
 
     def sample(self, run: Run, name: str, device: torch.device, options: Namespace) -> None:
         output = options.output.expanduser()
-        check_output(output, self._files_read(options.input))
+        check_output(output, self._files_read(options.input, options.given))
         bridge = self.load(run, name, device)
         predictor = Predictor(
-            bridge, options.input, options.draws, options.sampler, options.seed, options.rollout
+            bridge,
+            options.input,
+            options.draws,
+            options.sampler,
+            options.seed,
+            options.rollout,
+            options.given,
+            options.condition,
         )
         predictor.write(output)
         *keys, last = "samples", "mean", "std", *predictor.quantities.keys
@@ -111,10 +124,10 @@ class BridgeProgram(Setup):
         if predictor.refused:
             raise UserError(predictor.summary("are NaN, and the output's `reason` says why"))
 
-    def _files_read(self, inputs: Path | None) -> Iterator[Path]:
+    def _files_read(self, *inputs: Path | None) -> Iterator[Path]:
         fields = [one for side in self.coupling.fields.values() for one in side]
         origins = [self.coupling.data, self.coupling.test, *(one.data for one in fields)]
-        patterns = [origin.path for origin in origins if isinstance(origin, File)] + [inputs]
+        patterns = [origin.path for origin in origins if isinstance(origin, File)] + list(inputs)
         for pattern in filter(None, patterns):
             with suppress(UserError):  # sampling does not need the training data to be there
                 yield from find_files(pattern.expanduser())

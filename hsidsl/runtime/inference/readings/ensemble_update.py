@@ -1,0 +1,121 @@
+"""A square-root Kalman update of an ensemble, which finds its own inflation and localisation.
+
+Each is chosen by the likelihood of the innovations, which are the readings less the ensemble's mean forecast.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.domains.waves import along
+
+FACTORS = torch.linspace(-1, 3, 201, dtype=torch.float64)  # logarithms of those tried on the covariance
+FACTOR_SPREAD = 0.2  # of that logarithm, about its usual value
+FOLLOWING = 0.02  # a step's part in the usual value
+MEMORY = 0.995  # the share of the evidence for a radius that a step keeps
+MARGIN = 2.0  # of evidence, within which the wider radius wins: a taper disturbs the members' balance
+MOST_SHARE = 2.0  # of the data's variance: the error of a state that has nothing to do with the truth
+SHARES = MOST_SHARE * torch.logspace(-10, 0, 81, dtype=torch.float64)  # tried as a step's own error
+SIGNIFICANT = 10.0  # the gain in log likelihood that shows such an error
+
+
+class Forecast(NamedTuple):
+    """Of one batch of readings, in float64."""
+
+    misfits: Tensor  # (member, entry): the readings less each member's forecast
+    noise: Tensor  # (entry, entry): the covariance of the instruments' noise and the step's own
+    climate: Tensor  # that of the training data
+    footprints: Tensor  # (entry, *grid): where each reads, with a sum of 1
+
+
+class EnsembleUpdate:
+    def __init__(self, grid: Grid) -> None:
+        widest, finest = max(axis.length for axis in grid.axes), min(axis.spacing for axis in grid.axes)
+        radii = [math.inf, *(widest / 2 ** (n / 2) for n in range(3, 13))]
+        self.radii = [radius for radius in radii if radius > 1.4 * finest]
+        self.tapers = {radius: [_taper(axis, radius) for axis in grid.axes] for radius in self.radii}
+        self.evidence, self.usual = torch.zeros(len(self.radii), dtype=torch.float64), 0.0
+        self.radius, self.factor = math.inf, 1.0
+
+    def adapt(self, forecast: Forecast) -> float:
+        """Sets the radius and the factor, and returns the step's error as a share of the data's variance."""
+        innovation = forecast.misfits.mean(0)
+        spreads = [self._covariance(forecast, radius) for radius in self.radii]
+        known = math.exp(self.usual) * spreads[self.radii.index(self.radius)] + forecast.noise
+        share = unexplained(innovation[None], known, forecast.climate)
+        whiten = _whitening(forecast.noise + share * forecast.climate)
+        sizes, axes = torch.linalg.eigh(whiten @ torch.stack(spreads) @ whiten.T)
+        factors = FACTORS.to(sizes.device) + self.usual
+        variances = 1 + factors.exp()[:, None, None] * sizes.clamp_min(0)
+        likelihood = -(((whiten @ innovation) @ axes).square() / variances + variances.log()).sum(2) / 2
+        posterior = likelihood - ((factors - self.usual) / FACTOR_SPREAD).square()[:, None] / 2
+        self.evidence = MEMORY * self.evidence + posterior.logsumexp(0).cpu()
+        best = int((self.evidence >= self.evidence.max() - MARGIN).nonzero()[0])
+        found = float(posterior[:, best].softmax(0) @ factors)
+        self.usual = max(self.usual + FOLLOWING * (found - self.usual), 0.0)
+        self.radius, self.factor = self.radii[best], math.exp(max(found, 0.0))
+        return share
+
+    @staticmethod
+    def surprise(forecast: Forecast) -> Tensor:
+        """Of each reading, in standard deviations, for one who knew only the training data."""
+        variances = forecast.misfits.var(0) + (forecast.noise + MOST_SHARE * forecast.climate).diagonal()
+        return forecast.misfits.mean(0).abs() / variances.sqrt()
+
+    def inflated(self, members: Tensor, forecast: Forecast) -> tuple[Tensor, Forecast]:
+        """Standardised fields, only as far as readings reach, and never past the data's own spread."""
+        reach = self._tapered(forecast.footprints, self.radius).amax(0)[..., None].to(members.dtype)
+        factors = (
+            (self.factor ** (reach / reach.max().clamp_min(1e-30))).minimum(1 / members.var(0)).clamp_min(1)
+        )
+        usual = (forecast.footprints.flatten(1) @ factors.mean(-1).flatten().double()).clamp_min(1)
+        misfits = forecast.misfits.mean(0).lerp(forecast.misfits, usual.sqrt())
+        return members.mean(0).lerp(members, factors.sqrt()), forecast._replace(misfits=misfits)
+
+    def updated(self, members: Tensor, forecast: Forecast, share: float) -> Tensor:
+        """Any fields (member, *grid, channel) that go with the forecasts."""
+        whiten, innovation = _whitening(forecast.noise + share * forecast.climate), forecast.misfits.mean(0)
+        anomalies = innovation - forecast.misfits
+        sizes, axes = torch.linalg.eigh(whiten @ self._covariance(forecast, self.radius) @ whiten.T)
+        variances, into = 1 + sizes.clamp_min(0), axes.T @ whiten
+        weights = (into @ innovation / variances - anomalies @ into.T / (variances + variances.sqrt())) @ into
+        cross = torch.tensordot(anomalies.T, (members - members.mean(0)).double(), 1) / (len(members) - 1)
+        gains = cross * self._tapered(forecast.footprints, self.radius)[..., None]
+        return members + torch.tensordot(weights, gains, 1).to(members.dtype)
+
+    def _covariance(self, forecast: Forecast, radius: float) -> Tensor:
+        anomalies, footprints = forecast.misfits - forecast.misfits.mean(0), forecast.footprints
+        taper = self._tapered(footprints, radius).flatten(1) @ footprints.flatten(1).T
+        return anomalies.T @ anomalies * taper / (len(anomalies) - 1)
+
+    def _tapered(self, footprints: Tensor, radius: float) -> Tensor:
+        for dim, taper in enumerate(self.tapers[radius], 1):
+            footprints = along(taper.to(footprints), footprints, dim)
+        return footprints
+
+
+def _taper(axis: Axis, radius: float) -> Tensor:
+    """A Gaussian of the distance, which on a circle is the chord, so that it is a covariance."""
+    distances = axis.coordinates()[:, None] - axis.coordinates()
+    if axis.periodic:
+        distances = (distances * math.pi / axis.length).sin() * axis.length / math.pi
+    exponents = (distances / radius).square() / 2
+    return (-exponents).exp().where(exponents < 20, 0.0)
+
+
+def unexplained(misfits: Tensor, covariance: Tensor, climate: Tensor) -> float:
+    """The share of `climate` to add to the covariance of these rows. It is 0 unless they clearly need it."""
+    whiten, shares = _whitening(covariance), SHARES.to(misfits.device)
+    sizes, axes = torch.linalg.eigh(whiten @ climate @ whiten.T)
+    squares = (misfits @ whiten.T @ axes).square().mean(0)
+    variances = 1 + shares[:, None] * sizes.clamp_min(0)
+    gains = (squares - squares / variances - variances.log()).sum(1) / 2
+    return float(shares[gains.argmax()]) if gains.max() > SIGNIFICANT else 0.0
+
+
+def _whitening(covariance: Tensor) -> Tensor:
+    root = torch.linalg.cholesky(covariance + 1e-7 * covariance.diagonal().diag())
+    return torch.linalg.solve_triangular(root, torch.eye(len(root)).to(root), upper=False)

@@ -1,0 +1,118 @@
+"""The readings as a linear function of the state, over the states that are still plausible."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from hsidsl.runtime.fields import FieldSet
+from hsidsl.runtime.fields.channels import physical_places
+from hsidsl.runtime.fields.transforms import Shaped
+from hsidsl.runtime.inference.readings.linear import Linear, Matrix, Tangent, matrix_of
+from hsidsl.runtime.inference.readings.prior import Prior
+from hsidsl.runtime.inference.readings.stacked import Readings
+
+MOST_SHARED, MOST_OWN = 256, 12  # readings for which a matrix pays, if it is a case's and if it is a draw's
+LEAST_SLOPE = 0.05  # on a bound, from which nothing else would move a value
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """readings - Y(state) ≈ misfit - A (state - centre). The variance is of that error and the noise."""
+
+    a: Linear
+    centre: Tensor
+    misfit: Tensor
+    variance: Tensor
+
+    def at(self, states: Tensor) -> Tensor:
+        return self.misfit - self.a.apply(states - self.centre)
+
+    def of(self, cases: Tensor) -> "Linearisation":
+        assert isinstance(self.a, Matrix)
+        return Linearisation(
+            Matrix(self.a.rows[cases]), *(x[cases] for x in (self.centre, self.misfit, self.variance))
+        )
+
+
+def is_affine(prior: Prior, readings: Readings) -> bool:
+    """In the model's own units. Bounds and two values are left to the denoiser."""
+    target = prior.simulator.target
+    return readings.affine and target.affine and not any(channel.period for channel in target.scales)
+
+
+def has_matrix(prior: Prior, readings: Readings) -> bool:
+    return readings.count <= (MOST_SHARED if is_affine(prior, readings) and not prior.gaussian else MOST_OWN)
+
+
+def linearised(
+    prior: Prior, readings: Readings, centre: Tensor, spread: Tensor | None = None
+) -> Linearisation:
+    """The regression of Y on the states centre ± spread, with the `spread` as (pair, case, draw, mode).
+
+    So a mean square counts the detail that is yet to be drawn, and a maximum every point that may become it.
+    """
+    target, middle = prior.simulator.target, prior.fields(centre)
+    around = middle[None]
+    if spread is not None:
+        steps = torch.stack([prior.shown(prior.shift(step)) for step in spread])
+        around = torch.cat([middle + steps, middle - steps])
+    fields, slopes = unclipped(around, target)
+    misfits = torch.stack([readings.misfit(field) for field in fields])
+    variance = readings.variance
+    if spread is not None:
+        # An angle's misfits may lie on both sides of the half turn.
+        misfits = misfits[0] + readings.difference(misfits * readings.unit, misfits[0] * readings.unit)
+        curved = misfits.unflatten(0, (2, -1)).mean(0)
+        variance = variance + (curved - curved.nanmean(0)).square().nanmean(0).nan_to_num() * (
+            len(spread) + 1
+        ) / (len(spread) - 1)
+    if readings.affine:
+        fields, slopes = fields.mean(0, keepdim=True), slopes.mean(0, keepdim=True)
+
+    def change(states: Tensor) -> Tensor:
+        return gathered(slopes * prior.shown(prior.shift(states)), target)
+
+    build = matrix_of if has_matrix(prior, readings) else Tangent
+    return Linearisation(
+        build(readings, fields, change, centre), centre, misfits.nanmean(0).nan_to_num(0, 0, 0), variance
+    )
+
+
+def slopes_at(prior: Prior, readings: Readings, field: Tensor) -> Tensor:
+    """Of one case's readings, (entry, *grid, channel), at a field (1, 1, *grid, channel) of the model's."""
+    target = prior.simulator.target
+    physical, slopes = unclipped(prior.shown(field)[None], target)
+
+    def change(x: Tensor) -> Tensor:
+        return gathered(slopes * prior.shown(x.unflatten(2, field.shape[2:])), target)
+
+    return matrix_of(readings, physical, change, field.flatten(2)).rows[0, 0].unflatten(1, field.shape[2:])
+
+
+def gathered(parts: Tensor, target: FieldSet) -> Tensor:
+    """The physical channels, to each of which an angle's two parts add."""
+    places = physical_places(target.scales)
+    if places[-1] + 1 == len(places):
+        return parts
+    zeros = parts.new_zeros(*parts.shape[:-1], places[-1] + 1)
+    return zeros.index_add(-1, torch.tensor(places, device=parts.device), parts)
+
+
+def unclipped(x: Tensor, target: FieldSet) -> tuple[Tensor, Tensor]:
+    """Physical values, and their slopes along each of the model's channels.
+
+    Only a bound with a gap holds them in. Draws are rarely beyond any other, and are put back at the end.
+    """
+    scales, least = [], []
+    for channel in target.scales:
+        transform = channel.transform
+        if isinstance(transform, Shaped) and not transform.has_gap:
+            transform = replace(transform, lower=None, upper=None)
+        scales.append(replace(channel, transform=transform))
+        least.append(LEAST_SLOPE * channel.unit if channel.has_gap else -torch.inf)
+    with torch.enable_grad():
+        x = x.double().requires_grad_()
+        fields = replace(target, scales=tuple(scales)).physical(x)
+        (slopes,) = torch.autograd.grad(fields.sum(), x)
+    return fields.detach(), slopes.maximum(slopes.new_tensor(least))
