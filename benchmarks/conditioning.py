@@ -1,5 +1,8 @@
 """Conditioning's figures, through the compiler and the trainer, as Markdown tables.
 
+python benchmarks/conditioning.py rare
+python benchmarks/conditioning.py filters
+python benchmarks/conditioning.py recovery
 python benchmarks/conditioning.py wells --minutes 1
 python benchmarks/conditioning.py weights --steps 1500
 python benchmarks/conditioning.py examples --steps 2000
@@ -9,6 +12,7 @@ python benchmarks/conditioning.py mixture --steps 4000
 
 import argparse
 import contextlib
+import math
 import statistics
 import sys
 import tempfile
@@ -17,13 +21,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import particle_filter
 import torch
 from harness import SPECS, compiled, hardware
+from rare_problems import PROBLEMS, linear_chain, read_linear
 
-from hsidsl.runtime.devices import choose_device
+from hsidsl.runtime.devices import choose_device, fast_cpu
 from hsidsl.runtime.evaluation.processes import measure
 from hsidsl.runtime.inference.paths import TrainedCondition
 from hsidsl.runtime.processes.frozen import denoising_process
+from hsidsl.runtime.processes.importance import Quality
 from hsidsl.runtime.processes.pilot import Pilot
 from hsidsl.runtime.programs import commands
 from hsidsl.runtime.report import Table
@@ -51,13 +58,105 @@ WEIGHTS = {
 def trained(
     spec: str, settings: Sequence[str], options: argparse.Namespace
 ) -> tuple[TrainedCondition, float]:
-    """The spec's default condition, and the processor seconds that training took."""
+    """The default condition of an example or of a spec's text, and the CPU seconds that training took."""
     budget = f"training.steps = {options.steps}" if options.steps else f"training.minutes = {options.minutes}"
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-        program = compiled(SPECS / f"{spec}.hsi", Path(scratch), [*settings, budget])
+        if not spec.isidentifier():
+            Path(scratch, "problem.hsi").write_text(spec, encoding="utf-8")
+        path = SPECS / f"{spec}.hsi" if spec.isidentifier() else Path(scratch, "problem.hsi")
+        program = compiled(path, Path(scratch, "program"), [*settings, budget])
         run, started = Path(scratch, "run"), time.process_time()
         commands.train(program, ["--run", str(run), "--condition", program.names[0]])
         return program.load(run), time.process_time() - started
+
+
+def rare(options: argparse.Namespace) -> Table:
+    """Forty samples of 200 paths test the error bars, and together give the other figures."""
+    rows = []
+    for name in options.problems or PROBLEMS:
+        problem = PROBLEMS[name]
+        (exact, share), (model, seconds) = problem.exact(), trained(problem.spec, [], options)
+        samples = [model.sample(draws=200, seed=seed, **problem.query) for seed in range(40)]
+        log_weights = torch.cat([sample.log_weights for sample in samples])
+        quality, shares = Quality.of(log_weights), [None] * 3
+        if problem.feature:
+            has = torch.cat(
+                [torch.from_numpy(problem.feature(each.paths.numpy())) for each in samples]
+            ).double()
+            shares = [100 * float(each) for each in (share, log_weights.softmax(0) @ has, has.mean())]
+        covered = sum(abs(each.log_density - exact) <= 2 * each.standard_error + 1e-4 for each in samples)
+        errors = 100 * math.expm1(quality.log_density - exact), 100 * quality.density_error
+        rows.append([name, seconds, exact, *errors, quality.ess, covered, *shares])
+        print(*rows[-1], file=sys.stderr)
+    header = [
+        "problem",
+        "CPU s",
+        "exact log",
+        "error, %",
+        "± %",
+        "ESS",
+        "covered",
+        "share, %",
+        "weighted",
+        "drawn",
+    ]
+    return Table(
+        header, rows, "8,000 paths. Covered counts the samples of 200, out of 40, within two standard errors."
+    )
+
+
+def filters(options: argparse.Namespace) -> Table:
+    """Variances are measured over repeated estimates, and fall as 1/time."""
+    problem = PROBLEMS["Müller–Brown"]
+    exact = problem.exact()[0]
+    tuning = particle_filter.tuned(exact)
+    theirs, their_seconds = particle_filter.repeated(tuning, 10_000, 60)
+    model, training = trained(problem.spec, [], options)
+    started = time.process_time()
+    model.sample(draws=1)
+    training, started = training + time.process_time() - started, time.process_time()
+    ours = [model.sample(draws=2048, seed=seed).log_density for seed in range(40)]
+    our_seconds = (time.process_time() - started) / len(ours)
+    costs = statistics.variance(theirs) * their_seconds, statistics.variance(ours) * our_seconds
+    total = training + 30
+    rows = [
+        [
+            name,
+            seconds,
+            statistics.mean(found) - exact,
+            statistics.variance(found),
+            cost,
+            cost / (total - spent),
+        ]
+        for name, found, seconds, cost, spent in [
+            ("particle filter", theirs, their_seconds, costs[0], 0),
+            ("hsidsl", ours, our_seconds, costs[1], training),
+        ]
+    ]
+    rows.append(["ratio", None, None, None, costs[1] / costs[0], rows[1][-1] / rows[0][-1]])
+    header = [
+        "",
+        "CPU s an estimate",
+        "mean error",
+        "variance",
+        "variance in 1 s",
+        f"in {total:.0f} s with training",
+    ]
+    return Table(
+        header, rows, f"Of the log density. Training took {training:.0f} s. The filter has {tuning}."
+    )
+
+
+def recovery(options: argparse.Namespace) -> Table:
+    """The likelihood of an Ornstein–Uhlenbeck process's rate, from six readings of one path."""
+    model, _ = trained("unknown_rate", [], options)
+    places, rows = [20 * i + 19 for i in range(6)], []
+    for rate in (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3):
+        sample = model.sample(parameters={"a": rate})
+        chain = linear_chain([[1 - rate / 40]], [[0.5 / 40**0.5]], [3], 120)
+        exact = read_linear(chain, places, model.task.given[0].tolist(), 0.1)[0]
+        rows.append([rate, sample.log_density, exact, sample.quality.ess])
+    return Table(["a", "log density", "exact", "ESS"], rows)
 
 
 def figures(model: TrainedCondition, draws: int) -> dict[str, float]:
@@ -164,16 +263,21 @@ def mixture(options: argparse.Namespace) -> Table:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (wells, weights, examples, shapes, mixture)}
+    tables = {
+        table.__name__: table
+        for table in (rare, filters, recovery, wells, weights, examples, shapes, mixture)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--steps", type=int, help="optimiser steps for each training, in place of --minutes")
     parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--draws", type=int, default=100_000)
+    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, metavar="NAME", help="for `rare`")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--method", choices=("guided", "reference"), default="guided")
     options = parser.parse_args()
-    print(tables[options.table](options).markdown())
+    with fast_cpu():
+        print(tables[options.table](options).markdown())
     print(f"\ntorch {torch.__version__}, {hardware(choose_device())}")
 
 

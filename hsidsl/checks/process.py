@@ -1,4 +1,4 @@
-"""A process is an Itô equation with noise in every direction, and each weight can be normalised."""
+"""A process is an Itô equation whose noise reaches what is observed, and each weight can be normalised."""
 
 import contextlib
 import itertools
@@ -10,10 +10,12 @@ import sympy
 from flint import arb, arb_mat
 from sympy import Expr, Rational
 
-from hsidsl.checks.analysis import Function, Undecided, Witness, first, number, sign
+from hsidsl.checks.analysis import Function, Undecided, Witness, first, is_zero, number, sign
 from hsidsl.checks.analysis.balls import ball, evaluate, excludes_zero
 from hsidsl.checks.findings import OPERANDS, Failure, Finding, Rule, decide, defined, name_of
-from hsidsl.model import Block, Condition, Formula, Obligation, Process, Program, Space, t
+from hsidsl.checks.ranges import Ranges, landmarks, ranges_of, throughout
+from hsidsl.checks.reach import unreached
+from hsidsl.model import Block, Condition, Formula, Obligation, Process, Program, Score, Space, t
 from hsidsl.model.arithmetic import substitute
 from hsidsl.model.condition import s
 from hsidsl.model.lists import leaves
@@ -29,10 +31,13 @@ RULES = (
     ),
     Rule(
         "diffusion_nondegenerate",
-        "σσᵀ is invertible at the start, and at every time before `T` if σ depends on time alone.",
-        "The estimator divides each step by σ, and a bridge needs noise to steer by in every direction. "
-        "σ may vanish in states that paths do not reach, as it does at 0 for geometric Brownian motion.",
-        "Give every coordinate some noise of its own, however small.",
+        "σσᵀ is invertible at the start, and at every time before `T` if σ depends on time alone. Where σ "
+        "leaves directions out altogether, the drift carries the noise to all that is observed.",
+        "A bridge needs noise to steer by. Hörmander's brackets at the start prove that it arrives, and for "
+        "a linear equation Kalman's rank decides. A `score` and `method = reference` divide each step by σ, "
+        "so they need noise in every direction. σ may vanish in states that paths do not reach, as it does "
+        "at 0 for geometric Brownian motion.",
+        "Give each observed coordinate noise of its own, or couple it to one that has some.",
     ),
     Rule(
         "weight_normalisable",
@@ -52,11 +57,12 @@ def judge(program: Program) -> Iterator[Finding]:
     if profile := process.state.profile:
         yield from unreal(process, profile, [{}], space)
     if equation := process.equation:
-        at_start = list(unreal(process, equation, _starts(process), space, " at the start"))
+        starts = [start | values for start in _starts(process) for values in landmarks(ranges_of(process))]
+        at_start = list(unreal(process, equation, starts, space, " at the start"))
         yield from at_start or _defined_over_time(process, equation)
         yield decide("process_linear", process, equation.span, partial(_linear, process, equation))
         if parts := process.coefficients():
-            test = partial(_nondegenerate, process, parts, space)
+            test = partial(_nondegenerate, program, process, parts)
             finding = decide("diffusion_nondegenerate", process, equation.span, test)
             yield replace(finding, unreal=bool(at_start) and finding.verdict == "undecided")
     for condition in program.all(Condition):
@@ -145,14 +151,45 @@ def _linear(process: Process, equation: Formula) -> Failure | None:
     raise Undecided("it is not written as a sum of terms that each have one factor dt or dB")
 
 
-def _nondegenerate(process: Process, parts: Coefficients, space: Space | None) -> Failure | None:
-    if parts.pairwise:
-        return _pairwise(process, parts.diffusion[0][0])
+def _nondegenerate(program: Program, process: Process, parts: Coefficients) -> Failure | None:
+    space, rows, ranges = program.one(Space), parts.diffusion, ranges_of(process)
+    varied = {symbol: ends for symbol, ends in ranges.items() if any(e.has(symbol) for e in leaves(rows))}
+    if not parts.pairwise and (gap := partial_noise(parts)):
+        conditions = program.all(Condition)
+        if len(rows) == 1 or process.manifold != "flat":
+            return Failure(gap)
+        if program.all(Score) or any(each.method == "reference" for each in conditions):
+            return Failure(gap, help="a `score` and `method = reference` need noise in every direction")
+        return unreached(process, parts, conditions)
+    for values in landmarks(varied):
+        fixed = [[substitute(entry, values) for entry in row] for row in rows] if values else rows
+        failure = (
+            _pairwise(process, fixed[0][0]) if parts.pairwise else _singular_somewhere(process, fixed, space)
+        )
+        if failure:
+            where = ", ".join(f"{process.parameters[a].spelling} = {number(at)}" for a, at in values.items())
+            return replace(failure, message=f"with {where}, {failure.message}") if values else failure
+    if varied:
+        _require_regular_throughout(process, rows, varied)
+    return None
+
+
+def partial_noise(parts: Coefficients) -> str | None:
+    """Why σ leaves some direction out in every state, if it does."""
     rows = parts.diffusion
     if silent := [i for i, row in enumerate(rows) if all(entry == 0 for entry in row)]:
-        return Failure(f"{f'X[{silent[0]}]' if len(rows) > 1 else 'the process'} has no noise")
+        return f"{f'X[{silent[0]}]' if len(rows) > 1 else 'the process'} has no noise"
     if len(rows[0]) < len(rows):
-        return Failure(f"{len(rows)} coordinates cannot all be steered by {len(rows[0])} noises")
+        return f"{len(rows)} coordinates cannot all be steered by {len(rows[0])} noises"
+    if sum(any(entry != 0 for entry in column) for column in zip(*rows, strict=True)) < len(rows):
+        return "some direction has no noise"
+    with contextlib.suppress(Undecided):
+        if len(rows) > 1 and any(map(is_zero, _determinant_factors(rows))):
+            return "some direction has no noise"
+    return None
+
+
+def _singular_somewhere(process: Process, rows: list[list[Expr]], space: Space | None) -> Failure | None:
     starts = _starts(process)
     if space:
         start = substitute(rows[0][0], starts[0])
@@ -165,6 +202,23 @@ def _nondegenerate(process: Process, parts: Coefficients, space: Space | None) -
     if set().union(*(entry.free_symbols for entry in leaves(rows))) == {t}:
         return _singular_later(_determinant_factors(rows), process)
     return None
+
+
+def _require_regular_throughout(process: Process, rows: list[list[Expr]], ranges: Ranges) -> None:
+    """The factors that hold no parameter have been judged already."""
+    timed = sympy.Tuple(*leaves(rows)).free_symbols <= {t, *ranges}
+    factors = [part for factor in _determinant_factors(rows) for part in sympy.Mul.make_args(factor)]
+    for factor, start in itertools.product(factors, [{}] if timed else _starts(process)):
+        if not factor.has(*ranges):
+            continue
+        factor = substitute(factor, start)
+        box = {a: ends for a, ends in {**ranges, t: (sympy.S.Zero, process.horizon)}.items() if factor.has(a)}
+        if factor.free_symbols - box.keys() or not throughout(box, partial(_never_zero, factor)):
+            raise Undecided("its determinant cannot be told from 0 for some values of the parameters")
+
+
+def _never_zero(expr: Expr, values: dict[Expr, arb]) -> bool:
+    return excludes_zero(evaluate(expr, values))
 
 
 def _singular_later(factors: list[Expr], process: Process) -> Failure | None:

@@ -75,6 +75,10 @@ class Module:
         self._reserved.update(names)
         self._taken.update(names)
 
+    def variable(self, wanted: str) -> Code:
+        """A name for an argument of the spec's functions, which nothing else in the module takes."""
+        return self._name(wanted)
+
     def runtime(self, path: str) -> Code:
         """The name of `hsidsl.runtime.PATH`, which is imported."""
         package, _, name = f"hsidsl.runtime.{path}".rpartition(".")

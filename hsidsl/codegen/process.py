@@ -6,18 +6,21 @@ from typing import Any
 import sympy
 from sympy import Expr
 
+from hsidsl.checks.bounds import bounds
 from hsidsl.codegen import data, formulas, process_method
 from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
+from hsidsl.codegen.printer import number
 from hsidsl.diagnostics import fault
 from hsidsl.model import Condition, Covariance, Formula, Network, Process, Program, Score, Space, Training, t
 from hsidsl.model.arithmetic import substitute
 from hsidsl.model.arrays import arrays_in
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import leaves
+from hsidsl.model.readings import Readings
 from hsidsl.model.state import COORDINATES, DISTANCE, IDENTITY, LAPLACIAN, MEAN, State, X, shape_of
 
-_SUMMARY = """The process, and the same process given an observation Y of its end, are
+_SUMMARY = """The process, and the same process given an observation Y of its path, are
 
     dX = b dt + σ dB
     dX = (b + σσᵀ u) dt + σ dB,        u = ∇log p(Y | X_t) = E[∫ β(s) Jᵀ σ⁻ᵀ dB_s | X_t, Y]
@@ -47,7 +50,7 @@ def write(program: Program, module: Module) -> None:
 
     module.section("What is learned, the default first")
     conditions = {
-        block.name: _condition(module, block, process.state, grid, methods[block.name])
+        block.name: _condition(module, block, process, grid, methods[block.name])
         if isinstance(block, Condition)
         else module.settings("processes.Score", block, **methods[block.name])
         for block in learned
@@ -72,6 +75,8 @@ def _summary(program: Program, process: Process) -> str:
         notes.append("X is a function on the grid, and B is a Wiener process of covariance C.")
     if process.manifold == "sphere":
         notes.append("Each increment is projected on the sphere's tangent plane, and follows a great circle.")
+    if process.parameters:
+        notes.append("A parameter has one value for each path.")
     if program.all(Score):
         notes.append("A `Score` learns ∇log p_t, the score of the process that is not conditioned.")
     return "\n\n".join(notes)
@@ -93,14 +98,17 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         cure = "write dX = … * dt + … * dB"
         raise fault("process_linear", "b and σ cannot be read off this equation", equation.span, cure)
 
+    names = {symbol: module.variable(symbol.name) for symbol in process.parameters}
+
     def coefficient(name: str, what: str, value: Value) -> Code:
-        tensors = _tensors(module, state, value, grid)
+        tensors = _tensors(module, state, value, grid, names)
         for term in arrays_in(sympy.Tuple(*leaves(value))) if grid else ():
             about = quote(equation, f"{term}, a term of {{}}")
             function = formulas.of_state(module, f"{name}_term", about, term, equation.constants, Code(grid))
             tensors[term] = f"{function}(X)" + f"[:{', None' * len(state.shape)}]" * (not term.extent.axes)
         doc = quote(equation, what + " in {}")
-        return module.function(name, value, doc, tensors, equation.constants, parameters=("t", "X"))
+        arguments = ("t", "X", *names.values())
+        return module.function(name, value, doc, tensors, equation.constants, parameters=arguments)
 
     settings: dict[str, Any] = {
         "drift": coefficient("drift", "The drift b", _elementwise(parts.drift, state))
@@ -116,8 +124,12 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
     elif set(diagonal) != {1}:
         settings["scale"] = coefficient("diffusion", "The diagonal of σ", _elementwise(diagonal, state))
     settings |= {"horizon": module.scalar(process.horizon), "steps": process.steps}
+    settings["refine"] = process.refined or None
+    ranges = {each.spelling: (float(each.low), float(each.high)) for each in process.parameters.values()}
+    settings["parameters"] = ranges or None
     if not grid:
         step = process_method.step(module, process)
+        settings["bounds"] = _bounds(process)
         return module.call("processes.Process", **settings, start=_numbers(state.start), **step)
 
     (covariance,) = program.require(Covariance)
@@ -126,6 +138,12 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
     start = _on_grid(module, "start", state.profile, state, grid)
     step = process_method.step(module, process)
     return module.call("processes.FieldProcess", grid=grid, covariance=noise, **settings, start=start, **step)
+
+
+def _bounds(process: Process) -> tuple[tuple[Code, ...], ...] | None:
+    if not (found := bounds(process)):
+        return None
+    return tuple(tuple(Code(number(end)) for end in ends) for ends in zip(*found, strict=True))
 
 
 def _elementwise(lines: list[Expr], state: State) -> Value:
@@ -137,18 +155,23 @@ def _elementwise(lines: list[Expr], state: State) -> Value:
     return lines
 
 
-def _tensors(module: Module, state: State, value: Value, grid: Code | None) -> dict[sympy.Symbol, str]:
+def _tensors(
+    module: Module, state: State, value: Value, grid: Code | None, parameters: dict[sympy.Symbol, Code]
+) -> dict[sympy.Symbol, str]:
     """Each symbol's code. A coefficient that ignores the state is computed once for all paths."""
     used = sympy.Tuple(*leaves(value)).free_symbols
     if isinstance(value, list):
         entries = {
             entry: f"X[:, {i}]" if state.shape else "X" for i, entry in enumerate(leaves(state.entries))
         }
+        entries |= parameters
         if used.isdisjoint(entries):
             return {t: "t"}
         lone_time = any(line.has(t) and not line.has(*entries) for line in leaves(value))
         return entries | {t: "t.expand(len(X))" if lone_time else "t"}
     tensors = {t: "t", X: "X", IDENTITY: "torch.eye(X.shape[1]).to(X)"}
+    spread = f"[:{', None' * len(state.shape)}]" if state.shape else ""
+    tensors |= {symbol: name + spread for symbol, name in parameters.items()}
     calls = {LAPLACIAN: ("laplacian", f"(X, {grid})"), DISTANCE: ("distances", "(X)")}
     calls |= {axis: ("coordinates", f"({grid}, X.device)[{i}]") for i, axis in enumerate(COORDINATES)}
     for symbol, (name, arguments) in calls.items():
@@ -168,24 +191,36 @@ def _on_grid(module: Module, name: str, profile: Formula, state: State, grid: Co
 
 
 def _condition(
-    module: Module, block: Condition, state: State, grid: Code | None, method: dict[str, Any]
+    module: Module, block: Condition, process: Process, grid: Code | None, method: dict[str, Any]
 ) -> Call:
-    observation, given = block.observation, block.given
+    observation, given, state = block.observation, block.given, process.state
     whole = observation.expr == state.entries
     if grid and isinstance(given, Formula):
         given = _on_grid(module, f"{block.name}_given", given, state, grid)
     elif given is not None:
         given = _numbers(given)
+    numbers = ("noise", "above", "below")
     return module.settings(
         "processes.Condition",
         block,
         observation=None,
         observe=None if whole else _observe(module, block.name, observation, state),
-        noise=None if block.noise is None else _numbers(block.noise),
+        linear=(observation.linear and not whole) or None,
+        times=_times(observation, process),
+        **{key: _numbers(value) for key in numbers if (value := getattr(block, key)) is not None},
         given=given,
         beta=None,
         **method,
     )
+
+
+def _times(observation: Readings, process: Process) -> Any:
+    times = observation.times
+    if observation.any_time:
+        return "any"
+    if len(set(times)) > 1:
+        return _numbers(list(times))
+    return None if times[0] == process.horizon else float(times[0])
 
 
 def _observe(module: Module, name: str, formula: Formula, state: State) -> Code:

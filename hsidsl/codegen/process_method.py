@@ -45,7 +45,12 @@ class Method:
                 "loss": self.module.method("processes/score_loss", name),
             }
         adjoint = self._adjoint(block)
-        return {"weight": weight, "adjoint": adjoint, "loss": self.module.method("processes/loss", name)}
+        template = "processes/loss"
+        if block.method == "reference":
+            template += "_reference"
+            if any(isinstance(each, Condition) and each.method == "guided" for each in self.blocks):
+                name = "reference_loss"
+        return {"weight": weight, "adjoint": adjoint, "loss": self.module.method(template, name)}
 
     def _weight(self, block: Condition | Score) -> Call:
         module, slots = self.module, {}

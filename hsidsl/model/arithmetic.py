@@ -81,19 +81,19 @@ def guard_power(base: Expr, exponent: Expr, span: Span) -> None:
     # To take a root of a power, SymPy multiplies out the real part of what it cannot see to be real.
     for factor in () if exponent.is_Integer else sympy.Mul.make_args(base):
         if isinstance(factor, sympy.Pow | sympy.exp) and any(
-            _degree(part) > limits.DEGREE_UNDER_ROOT and not part.is_real for part in factor.args
+            degree(part) > limits.DEGREE_UNDER_ROOT and not part.is_real for part in factor.args
         ):
             raise limits.exceeded("the degree under this root is too high", limits.DEGREE_UNDER_ROOT, span)
 
 
 @lru_cache(maxsize=limits.OPERATIONS)
-def _degree(expr: Expr) -> int:
+def degree(expr: Expr) -> int:
     """As a polynomial in its symbols and functions, once multiplied out."""
     if expr.is_Mul:
-        return sum(map(_degree, expr.args))
+        return sum(map(degree, expr.args))
     if expr.is_Pow and expr.exp.is_Integer:
-        return abs(int(expr.exp)) * _degree(expr.base)
-    return max(map(_degree, expr.args), default=int(expr.is_Symbol))
+        return abs(int(expr.exp)) * degree(expr.base)
+    return max(map(degree, expr.args), default=int(expr.is_Symbol))
 
 
 def guarded(expr: Expr, span: Span) -> Expr:

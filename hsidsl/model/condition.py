@@ -1,6 +1,7 @@
 """The `condition` and `score` blocks: what to learn about a process."""
 
-import math
+from collections import Counter
+from itertools import compress
 from typing import Annotated, Any, Literal, Self, get_args
 
 import sympy
@@ -11,6 +12,7 @@ from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
 from hsidsl.model.process import Process
 from hsidsl.model.program import program_of
+from hsidsl.model.readings import Readings, read_observation
 from hsidsl.model.schema import Block, Number, Positive, Word
 from hsidsl.model.space import Space
 from hsidsl.model.state import constant, described, profile, shape_of
@@ -28,12 +30,8 @@ def _process(info: ValidationInfo) -> Process:
     return process
 
 
-def _observation(term: Term, info: ValidationInfo) -> Formula:
-    process = _process(info)
-    formula = term.formula(process.state.observable(process.horizon))
-    if not all(entry.free_symbols for entry in leaves(formula.expr)):
-        raise fault("value", "each number in `Y` must depend on X(T)", term.span)
-    return formula
+def _observation(term: Term, info: ValidationInfo) -> Readings:
+    return read_observation(term, _process(info))
 
 
 def _shaped_like_y(term: Term, value: Value, info: ValidationInfo) -> Value:
@@ -61,6 +59,11 @@ def _noise(term: Term, info: ValidationInfo) -> Value:
     return _shaped_like_y(term, value, info) if isinstance(value, list) else value
 
 
+def _threshold(term: Term, info: ValidationInfo) -> Value:
+    value = constant(term)
+    return _shaped_like_y(term, value, info) if isinstance(value, list) else value
+
+
 def _beta(term: Term, info: ValidationInfo) -> Formula:
     process = _process(info)
     formula = term.formula({"T": process.horizon}, s)
@@ -75,14 +78,16 @@ def _spelt(term: Term) -> str:
 
 
 class Condition(Block):
-    """An observation of the process's end, and how to learn the paths that lead to it."""
+    """An observation of the process, or an event, and how to learn the paths that lead to it."""
 
     kind, family, several = "condition", "process", True
     defaults = "Y = X(T)"
     alternatives = (("weight", "beta"), ("window", "beta"))
 
-    observation: Annotated[Formula, PlainValidator(_observation)] = Field(
-        alias="Y", description="Any function of `X(T)`, such as `X(T)[0]` or `mean(X(T))`."
+    observation: Annotated[Readings, PlainValidator(_observation)] = Field(
+        alias="Y",
+        description="Functions of the state at one time or several, such as `mean(X(T))` or "
+        "`[X(0.5), X(T)[0]]`. In an event, `X(t)` is the state at any step.",
     )
     noise: Annotated[Any, PlainValidator(_noise)] = Field(
         None,
@@ -90,6 +95,12 @@ class Condition(Block):
     )
     given: Annotated[Any, PlainValidator(_given)] = Field(
         None, description="The value of `Y` to train for. Without it, one training serves every value."
+    )
+    above: Annotated[Any, PlainValidator(_threshold)] = Field(
+        None, description="The event that every number of `Y` is above this: one value, or a list."
+    )
+    below: Annotated[Any, PlainValidator(_threshold)] = Field(
+        None, description="The event that every number of `Y` is below this. With `above`, it lies between."
     )
     weight: Annotated[Weight, BeforeValidator(_spelt)] = Field(
         "learned", description="Which part of the future noise the network predicts."
@@ -113,12 +124,42 @@ class Condition(Block):
     def _whole(self, info: ValidationInfo) -> Self:
         process = _process(info)
         _refuse_idle_window(self, ("learned", "window"))
-        noises = leaves(self.noise or sympy.S.Zero)
-        count = math.prod(shape_of(self.observation.expr))
-        if (count if noises == [0] else noises.count(0)) > process.state.size:
+        self._check_event()
+        times = self.observation.times
+        if max(Counter(compress(times, self.exact)).values(), default=0) > process.state.size:
             message = "`Y` has more exact numbers than the state, so it has no density"
             raise fault("value", message, self.span_of("Y"), "observe fewer, or add `noise`")
+        if self.method == "reference" and (self.event or process.parameters or {*times} != {process.horizon}):
+            message = "Algorithm 1 conditions on a value at `T`, with no event, other time or parameter"
+            raise fault("value", message, self.span_of("method"), "use method = guided")
         return self
+
+    @property
+    def event(self) -> bool:
+        return self.above is not None or self.below is not None
+
+    @property
+    def exact(self) -> list[bool]:
+        """Which numbers of Y need a density."""
+        return [noise == 0 and not self.event for noise in _each(self.noise or 0, self.observation)]
+
+    def _check_event(self) -> None:
+        if self.observation.any_time and not self.event:
+            message = "X(t) asks for an event at any time, so it needs `above` or `below`"
+            raise fault("missing_key", message, self.span_of("Y"), "to observe the end, write X(T)")
+        for key in ("given", "noise") if self.event else ():
+            if getattr(self, key) is not None:
+                raise fault("value", f"an event, with `above` or `below`, has no `{key}`", self.span_of(key))
+        if self.above is not None and self.below is not None:
+            pairs = zip(_each(self.above, self.observation), _each(self.below, self.observation), strict=True)
+            if not all(low < high for low, high in pairs):
+                message = "no value is both above `above` and below `below`"
+                cure = "for leaving a band, write Y = abs(…) and `above` alone"
+                raise fault("value", message, self.span_of("below"), cure)
+
+
+def _each(value: Value, observation: Readings) -> list[sympy.Expr]:
+    return leaves(value) if isinstance(value, list) else [value] * len(observation.times)
 
 
 class Score(Block):
@@ -142,6 +183,8 @@ class Score(Block):
                 f"a `score` needs an equation `dX` in flat space, with at most {MOST_SCORED} coordinates"
             )
             raise fault("value", message, self.span)
+        if process.parameters:
+            raise fault("value", "a `score` needs an equation with no `parameter`", self.span)
         if any(condition.name == self.name for condition in program_of(info).all(Condition)):
             raise fault("duplicate", f"a condition is also called `{self.name}`", self.span)
         return self

@@ -15,6 +15,7 @@ from hsidsl.model.arrays import arrays_in
 from hsidsl.model.field_state import field_equation
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
+from hsidsl.model.parameters import Parameter, built_in, declared
 from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Count, Word
 from hsidsl.model.scope import DEFAULTS
@@ -57,7 +58,7 @@ class Coefficients:
         return self.diffusion[0][0].has(DISTANCE, IDENTITY)
 
 
-def _by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, Expr] | None:
+def by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, Expr] | None:
     """Each differential's coefficient, with 1 for a term that has none. None unless it is plainly linear."""
     if expr in differentials:
         return {expr: sympy.S.One}
@@ -69,7 +70,7 @@ def _by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, E
     factor = sympy.Mul(*(part for part in expr.args if part is not moving[0])) if expr.is_Mul else sympy.S.One
     terms = defaultdict(list)
     for part in moving if expr.is_Mul else expr.args:
-        if (inner := _by_differential(part, differentials)) is None:
+        if (inner := by_differential(part, differentials)) is None:
             return None
         for differential, coefficient in inner.items():
             terms[differential].append(factor * coefficient)
@@ -88,8 +89,9 @@ def _equation(term: Term, info: ValidationInfo) -> Formula:
     if info.data["noises"] and state.layout != "vector":
         message = "a field or a set of landmarks has one noise for each of its numbers"
         raise fault("value", message, term.span, "remove `noises`")
-    names, space = state.names(info.data["noises"]), program_of(info).one(Space)
-    formula = field_equation(term, space, names) if space else term.formula(names)
+    program = program_of(info)
+    names = state.names(info.data["noises"]) | {"parameter": built_in(declared(program.scope))}
+    formula = field_equation(term, space, names) if (space := program.one(Space)) else term.formula(names)
     found, wanted = shape_of(formula.expr), shape_of(state.symbols)
     if found != wanted:
         raise fault("type", f"`dX` has {described(found)}, and `X` has {described(wanted)}", term.span)
@@ -107,7 +109,11 @@ class Process(Block):
     alternatives = (("dX", "bridge"), ("X0", "bridge"))
 
     horizon: Exact = Field(alias="T", description="The time at which paths end.")
-    steps: Count = Field(ge=2, le=MOST_STEPS, description="Euler–Maruyama steps from 0 to `T`.")
+    steps: Count = Field(
+        ge=2,
+        le=MOST_STEPS,
+        description="Euler–Maruyama steps from 0 to `T`. Left out, they are added until the density settles.",
+    )
     noises: Count | None = Field(
         None, le=4 * MOST_COORDINATES, description="The length of `dB`, if it is not that of `X`."
     )
@@ -128,6 +134,7 @@ class Process(Block):
     run: Folder | None = Field(None, description="The run in which that bridge was trained.")
 
     _state: State
+    _parameters: dict[sympy.Symbol, Parameter]
 
     @model_validator(mode="after")
     def _whole(self, info: ValidationInfo) -> Self:
@@ -155,6 +162,8 @@ class Process(Block):
             raise limits.exceeded(
                 "steps times the state's size is too large", MOST_PATH_NUMBERS, self.span_of("steps")
             )
+        used = sympy.Tuple(*leaves(self.equation.expr)).free_symbols if self.equation else set()
+        self._parameters = {a: each for a, each in declared(program.scope).items() if a in used}
         self._check_layout(self.coefficients())
         return self
 
@@ -183,6 +192,15 @@ class Process(Block):
         return self._state
 
     @property
+    def parameters(self) -> dict[sympy.Symbol, Parameter]:
+        return self._parameters
+
+    @property
+    def refined(self) -> bool:
+        """Whether the steps are left to the runtime, which takes at least `steps`."""
+        return self.span_of("steps").source.name == DEFAULTS and not self.bridge
+
+    @property
     def differentials(self) -> list[Expr]:
         return [DT, *leaves(self.state.noises(self.noises))]
 
@@ -192,7 +210,7 @@ class Process(Block):
             return None
         differentials, rows = self.differentials, []
         for line in leaves(self.equation.expr if equation is None else equation):
-            found = _by_differential(line, frozenset(differentials))
+            found = by_differential(line, frozenset(differentials))
             if found is None or found.get(sympy.S.One, 0) != 0:
                 return None
             rows.append([found.get(differential, sympy.S.Zero) for differential in differentials])

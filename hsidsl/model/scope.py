@@ -14,6 +14,7 @@ _CURES = {
     "e": "write exp(…) for a power of e",
     "ln": "write log(…), which is the natural logarithm",
     "pow": "write a^b",
+    "parameter": "a parameter(…) may be used only in a process's `dX`",
     "rbf": "rbf(…) must be the whole of `C`; to scale or combine kernels, write k(r) = …",
     "matern": "matern(…) must be the whole of `C`; to scale or combine them, write spectrum(k) = …",
 }

@@ -93,23 +93,6 @@ class State:
             names |= {"Delta": _of_state("Δ", LAPLACIAN), "DeltaX": LAPLACIAN, **_axes(len(self.shape))}
         return names
 
-    def observable(self, horizon: Expr) -> dict[str, Value]:
-        """The built-in names of `Y`."""
-
-        def at_end(arguments: list[Value], span: Span) -> Value:
-            if arguments != [horizon]:
-                raise fault("value", "only the end of a path can be observed", span, "write X(T)")
-            return self.entries
-
-        def mean(arguments: list[Value], span: Span) -> Expr:
-            if not arguments:
-                raise fault("type", "`mean` takes a list", span)
-            if self.shape and arguments == [self.entries]:
-                return MEAN
-            return sympy.Add(*leaves(arguments)) / len(leaves(arguments))
-
-        return {"X": at_end, "T": horizon, "mean": mean}
-
 
 def constant(term: Term) -> Value:
     """A number, a list of them, or landmarks such as `circle(12, 1.5)`."""

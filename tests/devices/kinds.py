@@ -134,6 +134,14 @@ PROCESSES = {
     "vector": process("dX = [X[1], -X[0]]*dt + [1, 0.5]*dB, X0 = [1, 0]", "given = [0, 1], weight = window"),
     "amortised": process(f"{LINEAR}, X0 = [0, 1]", "Y = X(T)[0], noise = 0.1", sampling=("--given", "0.2")),
     "nonlinear observation": process(f"{LINEAR}, X0 = [1, 1]", "Y = sum(X(T)^2), given = 1, β(s) ∝ exp(-s)"),
+    "event": process("dX = -X^3*dt + dB, X0 = 0", "Y = abs(X(t)), above = 1"),
+    "inertia": process(
+        "dX = [X[1], -a*sin(X[0])]*dt + [0, 1]*dB, X0 = [1, 0]",
+        "Y = [X(0.75)[0], X(T)[1]], given = [0.5, 0]",
+        "a = parameter(1, 2)",
+        sampling=("--parameter", "a=1.5"),
+    ),
+    "bounded": process("dX = (1 - X)*dt + sqrt(X)*dB, X0 = 1", "given = 0.5"),
     "reference method": process(f"{LINEAR}, X0 = 0", "given = 0, method = reference"),
     "matrix σ": process(
         "dX = -X*dt + [[0.4, 0, 0.1], [0.3, 1, 0]]*dB, X0 = [1, 1], noises = 3",

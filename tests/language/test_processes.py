@@ -43,6 +43,35 @@ def test_the_compiler_reads_off_drift_and_diffusion(text, drift, kick, tmp_path)
     torch.testing.assert_close(chain.increment(1, x).factor.times(columns(1, 2)) * 2, kick)
 
 
+@pytest.mark.parametrize(
+    ("text", "drift", "kick"),
+    [
+        ("dX = -x*X*dt + c*dB", -a[:, None] * x, columns(b, 2 * b)),
+        ("dX = [x, t*X[0]]*dt + [0, c]*dB", columns(a, t * a), columns(0, 2 * b)),
+        ("dX = x*dt + [[c, t], [0, 1]]*dB", columns(a, a), columns(b + 2 * t, 2)),
+    ],
+)
+def test_each_path_has_its_own_parameters(text, drift, kick, tmp_path):
+    spec = f"x = parameter(0, 3)\nc = parameter(1, 4)\nprocess {{ {text}, X0 = [1, 1], steps = 4 }}\n"
+    step = compiled(spec + "condition { Y = X(T)[1] }", tmp_path).process.chain().at(x).increment(1, x)
+    torch.testing.assert_close(step.shift * 4, drift)
+    torch.testing.assert_close(step.factor.times(columns(1, 2)) * 2, kick)
+
+
+@pytest.mark.parametrize(
+    ("noise", "bounds"),
+    [
+        ("sqrt(X)", ((0,), (math.inf,))),
+        ("sqrt(X - X^2)", ((0,), (1,))),
+        ("(2 - X)^0.7", ((-math.inf,), (2,))),
+        ("(1 + sqrt(X))", None),
+        ("sqrt(X^2)", None),
+    ],
+)
+def test_paths_are_held_only_where_the_noise_dies(noise, bounds, tmp_path):
+    assert compiled(process(f"{noise}*dB", "0.5") + "\ncondition { }", tmp_path).process.bounds == bounds
+
+
 def test_several_noises_add_their_variances(tmp_path):
     spec = "process { dX = 3*dB[0] + 2*X*dB[1], X0 = 1, noises = 2, steps = 4 }\ncondition { }"
     chain, state = compiled(spec, tmp_path).process.chain(), torch.tensor([[2.0], [0.0]]).double()
@@ -164,7 +193,25 @@ def test_each_rule_refutes_a_bad_spec_and_proves_a_near_miss(rule, refuted, prov
         ("process { dX = dB, X0 = [1, 1], manifold = sphere }", "unit vector"),
         ("T = 2\n" + process("T*dB"), "has its own `T`"),
         ('process { bridge = "generated/digits" }', "needs its `run`"),
-        (BROWNIAN + "condition { Y = X(1) }", "only the end"),
+        (BROWNIAN + "condition { Y = X(3) }", "up to T = 2"),
+        (BROWNIAN + "condition { Y = X(0) }", "after 0"),
+        (BROWNIAN + "condition { Y = X(1, 2) }", "takes one time"),
+        (BROWNIAN + "condition { Y = X(sqrt(2)) }", "on no grid"),
+        (BROWNIAN + "condition { Y = X(0.000001) }", "20,000 even steps"),
+        ("process { dX = dB, X0 = 0, steps = 10 }\ncondition { Y = X(0.25) }", "between two of the 10 steps"),
+        (BROWNIAN + "condition { Y = X(T) - X(1) }", "at one time"),
+        (BROWNIAN + "condition { Y = X(t) }", "needs `above` or `below`"),
+        (BROWNIAN + "condition { Y = X(t) - t, above = 1 }", "only as X(t)"),
+        (BROWNIAN + "condition { Y = [X(t), X(1)], above = 1 }", "cannot be listed"),
+        (BROWNIAN + "condition { above = 1, below = -1 }", "no value is both"),
+        (BROWNIAN + "condition { above = 1, given = 2 }", "has no `given`"),
+        (BROWNIAN + "condition { above = [1, 2] }", "`Y` has one number"),
+        (BROWNIAN + "condition { above = 1, method = reference }", "Algorithm 1"),
+        (process("parameter(1, 2)*dB"), "a name of its own"),
+        ("a = parameter(2, 1)\n" + process("a*dB"), "below its greatest"),
+        ("a = parameter(2)\n" + process("a*dB"), "least and greatest"),
+        ("a = parameter(1, 2)\n" + process("dB", "a"), "`parameter` is not defined"),
+        ("a = parameter(1, 2)\n" + process("a*dB") + "\nscore { }", "no `parameter`"),
         (BROWNIAN + "condition { Y = 3 }", "must depend on X(T)"),
         (BROWNIAN + "condition { Y = [X(T), X(T)^2] }", "no density"),
         (BROWNIAN + "condition { noise = -1 }", "standard deviation"),
@@ -179,6 +226,58 @@ def test_each_rule_refutes_a_bad_spec_and_proves_a_near_miss(rule, refuted, prov
 def test_a_faulty_spec_gets_one_message_that_names_the_cause(text, message, tmp_path):
     files, findings = compiler.generate(Source("a.hsi", text), tmp_path)
     assert not files and [message in each.message for each in findings.diagnostics] == [True]
+
+
+def reaching(drift, noise, condition="", start="[0, 0]"):
+    return f"a = parameter(1, 2)\n{process(f'{drift}*dt + {noise}', start)}\ncondition {{ {condition} }}"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (reaching("[X[1], -X[0]]", "[0, 1]*dB"), "proved"),
+        (reaching("[X[1], -X[0]]", "[0, 1]*dB", "method = reference"), "refuted"),
+        (reaching("[-X[0], X[0]]", "[0, 1]*dB"), "refuted"),
+        (reaching("[-X[0], X[0]]", "[0, 1]*dB", "Y = X(T)[1]"), "proved"),
+        (reaching("[-X[0], X[0]]", "[0, 1]*dB", "Y = [X(T)[1], X(T)[1] + X(T)[0]]"), "refuted"),
+        (reaching("[a*X[1], -sin(X[0])]", "[0, a]*dB"), "proved"),
+        (reaching("[(a - 1.3)*X[1], 0]", "[0, 1]*dB"), "undecided"),
+        (reaching("[X[1]^3, 0]", "[0, 1]*dB"), "proved"),
+        (reaching("[t*X[1], 0]", "[0, 1]*dB"), "proved"),
+        (reaching("[X[1], -abs(X[1])*X[1]]", "[0, 1]*dB"), "proved"),
+        (reaching("[max(X[1] - 1, 0), 0]", "[0, 1]*dB"), "undecided"),
+        (reaching("[X[0]*X[1], 0]", "[0, 1]*dB"), "undecided"),  # X[0] stays 0
+        (reaching("[X[0]*X[1], 0]", "[0, 1]*dB", start="[1, 0]"), "proved"),
+        (reaching("0", "[dB[0], 2*X[0]*dB[0]]"), "undecided"),  # X[1] is X[0]² - t
+        (reaching("-X", "[dB[0], dB[0]]"), "refuted"),
+        (reaching("-X", "[dB[0], dB[0]]", "Y = X(T)[0] - X(T)[1], above = 1"), "refuted"),
+        (reaching("-X", "[dB[0], dB[0]]", "noise = 0.1"), "proved"),
+        (reaching("-[1, 2]*X", "[dB[0], dB[0]]"), "proved"),
+        (reaching("[X[2], X[2], 0]", "[0, 0, 1]*dB", "Y = X(T)[0:2]", "[0, 0, 0]"), "refuted"),
+        (reaching("[X[1], X[2], 0]", "[0, 0, 1]*dB", "Y = X(T)[0:2]", "[0, 0, 0]"), "proved"),
+        (reaching("0", "(a^2 + X[0])*dB"), "proved"),
+        (reaching("0", "(a - 1)*dB"), "refuted"),
+        (reaching("0", "(a - 1.3)*dB"), "undecided"),
+        (reaching("0", "(1 - a*t*0.6)*dB"), "refuted"),
+        (reaching("0", "exp(-a*t)*dB"), "proved"),
+    ],
+)
+def test_the_drift_must_carry_the_noise_to_what_is_observed(text, expected):
+    assert verdict(text, "diffusion_nondegenerate") == [expected]
+
+
+@pytest.mark.parametrize(
+    ("spec", "phrase"),
+    [
+        ("oscillator", "t = [1/2, 6/5, 2]"),
+        ("events", "Y > 7/2"),
+        ("unknown_rate", "1/4 < a < 3"),
+        ("square_root", "paths are held"),
+    ],
+)
+def test_explain_shows_times_events_parameters_and_bounds(spec, phrase):
+    program, _ = compiler.check(SPECS / f"{spec}.hsi")
+    assert phrase in explain_program(program) and explain_program(program, latex=True).isascii()
 
 
 def test_explain_shows_the_coefficients_and_each_weight():

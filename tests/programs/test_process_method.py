@@ -37,6 +37,7 @@ condition b { weight = reparametrisation }
 condition c { weight = first }
 condition d { weight = last }
 condition e { weight = optimal }
+condition r { method = reference }
 condition optimal { β(s) ∝ 2 - s }
 """
 SCORES = "score f { }\nscore g { weight = average }\n"
@@ -102,7 +103,9 @@ def edited(spec, folder, old, new):
 
 def drawn(trained, given=None):
     if isinstance(trained, TrainedCondition):
-        return trained.sample(given, draws=5).paths
+        # `sample` would leave a linear process to the guide, which is exact for it.
+        level = trained.query(trained.value(given)).level(trained.chain.steps)
+        return level.walk(trained.task.draws(5), unaided=0).states
     return trained.along_paths(5)[1].nan_to_num()
 
 

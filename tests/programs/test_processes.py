@@ -18,7 +18,7 @@ from hsidsl.runtime.runs import Run, storage
 
 SPEC = """
 rate = 1
-process { dX = -rate*X*dt + dB, X0 = [0, 1], steps = 10 }
+process { dX = -rate*X*(1 + X^2/9)*dt + dB, X0 = [0, 1], steps = 10 }
 condition any { Y = X(T)[0] }
 condition fixed { given = [-1, 0.5] }
 score { }
@@ -117,6 +117,7 @@ def test_evaluate_reports_every_condition(run):
         ("rate = 1.01", "drift"),
         ("process.X0 = [1, 0]", "X0"),
         ("any.Y = X(T)[1]", "Y"),
+        ("any.Y = X(0.5)[0]", "times"),
         ("any.noise = 1", "noise"),
     ],
 )
@@ -140,7 +141,9 @@ def test_every_kind_of_state_is_trained_and_drawn(process, tmp_path):
     spec = f"{process}\ncondition {{ }}\ntraining {{ steps = 2, batch = 8 }}"
     program = compiled(spec, tmp_path, "process.steps = 4")
     commands.train(program, ["--run", str(tmp_path)])
-    found = program.evaluate(Run(tmp_path), program.names, "cpu", Namespace(given=None, draws=2, seed=0))
+    found = program.evaluate(
+        Run(tmp_path), program.names, "cpu", Namespace(given=None, parameter=None, draws=2, seed=0)
+    )
     assert [row["dist"] for row in found.metrics["conditions"]["condition"]["values"]] == pytest.approx(
         [0] * 4, abs=1e-4
     )

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -55,7 +56,15 @@ def test_a_stored_run_gives_its_outputs(stored, run, tmp_path):
 @each_run
 def test_a_stored_run_can_be_extended(stored, run, tmp_path):
     kind, before = KINDS[stored.name], kinds.histories(stored)
-    kinds.train(kinds.compiled(kind, tmp_path, kind.steps + EXTENSION, stored.parent), run)
+    program = kinds.compiled(kind, tmp_path, kind.steps + EXTENSION, stored.parent)
+    if (
+        stored.name == "reference"
+    ):  # its stored losses have the guided method's term, which has no gradient there
+        loss = (
+            kinds.compiled(KINDS["vector"], tmp_path / "guided", 1, stored.parent).conditions["forward"].loss
+        )
+        program = replace(program, conditions={"forward": replace(program.conditions["forward"], loss=loss)})
+    kinds.train(program, run)
     after = kinds.histories(run)
     assert before and after.keys() == before.keys()
     for name, history in after.items():

@@ -2,7 +2,10 @@
 
 import sympy
 
+from hsidsl.checks.analysis import budget
+from hsidsl.checks.bounds import bounds
 from hsidsl.checks.explain.typeset import Document
+from hsidsl.checks.process import partial_noise
 from hsidsl.model import Condition, Process, Program, Score
 from hsidsl.model.condition import s
 from hsidsl.model.lists import leaves
@@ -25,7 +28,11 @@ ASSUMED = (
 def explain_process(page: Document, program: Program, process: Process) -> None:
     page.heading("Process")
     page.show("dX = b dt + σ dB,  T = {},  dt = {}", process.horizon, process.horizon / process.steps)
+    if process.refined:
+        page.say("That is the longest step. Sampling shortens it until the density settles.")
     _coefficients(page, process)
+    for symbol, parameter in process.parameters.items():
+        page.show("{} < {} < {}", parameter.low, symbol, parameter.high)
     if conditions := program.all(Condition):
         page.heading("Estimator")
         page.say("$A_k$ is the Jacobian of step $k$, and $z_k$ is its noise over $σ dt$. Back from the end,")
@@ -53,19 +60,39 @@ def _coefficients(page: Document, process: Process) -> None:
             _show(page, "σ", diagonal if len(set(diagonal)) > 1 else diagonal[:1])
         for i, row in enumerate([] if diagonal else parts.diffusion[:MOST_SHOWN]):
             _show(page, f"σ[{i}]", row)
+        with budget():
+            partial = not parts.pairwise and partial_noise(parts)
+        if partial:
+            page.say(
+                "The noise reaches some directions only through the drift. $σ$ has no inverse, so the "
+                "network predicts each step's own noise, as with $λ = 1$."
+            )
+    for x, ends in zip(leaves(process.state.entries), bounds(process) or (), strict=False):
+        for end in filter(lambda end: end.is_finite, ends):
+            page.say("The noise dies at an edge of the domain, where paths are held:")
+            page.show("{} = {}", x, end)
     if process.manifold == "sphere":
         page.say("Each increment is projected on the sphere's tangent plane, and follows a great circle.")
 
 
 def _condition(page: Document, condition: Condition, process: Process) -> None:
     page.heading(f"Condition `{condition.name}`: {condition.method}")
-    if (observed := condition.observation.expr) == process.state.entries:
+    observed, times = condition.observation.expr, condition.observation.times
+    if observed == process.state.entries and set(times) == {process.horizon}:
         page.show("Y = X(T)")
     else:
         _show(page, "Y", leaves(observed))
+    if condition.observation.any_time:
+        page.say("The event counts if it holds at any step up to $T$.")
+    elif set(times) != {process.horizon}:
+        page.say("Its numbers are read at these times, at each of which $λ$ is 1.")
+        _show(page, "t", list(times))
+    for key, sign in (("above", ">"), ("below", "<")):
+        if (threshold := getattr(condition, key)) is not None:
+            _show(page, "Y", leaves(threshold), sign)
     if condition.noise is not None:
         page.say("$Y$ is measured with Gaussian noise.")
-    if condition.given is None:
+    if condition.given is None and not condition.event:
         page.say("One training serves every value of $Y$.")
     if condition.beta or condition.weight == "optimal":
         page.show("λ_k = β(t_k) dt / ∫_{t_k}^T β ds")
@@ -77,6 +104,8 @@ def _condition(page: Document, condition: Condition, process: Process) -> None:
         page.show(f"λ_k = {SHARES[condition.weight]}")
 
 
-def _show(page: Document, name: str, entries: list[sympy.Expr]) -> None:
+def _show(page: Document, name: str, entries: list[sympy.Expr], sign: str = "=") -> None:
     slots = ", ".join(["{}"] * len(entries[:MOST_SHOWN]) + ["..."] * (len(entries) > MOST_SHOWN))
-    page.show(f"{name} = [{slots}]" if len(entries) > 1 else f"{name} = {slots}", *entries[:MOST_SHOWN])
+    page.show(
+        f"{name} {sign} [{slots}]" if len(entries) > 1 else f"{name} {sign} {slots}", *entries[:MOST_SHOWN]
+    )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.exact import Marginals, exact_bridge
-from hsidsl.runtime.inference.paths import Sample, TrainedCondition, caution, spelled
+from hsidsl.runtime.inference.paths import Sample, TrainedCondition
 from hsidsl.runtime.inference.scores import TrainedScore
 from hsidsl.runtime.processes.chain import Chain
 from hsidsl.runtime.processes.pilot import Pilot
@@ -22,6 +22,8 @@ Given = Callable[[tuple[int, ...]], np.ndarray | None]
 MOST_DRAWS, BUDGET_NUMBERS = 20_000, 4_000_000
 HELD_OUT_VALUES = 4
 EXAMPLE_PATHS = 24
+CURVE_POINTS = 7
+MOST_ROUTES, ROUTE_PATHS, LEAST_SHARE = 8, 4, 0.005  # that are pictured
 
 
 class Example(NamedTuple):
@@ -30,6 +32,7 @@ class Example(NamedTuple):
     label: str
     paths: Tensor
     exact: Marginals | None
+    routes: list[tuple[float, Tensor]]  # each one's share, and some of its paths
 
 
 @dataclass
@@ -51,25 +54,25 @@ class ScoreFindings:
 
 
 def evaluate_condition(
-    model: TrainedCondition, given: Given, draws: int | None, seed: int
+    model: TrainedCondition, given: Given, settings: list[dict[str, float]], draws: int | None, seed: int
 ) -> ConditionFindings:
-    chain, values = model.chain, model.task.given
-    if model.condition.amortised and (chosen := given(model.observation.shape)) is not None:
-        values = model.values(chosen)
-    if values is None:
-        exploring = torch.zeros(4 * HELD_OUT_VALUES, device=chain.device)
-        _, values = model.observation.simulate(model.task.draws(len(exploring), "held out", seed), exploring)
-        values = values[values.isfinite().all(1)][:HELD_OUT_VALUES]
-    if draws is None:
-        draws = min(max(BUDGET_NUMBERS // (model.numbers * len(values)), 256), MOST_DRAWS)
+    """`settings` are of the parameters. One that names none leaves the choice open."""
+    chain, values = model.chain, _values(model, given, settings, seed)
     free = Pilot(chain).states
     findings = ConditionFindings(chain, chain.physical(free[:, :EXAMPLE_PATHS].transpose(0, 1)).cpu())
     for case, y in enumerate(values[:, None]):
-        fault = model.fault(y)
-        row = {"label": spelled(y), "given": y[0].tolist(), "covered": not fault}
+        fault, numbers = model.fault(y), model.observation.numbers
+        row = {
+            "label": model.label(y).removeprefix("Y = "),
+            "given": y[0, :numbers].tolist(),
+            "covered": not fault,
+        }
+        row["parameters"] = dict(zip(chain.process.parameters, y[0, numbers:].tolist(), strict=True))
         findings.rows.append(row)
         try:
-            sample = model.unchecked(y, draws, seed, case)
+            steps = chain.steps if fault else model.steps_for(y)
+            quick = min(max(BUDGET_NUMBERS // (steps * chain.size * len(values)), 256), MOST_DRAWS)
+            sample = model.unchecked(y, quick if draws is None else draws, seed, case, steps)
         except UserError:
             if not fault:
                 raise
@@ -79,38 +82,83 @@ def evaluate_condition(
         measured, exact = measure(model, y, sample, free)
         row["covered"] = not fault
         row |= measured | {"untrained_ess": model.untrained().quality(y).ess}
-        if warning := fault or caution(model.name, sample.quality):
-            findings.warnings.append(warning)
+        if not fault and (step := sample.step_error):
+            row |= {"step_error": step.estimate, "step_error_uncertainty": step.standard_error}
+        findings.warnings += [fault] if fault else model.cautions(sample)
         if case < HELD_OUT_VALUES:
-            findings.examples.append(Example(spelled(y), sample.paths[:EXAMPLE_PATHS].clone(), exact))
+            shown = sample.paths[:EXAMPLE_PATHS].clone()
+            findings.examples.append(Example(model.label(y), shown, exact, _routes(sample)))
     return findings
+
+
+def _values(model: TrainedCondition, given: Given, settings: list[dict[str, float]], seed: int) -> Tensor:
+    """Held-out values of Y come with their own parameters. Others get a few across each range."""
+    values, ranges = model.task.given, model.chain.process.parameters
+    if model.condition.amortised and (chosen := given(model.observation.shape)) is not None:
+        values = model.values(chosen)
+    if values is None:
+        exploring = torch.zeros(4 * HELD_OUT_VALUES, device=model.chain.device)
+        _, values = model.observation.simulate(model.task.draws(len(exploring), "held out", seed), exploring)
+        values = values[values.isfinite().all(1)][:HELD_OUT_VALUES]
+        if not settings[0]:
+            return values
+    if ranges and not settings[0]:
+        middle = {name: sum(ends) / 2 for name, ends in ranges.items()}
+        count = max(CURVE_POINTS // len(ranges), 2)
+        settings = [middle | {name: float(at)} for name in ranges for at in np.linspace(*ranges[name], count)]
+    numbers, rows = model.observation.numbers, [model.parameters(setting)[0] for setting in settings]
+    return torch.stack([torch.cat([y[:numbers], row]) for y in values for row in rows])
+
+
+def _routes(sample: Sample) -> list[tuple[float, Tensor]]:
+    shares, weights = sample.shares[0].tolist(), sample.log_weights
+    found = []
+    for route, share in enumerate(shares[:MOST_ROUTES]):
+        if share >= LEAST_SHARE:
+            members = (sample.routes == route).nonzero()[:, 0]
+            found.append(
+                (share, sample.paths[members[weights[members] >= weights[members].median()][:ROUTE_PATHS]])
+            )
+    return found
 
 
 def measure(
     model: TrainedCondition, y: Tensor, sample: Sample, free: Tensor
 ) -> tuple[dict[str, Any], Marginals | None]:
     """A sample's figures, and its exact marginals if they are known. `free` has a pilot's states."""
-    chain, observation, quality = model.chain, model.observation, sample.quality
-
-    def distance(observed: Tensor) -> float:
-        return float((observed.reshape(len(observed), -1) - y).norm(dim=1).mean())
-
+    observation, quality = sample.query.level(len(sample.times) - 1).sampler.observation, sample.quality
+    chain, (shares, errors) = observation.chain_for(y), sample.shares
+    taken = sample.routes.bincount() / len(sample.routes)
+    kind = "probability" if observation.event else "density"
     figures = {
         "draws": len(sample.paths),
+        "steps": chain.steps,
         "ess": quality.ess,
-        "density": quality.density,
-        "log_density": quality.log_density,
-        "density_relative_error": quality.density_error,
+        kind: quality.density,
+        f"log_{kind}": quality.log_density,
+        f"{kind}_relative_error": quality.density_error,
         "lost": quality.lost,
-        "dist": distance(observation.function(chain.tensor(sample.paths[:, -1]))),
-        "unconditioned_dist": distance(observation(free[-1])),
+        "routes": [
+            {"share": share, "standard_error": error, "drawn": drawn}
+            for share, error, drawn in torch.stack([shares, errors, taken], 1).tolist()
+        ],
     }
-    visited = torch.cat([chain.tensor(sample.paths[:500]).reshape(-1, chain.size), free.flatten(0, 1)])
-    if not (exact := observation.pinned and exact_bridge(chain, y[0], visited)):
+    if observation.event:
+        return figures, None
+    states = (chain.tensor(sample.paths[:2000]) - chain.offset) / chain.unit
+    states, wanted = states.reshape(len(states), -1, chain.size).transpose(0, 1), y[:, : observation.numbers]
+    for name, read in {
+        "dist": observation.along(states),
+        "unconditioned_dist": model.observation.along(free),
+    }.items():
+        figures[name] = float((read - wanted).norm(dim=1).mean())
+    visited = torch.cat([states[:, :500].flatten(0, 1), free.flatten(0, 1)])
+    if not (exact := observation.pinned and exact_bridge(chain, wanted[0], visited)):
         return figures, None
     marginals, log_density = exact
-    errors = marginals.errors(Marginals.of(sample.paths))
-    return figures | errors | {"exact_density": math.exp(log_density)}, marginals
+    return figures | marginals.errors(Marginals.of(sample.paths)) | {
+        "exact_density": math.exp(log_density)
+    }, marginals
 
 
 def evaluate_score(model: TrainedScore, seed: int) -> ScoreFindings:

@@ -1,7 +1,8 @@
 """A diffusion and its Markov chain. States are flat float64 tensors, (rows, size)."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,10 +12,13 @@ from torch import Tensor
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.processes.factor import Factor
 from hsidsl.runtime.processes.prior import Prior
-from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.randomness import Draws, generator
 
-Coefficient = Callable[[Tensor, Tensor], Tensor]
-"""A function of the time (a scalar) and the states (rows, *shape)."""
+Coefficient = Callable[..., Tensor]
+"""A function of the time (a scalar), the states (rows, *shape), and then each parameter (rows,)."""
+
+MOST_COORDINATES = 64  # of a state whose noise may leave directions out
+MARGIN = 1e-14  # inside a bound, where a logarithm is still finite
 
 
 class Increment(NamedTuple):
@@ -35,7 +39,7 @@ Step = Callable[["Chain", Tensor, Tensor], Increment]
 class Process:
     """dX = drift dt + scale ⊙ (matrix dB), from X0 = start.
 
-    `matrix` is ([rows,] n, m) with m ≥ n. Where the state has n·c entries, it acts on each of c columns.
+    `matrix` is ([rows,] n, m). Where the state has n·c entries, it acts on each of c columns.
     """
 
     drift: Coefficient
@@ -45,6 +49,9 @@ class Process:
     scale: Coefficient | None = None
     matrix: Any = None  # a Coefficient, or fixed numbers
     step: Step = field(kw_only=True)
+    refine: bool = False  # whether `steps` is only the least, and sampling takes as many as it needs
+    parameters: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # each one's range
+    bounds: tuple[Any, Any] | None = None  # of each coordinate; its noise must die there
     sphere: Callable[[Tensor, Tensor], Tensor] | None = None  # there, where an increment takes a state
     grid: Grid | None = None  # set when the state is a function on it
     units: tuple[Any, Any] = (0.0, 1.0)  # users see, and observe, units[0] + units[1] * X
@@ -67,13 +74,62 @@ class Chain:
         self.move = process.sphere or torch.add
         """From states and their increments to the next states."""
         self._one = start.new_ones(1, 1)
+        self.ranges = self.tensor(list(process.parameters.values())).reshape(-1, 2).T
+        self.parameters = self.ranges.mean(0, keepdim=True)
+        self.bounds = process.bounds and tuple(self.tensor(each).flatten() for each in process.bounds)
+
+    def at(self, parameters: Tensor) -> "Chain":
+        """With a row of parameters for each path. States may hold those paths several times over."""
+        if not self.process.parameters:
+            return self
+        chain = copy.copy(self)
+        chain.parameters = parameters
+        return chain
+
+    def changed(self, **settings: Any) -> "Chain":
+        return Chain(replace(self.process, **settings), self.device)
+
+    def draw_parameters(self, draws: Draws) -> Tensor:
+        """Evenly over their ranges, and a few at the ends."""
+        if not self.process.parameters:
+            return self.parameters.expand(draws.count, -1)
+        low, high = self.ranges
+        return low.lerp(high, (1.1 * draws.uniform(len(low)).double() - 0.05).clamp(0, 1))
+
+    @cached_property
+    def degenerate(self) -> bool:
+        """Whether the noise leaves some direction out in every state."""
+        if self.process.grid or self.process.denoising or len(self.shape) > 1 or self.size > MOST_COORDINATES:
+            return False
+        rows = self._probed_factors()
+        rows = rows / rows.norm(dim=2, keepdim=True).clamp_min(1e-300)
+        return bool(torch.linalg.svdvals(rows)[:, -1].max() < 1e-12)
+
+    @cached_property
+    def live_noises(self) -> Tensor:
+        """1 for each noise that moves the state, and 0 for those that only fill σ out to a square."""
+        return self._probed_factors().abs().sum((0, 1)).sign() if self.degenerate else self._one[0]
+
+    def _probed_factors(self) -> Tensor:
+        near = self.tensor(torch.randn(8, self.size, generator=generator("rank"))) * 1e-2
+        x, middle = self.start + near * (1 + self.start.abs()), self.at(self.ranges.mean(0, keepdim=True))
+        steps = (middle.increment(k, x) for k in (0, self.steps // 2, self.steps - 1))
+        return torch.cat([step.factor.dense(self.size) for step in steps]).nan_to_num(0, 0, 0)
+
+    def held(self, x: Tensor, margin: float = 0.0) -> Tensor:
+        """A step may overshoot a bound. The path is then at the bound, until the drift has made that good."""
+        if not self.bounds:
+            return x
+        low, high = self.bounds
+        inward = [margin * end.abs().clamp(1, 1e100) for end in self.bounds]
+        return x.clamp(low + inward[0], high - inward[1])
 
     def tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float64, device=self.device)
 
-    def physical(self, x: Tensor) -> Tensor:
+    def physical(self, x: Tensor, held: bool = True) -> Tensor:
         """Flat states as users see them, (..., *shape)."""
-        return self.offset + self.unit * x.reshape(*x.shape[:-1], *self.shape)
+        return self.offset + self.unit * (self.held(x) if held else x).reshape(*x.shape[:-1], *self.shape)
 
     def drift(self, t: Tensor, x: Tensor) -> Tensor:
         """b, (rows, size)."""
@@ -87,7 +143,7 @@ class Chain:
             return Factor(scales, None)
         if not callable(matrix):
             return Factor(scales, *self._fixed_matrix)
-        return Factor(scales, _square(self.tensor(matrix(t, x.reshape(len(x), *self.shape)))))
+        return Factor(scales, _square(self._value(matrix, t, x)))
 
     def increment(self, k: int, x: Tensor) -> Increment:
         return self.process.step(self, self.times[k], x)
@@ -110,18 +166,26 @@ class Chain:
         matrix = _square(self.tensor(self.process.matrix))
         return matrix, torch.linalg.inv_ex(matrix).inverse
 
+    def _value(self, coefficient: Coefficient, t: Tensor, x: Tensor) -> Tensor:
+        arguments = [self.held(x, MARGIN).reshape(len(x), *self.shape)]
+        if self.process.parameters:
+            arguments += self.parameters.repeat(len(x) // len(self.parameters), 1).unbind(1)
+        return self.tensor(coefficient(t, *arguments))
+
     def _flat(self, coefficient: Coefficient, t: Tensor, x: Tensor) -> Tensor:
         """A coefficient as (rows, size), or as (1, size) if it is the same for every row."""
-        value = self.tensor(coefficient(t, x.reshape(len(x), *self.shape)))
+        value = self._value(coefficient, t, x)
         rows = len(value) if value.ndim > len(self.shape) else 1
         return value.expand(rows, *self.shape).reshape(rows, self.size)
 
 
 def _square(matrix: Tensor) -> Tensor:
     """With more noises than coordinates, a square root of σσᵀ gives the same chain."""
-    if matrix.shape[-1] == matrix.shape[-2]:
-        return matrix
-    return torch.linalg.cholesky_ex(matrix @ matrix.mT).L
+    rows, noises = matrix.shape[-2:]
+    if noises <= rows:
+        return torch.nn.functional.pad(matrix, (0, rows - noises)) if noises < rows else matrix
+    lower = torch.linalg.qr(matrix.mT).R.mT  # unlike Cholesky's, this root exists where σσᵀ is singular
+    return lower * torch.where(lower.diagonal(dim1=-2, dim2=-1) < 0, -1, 1)[..., None, :]
 
 
 def jacobian(function: Callable[[Tensor], Tensor], x: Tensor, outputs: int, graph: bool = False) -> Tensor:

@@ -15,7 +15,7 @@ class Times(NamedTuple):
     """What a weight may depend on. The tensors are (steps, 1)."""
 
     t: Tensor  # at which each step starts
-    left: Tensor  # T - t
+    left: Tensor  # until the next reading, or T
     dt: float
     window: float
 
@@ -28,10 +28,12 @@ class Weight:
     shares: Callable[[Times], Tensor]
     learned: Callable[[Tensor, Tensor], Tensor] | None = None  # λ from `shares` and the network's output
 
-    def on(self, chain: Chain, window: float, first: int) -> Tensor:
+    def on(self, chain: Chain, window: float, first: int, until: Tensor | None = None) -> Tensor:
         """λ, (steps, 1) or (steps, size). The recursion begins at step `first`, where it must be 1."""
         t = chain.times[:-1, None]
-        shares = chain.tensor(self.shares(Times(t, chain.process.horizon - t, chain.dt, window)))
+        shares = chain.tensor(
+            self.shares(Times(t, (chain.process.horizon if until is None else until) - t, chain.dt, window))
+        )
         if shares.shape not in ((chain.steps, 1), (chain.steps, chain.size)):
             raise UserError(
                 f"the weight must give λ the shape (steps, 1) or (steps, size), not {tuple(shares.shape)}"
@@ -48,11 +50,18 @@ class Weight:
 
 @dataclass(frozen=True, kw_only=True)
 class Condition:
-    """Y = observe(X_T) + noise · N(0, I). Without `given`, one training serves every value of Y."""
+    """Y = observe(X) + noise · N(0, I), each number at its own time.
 
-    observe: Callable[[Tensor], Tensor] | None = None  # of states (rows, *shape); None is X_T itself
+    Without `given`, one training serves every Y. With `above` or `below`, every number is to lie there.
+    """
+
+    observe: Callable[[Tensor], Tensor] | None = None  # of states (rows, *shape); None is the state itself
+    linear: bool = False  # whether `observe` is known to be affine
+    times: Any = None  # one for all numbers, or one for each; None is T, and "any" is an event at any step
     noise: Any = 0.0
     given: Any = None
+    above: Any = None
+    below: Any = None
     weight: Weight
     adjoint: Callable[..., Tensor]
     loss: Callable[..., Tensor]
@@ -67,7 +76,15 @@ class Condition:
     @property
     def amortised(self) -> bool:
         """The slides' method trains for every value, whichever one is asked for later."""
-        return self.given is None or not self.guided
+        return (self.given is None and not self.event) or not self.guided
+
+    @property
+    def event(self) -> bool:
+        return self.above is not None or self.below is not None
+
+    @property
+    def any_time(self) -> bool:
+        return isinstance(self.times, str)
 
     @property
     def functions(self) -> dict[str, Callable | None]:

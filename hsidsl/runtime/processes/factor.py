@@ -54,6 +54,16 @@ class Factor:
         columns = scaled.unflatten(2, (self.matrix.shape[-1], -1))
         return (columns.mT @ self.matrix.unsqueeze(-3)).mT.flatten(2)
 
+    def dense(self, size: int, rows: int | None = None) -> Tensor:
+        """F itself, (rows or 1, size, size), for the first `rows` if it varies."""
+        scale = self.scale[:rows].expand(-1, size)
+        if self.matrix is None:
+            return torch.diag_embed(scale)
+        matrix = self.matrix[:rows] if self.matrix.ndim == 3 else self.matrix[None]
+        if (columns := size // matrix.shape[-1]) > 1:
+            matrix = torch.kron(matrix.contiguous(), torch.eye(columns).to(matrix)[None])
+        return scale[..., None] * matrix
+
     def log_volume(self, size: int) -> Tensor:
         """log|det F|, (rows,) or (1,)."""
         volume = self.scale.abs().log().expand(-1, size).sum(1)

@@ -6,50 +6,113 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.processes.chain import Chain, Increment
+from hsidsl.runtime.processes.guide import Aim
+from hsidsl.runtime.processes.observation import Observation
+from hsidsl.runtime.processes.proposals import Isotropic
 from hsidsl.runtime.processes.statistics import Statistics
 
 VALIDATION_VALUES = 16
+NEAR, FAR = 3.0, 1e4  # standard deviations of one step
 
 
 class Features:
-    """`pull` is the mean of the guide's proposal, times √steps."""
+    """`pull` is the mean of the guide's proposal, times √steps. The chain may be finer than in training."""
 
-    def __init__(self, chain: Chain, statistics: Statistics, amortised: bool) -> None:
-        self.chain, self.statistics, self.amortised = chain, statistics, amortised
-        self.remaining = statistics.remaining.tolist()
-        left = 1 - chain.times[:-1] / chain.process.horizon
-        self.clock = torch.stack([2 * left - 1, 3 * left.sqrt() - 2, 1 + left.log() / 2], 1) * 1.5
+    def __init__(
+        self, observation: Observation, statistics: Statistics, amortised: bool, finer: int = 1
+    ) -> None:
+        self.observation, self.statistics, self.amortised = observation, statistics, amortised
+        chain, stops = observation.chain, [stop.step for stop in observation.ahead]
+        self.remaining = statistics.remaining_until(stops).tolist()
+        steps = chain.tensor(stops) - chain.tensor(range(len(stops)))
+        left = steps / steps.max()
+        clock = [2 * left - 1, 3 * left.sqrt() - 2, 1 + left.clamp_min(finer / steps.max()).log() / 2]
+        if observation.several:
+            clock.append(2 * chain.times[: len(stops)] / chain.process.horizon - 1)
+        self.clock = torch.stack(clock, 1) * 1.5
+        self.fineness = (2 / steps).clamp(1 / finer, 1).tolist()
+        """A step's variance differs from the guide's in proportion to its length."""
+        self.live = chain.live_noises
 
     @staticmethod
-    def counts(chain: Chain, observed: int) -> tuple[int, int]:
-        """How many inputs and directions there are, if the network is shown this many numbers of Y."""
-        return 3 + 3 * chain.size + observed, 2 + chain.process.denoising
+    def counts(observation: Observation, amortised: bool, routed: bool) -> tuple[int, int]:
+        """How many inputs and directions there are."""
+        chain = observation.chain
+        extra = observation.several + observation.any_time + len(chain.process.parameters)
+        return 3 + 3 * chain.size + _shown(
+            observation, amortised
+        ) + extra, 2 + chain.process.denoising + routed
 
-    def inputs(self, k: int, x: Tensor, y: Tensor, pull: Tensor) -> Tensor:
-        scales = self.statistics
+    def still(self, k: int, noise: Tensor) -> Aim:
+        """What Algorithm 1 is shown at its last step, which it does not pin."""
+        return Aim(Isotropic(noise, 1.0), self.statistics.mean[k])
+
+    def of(
+        self, chain: Chain, k: int, x: Tensor, y: Tensor, step: Increment, aim: Aim
+    ) -> tuple[tuple[Tensor, Tensor], Tensor | None]:
+        """The inputs and the directions, and for an event at any time how near each path is to it."""
+        scales, observation = self.statistics, self.observation
+        pull, nearness = aim.proposal.mean * math.sqrt(chain.steps), None
         parts = [
             self.clock[k].expand(len(x), -1),
             (x - scales.x_middle) / scales.x_width,
-            (x - scales.mean[k]) / scales.anomaly_width,
-            pull * math.sqrt(self.remaining[k] / self.chain.steps),
+            (x - aim.centre) / scales.anomaly_width,
+            pull * math.sqrt(self.remaining[k] / chain.steps),
         ]
-        if self.amortised:
-            parts.append((y - scales.y_middle) / scales.y_width)
+        scaled = (y - scales.y_middle) / scales.y_width
+        if shown := _shown(observation, self.amortised):
+            next_read = scaled[:, observation.next_read[k]]
+            parts.append(torch.nn.functional.pad(next_read, (0, shown - next_read.shape[1])))
+        parts.append(scaled[:, observation.numbers :])
+        if observation.any_time:
+            distance = self._distance(chain, k, x, y, step)
+            nearness = (NEAR / distance).square().clamp_max(1)
+            parts.append((distance / math.sqrt(chain.steps) + 0.02).log() + 1)
         features = torch.cat(parts, 1).float()
-        return features * (1 + features.square() / 16).rsqrt()  # bounded, so that outliers do no harm
+        features = features * (1 + features.square() / 16).rsqrt()  # bounded, so that outliers do no harm
+        return (features, self._directions(chain, k, x, step, pull, aim)), nearness
 
-    def directions(self, k: int, x: Tensor, step: Increment, pull: Tensor) -> Tensor:
+    def _distance(self, chain: Chain, k: int, x: Tensor, y: Tensor, step: Increment) -> Tensor:
+        """To the event, in standard deviations of one step, (rows, 1)."""
+        (stop,) = self.observation.stops
+        assert stop.interval
+        rows = 1 if stop.linear else len(x)
+        value = stop.read(chain, x + step.shift, k + 1)
+        spread = step.factor.after(stop.slope(chain, x[:rows], step.shift[:rows], y[:rows], k + 1)).norm(
+            dim=2
+        )
+        gaps = ((value.clamp(*stop.interval) - value) / spread).nan_to_num(0, FAR, -FAR)
+        return gaps.norm(dim=1, keepdim=True).clamp_max(FAR)
+
+    def _directions(self, chain: Chain, k: int, x: Tensor, step: Increment, pull: Tensor, aim: Aim) -> Tensor:
         """What the network gates: the guide's pull, and the drift. The step has a graph if it denoises."""
         shift, factor = step
-        directions = [pull, factor.solve(shift - self.statistics.shift[k]) * math.sqrt(self.chain.steps)]
-        if self.chain.process.denoising:
+        drift = shift - self.statistics.shift[k]
+        if self.observation.chain.degenerate or chain.bounds:
+            rows = factor.dense(chain.size).square().sum(2)
+            drift = factor.transposed((drift / (rows + drift.square())).nan_to_num(0, 0, 0))
+        else:
+            drift = factor.solve(drift)
+        directions = [pull, drift * math.sqrt(chain.steps)]
+        if aim.alone:
+            directions.append(
+                aim.proposal.whiten(aim.alone.mean - aim.proposal.mean) * math.sqrt(chain.steps)
+            )
+        if chain.process.denoising:
             # The denoiser knows how the rest of an image moves with the part that is observed.
             (carried,) = torch.autograd.grad(shift, x, factor.solve_transposed(pull))
             directions.append(factor.transposed(carried) * self.remaining[k])
         return torch.stack(directions, 1).float()
 
 
-def input_scales(states: Tensor, y: Tensor, free: Statistics) -> dict[str, Tensor]:
+def _shown(observation: Observation, amortised: bool) -> int:
+    """How many numbers of Y the network sees: those that are read next."""
+    if observation.event or not (amortised or observation.several):
+        return 0
+    return max(map(len, observation.next_read))
+
+
+def input_scales(states: Tensor, y: Tensor, numbers: int, free: Statistics) -> dict[str, Tensor]:
     """The `Statistics` of these paths and their values of Y. `free` has those of unconditioned paths."""
     (x_middle, x_width), (y_middle, y_width) = _spans(states), _spans(y)
     _, anomaly_width = _spans(states - free.mean[:, None])
@@ -60,15 +123,15 @@ def input_scales(states: Tensor, y: Tensor, free: Statistics) -> dict[str, Tenso
         "anomaly_width": torch.maximum(free.std.amax(0), anomaly_width),
         "y_middle": y_middle,
         "y_width": y_width,
-        "y_std": y.std(0),
+        "y_std": y.std(0) if y.numel() else median,
         "y_median": median,
-        "y_reach": (y - median).abs().max(),
+        "y_reach": (y - median)[:, :numbers].abs().max() if numbers else y.new_zeros(()),
         "y_validation": y[torch.arange(VALIDATION_VALUES, device=y.device) % len(y)],
     }
 
 
 def _spans(values: Tensor) -> tuple[Tensor, Tensor]:
     """Each coordinate's middle and half-width, unmoved by a few wild paths."""
-    values = values.reshape(-1, values.shape[-1]).sort(0).values
+    values = values.flatten(0, -2).sort(0).values
     low, high = values[len(values) // 10], values[-1 - len(values) // 10]
     return (low + high) / 2, torch.where(high > low, (high - low) / 2, 1.0)

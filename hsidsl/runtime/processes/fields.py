@@ -1,6 +1,6 @@
 """Processes whose state is a function on a grid, or a set of landmarks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -29,6 +29,8 @@ class FieldProcess:
     steps: int
     scale: Coefficient | None = None
     step: Step = field(kw_only=True)
+    refine: bool = False
+    parameters: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def chain(self, device: torch.device | str = "cpu") -> Chain:
         matrix = noise_factor(self.grid.noise(self.covariance))
@@ -40,6 +42,8 @@ class FieldProcess:
             self.scale,
             matrix,
             step=self.step,
+            refine=self.refine,
+            parameters=self.parameters,
             grid=self.grid,
         )
         return process.chain(device)

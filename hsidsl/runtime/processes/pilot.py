@@ -1,5 +1,6 @@
 """A pilot run: a fixed batch of unconditioned paths, which shows their scales and whether they are sound."""
 
+import contextlib
 import math
 from functools import cached_property
 
@@ -14,6 +15,12 @@ KEY = "survey"  # runs of format 2 store no statistics, and find theirs again by
 PATHS = 256
 LEAST_SURVIVING = 0.5
 POWER_STEPS = 8
+STIFFEST = 0.7  # the drift's rate times the step
+MOST_STEPS, MOST_PATH_NUMBERS = 3200, 500_000  # where the steps are left open
+
+
+class Unstable(UserError):
+    """More steps may cure it."""
 
 
 class Pilot:
@@ -21,18 +28,19 @@ class Pilot:
 
     def __init__(self, chain: Chain, paths: int = PATHS) -> None:
         self.chain = chain
-        states = chain.simulate(self.normal("paths", chain.steps, paths, chain.size))
+        parameters = chain.draw_parameters(self.draws("parameters", paths))
+        states = chain.at(parameters).simulate(self.normal("paths", chain.steps, paths, chain.size))
         alive = states.isfinite().all(2).all(0)
         if alive.double().mean() < LEAST_SURVIVING:
             time = chain.times[int(states.isfinite().all(2).double().mean(1).ge(LEAST_SURVIVING).sum())]
-            raise UserError(
+            raise Unstable(
                 f"most paths of the process are infinite or undefined by t = {time:.3g}. If the drift is "
                 "stiff, raise `steps`; otherwise the equation explodes or leaves the domain of a sqrt or log."
             )
-        self.states = states[:, alive]
+        self.states, self.parameters = states[:, alive], parameters[alive]
         self.rate = self._rate()
         if self.rate * chain.dt > 2:
-            raise UserError(
+            raise Unstable(
                 f"the drift changes at a rate of {self.rate:.3g}, so Euler steps of {chain.dt:.3g} are "
                 f"unstable. Set `steps` to {math.ceil(self.rate * chain.process.horizon)} or more."
             )
@@ -53,7 +61,7 @@ class Pilot:
     def increments(self) -> dict[str, Tensor]:
         chain, shifts, variances = self.chain, [], []
         for k in range(chain.steps):
-            shifts.append(chain.increment(k, self.states[k, :32]).shift.mean(0))
+            shifts.append(chain.at(self.parameters[:32]).increment(k, self.states[k, :32]).shift.mean(0))
             # At the start's state, so that only σ's own dependence on time shows.
             factor = chain.increment(k, chain.start).factor
             variances.append(factor.times(torch.ones_like(chain.start)).square().sum())
@@ -63,7 +71,7 @@ class Pilot:
 
     def _rate(self) -> float:
         """The largest |eigenvalue| of ∇b on a typical path at a typical time, by power iteration."""
-        chain, rates = self.chain, []
+        chain, rates = self.chain.at(self.parameters[:16]), []
         for k in range(0, chain.steps, math.ceil(chain.steps / 6)):
             x = self.states[k, :16].clone().requires_grad_()
             direction, growths = self.normal("direction", *x.shape), []
@@ -75,6 +83,16 @@ class Pilot:
                 growths.append(direction.norm(dim=1))
             rates.append((growths[-1] * growths[-2]).sqrt().nan_to_num().median() / chain.dt)
         return float(torch.stack(rates).median())
+
+
+def stable_pilot(chain: Chain) -> Pilot:
+    """If the steps are left open, they are halved until the drift changes little within one."""
+    while chain.process.refine and 2 * chain.steps <= min(MOST_STEPS, MOST_PATH_NUMBERS // chain.size):
+        with contextlib.suppress(Unstable):
+            if (pilot := Pilot(chain)).rate * chain.dt <= STIFFEST:
+                return pilot
+        chain = chain.changed(steps=2 * chain.steps)
+    return Pilot(chain)
 
 
 class _CpuDraws(Draws):

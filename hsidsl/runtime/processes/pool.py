@@ -11,14 +11,13 @@ from torch import Tensor, nn
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.chain import Chain
-from hsidsl.runtime.processes.pilot import Pilot
 from hsidsl.runtime.processes.probes import process_settings
 from hsidsl.runtime.processes.statistics import Statistics
 from hsidsl.runtime.randomness import Draws, generator
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.training import Order, Task, Training
 
-ROUND_STEPS = 30
+ROUND_STEPS, EARLY_ROUNDS = 30, 10
 WILD = 1e6  # an example this large comes from a path that is about to overflow
 
 
@@ -33,27 +32,38 @@ class Perceptron:
 class PoolTask(Task):
     """Every rank simulates the same pool, so training does not depend on the number of ranks."""
 
+    round_steps = ROUND_STEPS
     validation_cost = ROUND_STEPS / 2
     half_life_share = 0.07  # each round's paths have errors of their own, so the average must span many
 
-    def __init__(self, name: str, chain: Chain, network: Perceptron, settings: Json) -> None:
+    def __init__(self, name: str, chain: Chain, network: Perceptron, settings: Json, written: Chain) -> None:
+        """`written` is the chain of the spec, before any choice."""
         self.name, self.chain = name, chain
         size = self.chain.size
         self.width = network.width or (64 if size <= 16 else 128 if size <= 100 else 256)
         self.depth = network.depth or 3
         self.settings = settings | {
-            "process": process_settings(chain),
+            "process": process_settings(written),
             "network": {"width": self.width, "depth": self.depth},
         }
         batch, states_per_example = (1024, 3) if size <= 16 else (256, 1.5)
         self.defaults = Training(minutes=1, batch=batch, rate=5e-3)
-        paths = states_per_example * ROUND_STEPS * batch / self.chain.steps
-        self.paths = 2 ** min(max(round(math.log2(paths)), 7), 10)
+        self.states_per_round = states_per_example * ROUND_STEPS * batch
+        self.round = 0
         self.pool: list[Tensor] = []
         self.measured: dict[str, Tensor] = {}
 
+    @property
+    def paths(self) -> int:
+        """In a round."""
+        return 2 ** min(max(round(math.log2(self.states_per_round / self.chain.steps)), 7), 10)
+
     @abstractmethod
-    def measure(self, pilot: Pilot | None = None) -> None:
+    def prepare(self) -> None:
+        """Refuse a process that cannot be simulated, and make a new run's `choices`."""
+
+    @abstractmethod
+    def measure(self) -> None:
         """Simulate a new model's statistics, as `measured`. A resumed or loaded model has its own."""
 
     @abstractmethod
@@ -62,7 +72,7 @@ class PoolTask(Task):
 
     @abstractmethod
     def simulate(self, model: Any, seed: int) -> tuple[list[Tensor], Tensor]:
-        """The model's arguments, each (steps, paths, ...), and the paths' weights."""
+        """The model's arguments, each (steps, paths, ...), and their weights, ([steps,] paths)."""
 
     def build(self) -> Any:
         if not self.measured:
@@ -77,11 +87,13 @@ class PoolTask(Task):
         return Draws([(self.name, *key)], count, self.chain.device)
 
     def batch(self, model: Any, step: int, draws: Draws, order: Order) -> tuple[Tensor, ...]:
-        if step % ROUND_STEPS == 0 or not self.pool:
-            self.pool = self._fill(model, draws.generators[0].initial_seed(), ROUND_STEPS * draws.count)
-        return tuple(
-            column.unflatten(0, (ROUND_STEPS, -1))[step % ROUND_STEPS, draws.rows] for column in self.pool
-        )
+        early = step < EARLY_ROUNDS * ROUND_STEPS  # while the model changes fast
+        length = ROUND_STEPS if early else self.round_steps
+        self.round, place = divmod(step - (not early) * EARLY_ROUNDS * ROUND_STEPS, length)
+        self.round += (not early) * EARLY_ROUNDS
+        if place == 0 or not self.pool:
+            self.pool = self._fill(model, draws.generators[0].initial_seed(), length * draws.count)
+        return tuple(column.unflatten(0, (length, -1))[place, draws.rows] for column in self.pool)
 
     def state(self) -> dict[str, Tensor]:
         return {str(place): column for place, column in enumerate(self.pool)}

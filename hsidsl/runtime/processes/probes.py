@@ -26,10 +26,17 @@ def summary(values: Tensor) -> list[float]:
 
 def process_settings(chain: Chain) -> Json:
     process = chain.process
-    described = {"X0": summary(chain.start), "T": float(process.horizon), "steps": chain.steps}
+    described: Json = {"X0": summary(chain.start), "T": float(process.horizon), "steps": chain.steps}
     if process.prior:  # a network's rounding varies with the device
         return described | {"bridge": process.prior.checksum}
     x, noise = probe_states(chain), _normal(chain, "probe noise", 1)
+    if process.parameters:
+        described["parameters"] = dict(process.parameters)
+        chain = chain.at(
+            chain.ranges[0].lerp(
+                chain.ranges[1], _normal(chain, "parameters", len(x), len(process.parameters)).sigmoid()
+            )
+        )
     paces = (1 + chain.times[:-1] / process.horizon).tolist()
     steps = [(chain.increment(k, x), pace) for k, pace in enumerate(paces)]
     shifts = [step.shift * pace for step, pace in steps]
@@ -90,6 +97,6 @@ def _require_one_to_one(chain: Chain, x: Tensor) -> None:
         )
 
 
-def _normal(chain: Chain, purpose: str, rows: int) -> Tensor:
+def _normal(chain: Chain, purpose: str, rows: int, size: int | None = None) -> Tensor:
     """Stored settings depend on these keys."""
-    return chain.tensor(torch.randn(rows, chain.size, generator=generator("survey", purpose)))
+    return chain.tensor(torch.randn(rows, size or chain.size, generator=generator("survey", purpose)))

@@ -41,17 +41,47 @@ def apply(matrix: Tensor, v: Tensor) -> Tensor:
 
 
 def root(matrix: Tensor) -> Tensor:
+    """Cholesky's. LAPACK takes far longer to be called for each tiny matrix than to factorise it."""
+    if matrix.shape[-1] == 2:
+        first = matrix[..., 0, 0].sqrt()
+        below = matrix[..., 1, 0] / first
+        return _lower(first, below, (matrix[..., 1, 1] - below.square()).sqrt())
     return matrix.sqrt() if matrix.shape[-1] == 1 else torch.linalg.cholesky_ex(matrix).L
+
+
+def _lower(first: Tensor, below: Tensor, second: Tensor) -> Tensor:
+    return torch.stack([first, torch.zeros_like(first), below, second], -1).unflatten(-1, (2, 2))
 
 
 def inverse_of_root(lower: Tensor) -> Tensor:
     if lower.shape[-1] == 1:
         return 1 / lower
+    if lower.shape[-1] == 2:
+        first, second = 1 / lower[..., 0, 0], 1 / lower[..., 1, 1]
+        return _lower(first, -lower[..., 1, 0] * first * second, second)
     return torch.linalg.solve_triangular(lower, torch.eye(lower.shape[-1]).to(lower), upper=False)
 
 
 def _log_diagonal(matrix: Tensor) -> Tensor:
     return matrix.diagonal(dim1=1, dim2=2).log().sum(1)
+
+
+class Dense:
+    """N(0, I) tilted by exp(pull · ξ), with a triangular `root` of its covariance, and the inverse."""
+
+    def __init__(self, pull: Tensor, root: Tensor, inverse: Tensor) -> None:
+        self.root, self.inverse = root, inverse
+        self.mean = apply(root, apply(root.mT, pull))
+
+    @property
+    def log_volume(self) -> Tensor:
+        return _log_diagonal(self.root)
+
+    def colour(self, w: Tensor) -> Tensor:
+        return apply(self.root, w)
+
+    def whiten(self, deviation: Tensor) -> Tensor:
+        return apply(self.inverse, deviation)
 
 
 class Conditional:

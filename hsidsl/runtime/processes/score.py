@@ -39,12 +39,16 @@ class ScoreTask(PoolTask):
             "weight": weight_setting(score.weight, chain),
             "window": score.window,
         }
-        super().__init__(name, chain, network, settings)
+        chain = chain.changed(bounds=None)  # a score has no value where the noise dies
+        super().__init__(name, chain, network, settings, chain)
         self.score = score
         share = chain.times[1:] / chain.process.horizon
         self.clock = torch.stack([4 * share - 2, 1.5 + share.log()], 1)[:, None].float()
 
-    def measure(self, pilot: Pilot | None = None) -> None:
+    def prepare(self) -> None:
+        self.measure()
+
+    def measure(self) -> None:
         # The network would have to undo any error in each time's mean and spread, so it has a larger pilot.
         chain = self.chain
         pilot = Pilot(chain, min(max(PILOT_NUMBERS // (chain.steps * chain.size), 256), 8192))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor, nn
 
 PREFIX = "statistics."
@@ -20,8 +21,7 @@ class Statistics(nn.Module):
     relaxation: Tensor  # the time in which the process forgets a nudge
 
     # Of Y on those paths.
-    linear: Tensor  # whether it is linear
-    curvature: Tensor  # (outputs,): the variance that linearising it leaves out
+    curvature: Tensor  # (numbers,): the variance that linearising it leaves out
 
     # Of paths like those that training meets: each coordinate's middle and half-width.
     x_middle: Tensor
@@ -38,6 +38,25 @@ class Statistics(nn.Module):
         super().__init__()
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.clone())
+
+    def remaining_until(self, stops: list[int]) -> Tensor:
+        """As `remaining`, but up to each step's next stop."""
+        remaining = self.remaining[: len(stops)].clone()
+        for k in reversed(range(len(stops))) if stops[0] < len(self.remaining) else ():
+            growth = 0 if stops[k] == k + 1 else (self.remaining[k] - 1) / self.remaining[k + 1]
+            remaining[k] = 1 + growth * remaining[min(k + 1, len(stops) - 1)]
+        return remaining
+
+    def refined(self, times: int) -> "Statistics":
+        """For a chain with this many steps in place of each."""
+        parts = torch.arange(times).to(self.mean)
+        between = self.mean[:-1, None].lerp(self.mean[1:, None], parts[:, None] / times).flatten(0, 1)
+        finer = {
+            "mean": torch.cat([between, self.mean[-1:]]),
+            "shift": self.shift.repeat_interleave(times, 0) / times,
+            "remaining": (times * self.remaining[:, None] - parts).flatten(),
+        }
+        return Statistics(dict(self.named_buffers()) | finer)
 
     @classmethod
     def within(cls, weights: Mapping[str, Tensor]) -> "Statistics":

@@ -1,5 +1,7 @@
 """A process with its conditions: what a generated model.py builds, and what the commands run."""
 
+import itertools
+import math
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,12 +17,11 @@ from hsidsl.runtime import ranks
 from hsidsl.runtime.console import say, warn
 from hsidsl.runtime.devices import choose_device
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.inference.paths import TrainedCondition, caution, spelled
+from hsidsl.runtime.inference.paths import Sample, TrainedCondition
 from hsidsl.runtime.inference.scores import TrainedScore
 from hsidsl.runtime.io import check_output, write_arrays
 from hsidsl.runtime.processes import Chain, Condition, FieldProcess, FrozenBridge, Perceptron, Process, Score
 from hsidsl.runtime.processes.conditioning import ConditionTask
-from hsidsl.runtime.processes.pilot import Pilot
 from hsidsl.runtime.processes.prior import Prior
 from hsidsl.runtime.processes.probes import require_exact_weights
 from hsidsl.runtime.processes.score import ScoreTask
@@ -28,6 +29,7 @@ from hsidsl.runtime.processes.statistics import Statistics
 from hsidsl.runtime.programs.frozen import prior_from
 from hsidsl.runtime.programs.given import named_file, read_given
 from hsidsl.runtime.programs.loading import program_in
+from hsidsl.runtime.programs.parameters import read_parameters
 from hsidsl.runtime.runs import Json, Run, Trained
 from hsidsl.runtime.runs.origin import version_of
 from hsidsl.runtime.runs.storage import completed
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from hsidsl.runtime.report import Report
 
 DRAWS = 1000
+FIGURES = ("ess", "log_density", "log_probability", "standard_error", "step_error")  # of each value
 Chunks = Iterator[dict[str, np.ndarray]]
 
 
@@ -77,10 +80,9 @@ class ProcessProgram:
         self, names: Sequence[str], device: torch.device, run: Run | None = None
     ) -> Iterator[ConditionTask | ScoreTask]:
         chain = self._chain(device)
-        pilot = Pilot(chain)
         for name in names:
             task = self._task(name, chain)
-            task.measure(pilot)
+            task.prepare()
             yield task
 
     def load(
@@ -114,12 +116,12 @@ class ProcessProgram:
             return read_given(" ".join(options.given), shape)[0] if options.given else None
 
         def find() -> "Report":
-            chain = self._chain(device)
+            chain, settings = self._chain(device), read_parameters(options.parameter)
             loaded = {name: self._load(run, name, chain) for name in names}
             found = {
                 name: evaluate_score(model, options.seed)
                 if isinstance(model, TrainedScore)
-                else evaluate_condition(model, given, options.draws, options.seed)
+                else evaluate_condition(model, given, settings, options.draws, options.seed)
                 for name, (model, _) in loaded.items()
             }
             return process_report(self.name, found, {name: loaded[name][1] for name in names}, options.seed)
@@ -143,6 +145,7 @@ class ProcessProgram:
     def _load(self, run: Run, name: str, chain: Chain) -> tuple[TrainedCondition | TrainedScore, Trained]:
         task = self._task(name, chain)
         trained = run.load(name, task.settings)
+        task.choices = trained.choices
         with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
             weights = completed(trained.weights, trained.unstored, lambda: task.build().state_dict())
             model: Any = task.model(Statistics.within(weights))
@@ -155,6 +158,13 @@ class ProcessProgram:
 
 def _add_options(parser: ArgumentParser, draws: int | None) -> None:
     parser.add_argument("--given", nargs="+", metavar="VALUE", help="a value of Y, or a file with one a row")
+    parser.add_argument(
+        "--parameter",
+        action="extend",
+        nargs="+",
+        metavar="NAME=VALUE",
+        help="a parameter's value, or LOW:HIGH:COUNT for a likelihood curve",
+    )
     parser.add_argument(
         "--draws",
         type=int,
@@ -170,32 +180,71 @@ def _write_sample(model: TrainedCondition | TrainedScore, options: Namespace) ->
     text, chain = " ".join(options.given or ()), model.chain
     shape = chain.shape if isinstance(model, TrainedScore) else model.observation.shape
     values, several = read_given(text, shape) if options.given else (None, False)
+    settings = read_parameters(options.parameter)
     output, source = options.output.expanduser(), named_file(text) if options.given else None
     check_output(output, [source] if source else [])
     state = ["time", *(f"state_{i}" for i in range(len(chain.shape)))]
     if isinstance(model, TrainedScore):
+        if options.parameter:
+            raise UserError("a `score` has no parameters")
         arrays, rows = _scores(model, values, options), ["draw"]
     else:
-        arrays, rows = _paths(model, values, several, options), ["value"] * several + ["draw"]
-    axes = {"times": ["time"], "paths": rows + state, "score": rows + state, "log_weights": rows}
-    write_arrays(output, arrays, axes | {"ess": ["value"], "log_density": ["value"]})
+        several = several or len(settings) > 1
+        arrays, rows = _paths(model, values, settings, several, options), ["value"] * several + ["draw"]
+    axes = {
+        "times": ["time"],
+        "paths": rows + state,
+        "score": rows + state,
+        "log_weights": rows,
+        "route": rows,
+    }
+    figures = [*FIGURES, *(f"parameter_{name}" for name in settings[0])]
+    write_arrays(output, arrays, axes | {name: ["value"] for name in figures})
     say(f"wrote {output}")
 
 
-def _paths(model: TrainedCondition, values: np.ndarray | None, several: bool, options: Namespace) -> Chunks:
-    yield {"times": model.chain.times.cpu().numpy()}
-    for case, given in enumerate([None] if values is None else values):
-        sample = model.sample(given, options.draws, options.seed, case)
-        quality = sample.quality
-        say(
-            f"Y = {spelled(model.value(given))}: effective sample size {quality.ess:.2f} of the "
-            f"paths; density {quality.density:.4g} ± {quality.density_error:.1%}"
-        )
-        if warning := caution(model.name, quality):
+def _paths(
+    model: TrainedCondition,
+    values: np.ndarray | None,
+    settings: list[dict[str, float]],
+    several: bool,
+    options: Namespace,
+) -> Chunks:
+    """A value of Y has the same random numbers for all parameters, which smooths a likelihood curve."""
+    asked = list(itertools.product(enumerate([None] if values is None else values), settings))
+    rows = [model.value(given, setting) for (_, given), setting in asked]
+    steps = max(model.steps_for(y) for y in rows) if model.chain.process.refine else None
+    for place, (((case, given), setting), y) in enumerate(zip(asked, rows, strict=True)):
+        sample = model.sample(given, options.draws, options.seed, case, setting, steps)
+        say(f"{model.label(y)}: {_summary(sample, model.condition.event)}")
+        for warning in model.cautions(sample):
             warn(warning)
-        drawn = {"paths": sample.paths.numpy(), "log_weights": sample.log_weights.numpy()}
-        yield {key: array[None] if several else array for key, array in drawn.items()}
-        yield {"ess": np.array([quality.ess]), "log_density": np.array([quality.log_density])}
+        if not place:
+            yield {"times": sample.times.numpy()}
+        drawn = {"paths": sample.paths, "log_weights": sample.log_weights, "route": sample.routes}
+        yield {key: (array[None] if several else array).numpy() for key, array in drawn.items()}
+        figures = {
+            "ess": sample.quality.ess,
+            "log_probability" if model.condition.event else "log_density": sample.log_density,
+            "standard_error": sample.standard_error,
+            "step_error": sample.step_error.estimate if sample.step_error else math.nan,
+        }
+        figures |= {f"parameter_{name}": value for name, value in setting.items()}
+        yield {name: np.array([figure]) for name, figure in figures.items()}
+
+
+def _summary(sample: Sample, event: bool) -> str:
+    quality, shares = sample.quality, [f"{share:.0%}" for share in sample.shares[0].tolist() if share > 0.005]
+    size = f"{quality.density:.4g}" if abs(quality.log_density) < 700 else f"exp({quality.log_density:.3f})"
+    parts = [
+        f"effective sample size {quality.ess:.2f} of the paths",
+        f"{'probability' if event else 'density'} {size} ± {quality.density_error:.1%}",
+    ]
+    if sample.step_error:
+        parts.append(f"{len(sample.times) - 1} steps, whose own error is {sample.step_error}")
+    if len(shares) > 1:
+        parts.append(f"routes {', '.join(shares)}")
+    return "; ".join(parts)
 
 
 def _scores(model: TrainedScore, points: np.ndarray | None, options: Namespace) -> Chunks:

@@ -24,10 +24,10 @@ def picture(chain: Chain, paths: Tensor, free: Tensor, exact: Marginals | None) 
     shown = min(chain.size, 3)
     landscape = chain.size <= 2 or (chain.on_sphere and chain.size == 3)
     figure, axes = panels(1, shown + landscape)
-    times = chain.times.cpu()
+    times = _times(chain, paths)
     for i, panel in enumerate(axes[0, :shown]):
         lines = {
-            "unconditioned": panel.plot(times, free[..., i].T, color="0.75", lw=0.5),
+            "unconditioned": panel.plot(_times(chain, free), free[..., i].T, color="0.75", lw=0.5),
             "conditioned": panel.plot(times, paths[..., i].T, color="C0", lw=0.5, alpha=0.6),
         }
         if exact:
@@ -42,8 +42,43 @@ def picture(chain: Chain, paths: Tensor, free: Tensor, exact: Marginals | None) 
     return Picture(figure, f"Paths as simulated, without their weights.{last}")
 
 
+def routes_picture(chain: Chain, routes: list[tuple[float, Tensor]]) -> Picture:
+    """Each route has a share and some paths. It shows the coordinates in which they differ most."""
+    flat = [paths.reshape(*paths.shape[:2], -1) for _, paths in routes]
+    apart = torch.stack([paths.mean(0) for paths in flat]).std(0).mean(0) / torch.cat(flat).std((0, 1))
+    shown = sorted(apart.nan_to_num().argsort(descending=True)[:2].tolist())
+    figure, axes = panels(1, 2 * len(shown) - 1, width=4.0, height=3.0)
+    lines, names = {}, [f"X[{i}]" if chain.shape else "X" for i in shown]
+    for number, ((share, _), paths) in enumerate(zip(routes, flat, strict=True)):
+        style = {"color": f"C{number}", "lw": 0.6}
+        for panel, i, name in zip(axes[0], shown, names, strict=False):
+            lines[f"route {number}: {share:.0%}"] = panel.plot(
+                _times(chain, paths), paths[..., i].T, **style
+            )[0]
+            panel.set(xlabel="t", ylabel=name)
+        if len(shown) == 2:
+            axes[0, 2].plot(paths[..., shown[0]].T, paths[..., shown[1]].T, **style)
+            axes[0, 2].set(xlabel=names[0], ylabel=names[1])
+    _add_legend(figure, lines)
+    return Picture(figure, "A few paths of each route, and its share of the conditioned law.")
+
+
+def curve_picture(parameter: str, figure_name: str, points: list[tuple[float, float, float]]) -> Picture:
+    """Each point is the parameter's value, the figure there, and its standard error."""
+    figure, axes = panels(1, 1, width=4.5, height=3.0)
+    values, figures, errors = zip(*points, strict=True)
+    axes[0, 0].errorbar(values, figures, [2 * error for error in errors], marker="o", markersize=3)
+    axes[0, 0].set(xlabel=parameter, ylabel=figure_name)
+    return Picture(figure, f"The {figure_name} against {parameter}, with two standard errors.")
+
+
+def _times(chain: Chain, paths: Tensor) -> Tensor:
+    """A sample may have more steps than the chain that was trained."""
+    return torch.linspace(0, chain.process.horizon, paths.shape[1])
+
+
 def _add_legend(figure: Any, lines: dict[str, Any]) -> None:
-    style = {"loc": "outside lower center", "ncols": len(lines), "fontsize": 8, "frameon": False}
+    style = {"loc": "outside lower center", "ncols": min(len(lines), 4), "fontsize": 8, "frameon": False}
     for sample in figure.legend(list(lines.values()), list(lines), **style).get_lines():
         sample.set(linewidth=1.5, alpha=1)
 
@@ -66,7 +101,7 @@ def _profile(panel: Any, chain: Chain, paths: Tensor, free: Tensor) -> None:
     x = _span(paths, free, 0)
     potential = _descent(_drift(chain, x[:, None])[:, 0], x)[:, None].expand(-1, 2)
     panel.contourf([0, chain.process.horizon], x, potential.numpy(), levels=20, cmap="Greys", alpha=0.6)
-    panel.plot(chain.times.cpu(), paths[:6, :, 0].T, lw=0.8)
+    panel.plot(_times(chain, paths), paths[:6, :, 0].T, lw=0.8)
     panel.set(xlabel="t", ylabel="X")
     panel.set_title("over the potential at t = 0; dark is high", fontsize=9)
 

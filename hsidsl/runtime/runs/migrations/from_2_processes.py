@@ -13,4 +13,6 @@ def migrate(contents: Contents) -> None:
     if "bridge" in settings["process"]:
         # That digest followed the order of the bridge's tensors. The importance weights suit any bridge.
         settings["process"]["bridge"] = UNKNOWN
+    if "Y" in settings:
+        contents.record["choices"] = {"steps": settings["process"]["steps"], "guide": "brownian"}
     contents.record["unstored"] = ["statistics"]  # they were simulated whenever it was opened
