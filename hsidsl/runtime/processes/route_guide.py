@@ -20,7 +20,7 @@ from hsidsl.runtime.processes.scout import Routes
 from hsidsl.runtime.processes.tubes import Problem
 from hsidsl.runtime.processes.twisting import Twist
 
-LEAST_SHARE, DOUBT = 0.2, 6.0  # Laplace's shares can be out by several nats, so no route gets very little
+LEAST_SHARE, DOUBT = 0.4, 3.5  # Laplace's shares can be out by several nats, so no route gets very little
 
 
 class RouteGuide:
