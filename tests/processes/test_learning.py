@@ -28,7 +28,7 @@ def figures(model, given=None, draws=8000):
     ("spec", "settings"),
     [
         ("double_well", ["training.steps = 900"]),
-        ("double_well_2d", ["training.steps = 900"]),
+        ("double_well_2d", ["training.steps = 1200"]),
         (
             "double_well",
             [

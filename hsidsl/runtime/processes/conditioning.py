@@ -34,7 +34,7 @@ MOST_ROUTED = 16  # coordinates; routes cost the cube of their number
 STARTS, SLOTS = 128, 24  # of the search for one value's routes, and the most that it keeps
 BANK, BANK_STARTS, BANK_SLOTS = 128, 8, 4  # values that training goes round, and the same for each
 TUBE_NUMBERS = 2**23
-ROUTED_ROUND_STEPS = 90  # such paths cost far more than a step of the optimiser
+ROUTED_ROUND_STEPS = 60  # such paths cost far more than a step of the optimiser
 
 
 class ConditionTask(PoolTask):
