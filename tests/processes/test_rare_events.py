@@ -121,7 +121,10 @@ def test_an_event_far_in_the_tail_needs_no_training(tmp_path):
     ("spec", "chance"),
     [
         (BROWNIAN + "condition { below = -3 }", stats.norm.cdf(-3)),
-        (BROWNIAN + "condition { Y = X(0.5), above = 2, below = 2.01 }", stats.norm.sf([2, 2.01], 0, 0.5**0.5) @ [1, -1]),
+        (
+            BROWNIAN + "condition { Y = X(0.5), above = 2, below = 2.01 }",
+            stats.norm.sf([2, 2.01], 0, 0.5**0.5) @ [1, -1],
+        ),
         (BROWNIAN + "condition { Y = abs(X(T)), above = 4 }", 2 * stats.norm.sf(4)),
         (BROWNIAN + "condition { Y = max(X(T), 0), below = 0.5 }", stats.norm.cdf(0.5)),
         (BROWNIAN + "condition { Y = [X(0.5), -X(T)], above = 0 }", 1 / 8),
@@ -130,9 +133,12 @@ def test_an_event_far_in_the_tail_needs_no_training(tmp_path):
         (BROWNIAN + "condition { Y = X(t), above = 1e-9 }", 1 - math.comb(40, 20) / 4**20),
         (WIDE + "condition { Y = X(T)[0:2], above = [3, 2] }", stats.norm.sf([3, 2]).prod()),
         (WIDE + "condition { Y = X(t)[0], above = 1e-9 }", 1 - math.comb(40, 20) / 4**20),
-        (WIDE + "condition { Y = [X(0.5)[0], X(T)[0]], given = [1, -1] }", stats.norm.pdf([1, 2], 0, 0.5**0.5).prod()),
+        (
+            WIDE + "condition { Y = [X(0.5)[0], X(T)[0]], given = [1, -1] }",
+            stats.norm.pdf([1, 2], 0, 0.5**0.5).prod(),
+        ),
     ],
-)  # fmt: skip
+)
 def test_each_kind_of_event_has_its_exact_chance(spec, chance, tmp_path):
     assert_near(guide_alone(spec, tmp_path).sample(draws=3000), math.log(chance), 0.06)
 
