@@ -269,7 +269,7 @@ def test_the_drift_must_carry_the_noise_to_what_is_observed(text, expected):
 @pytest.mark.parametrize(
     ("spec", "phrase"),
     [
-        ("oscillator", "t = [1/2, 6/5, 2]"),
+        ("oscillator", "read at these times"),
         ("events", "Y > 7/2"),
         ("unknown_rate", "1/4 < a < 3"),
         ("square_root", "paths are held"),
