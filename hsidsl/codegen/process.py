@@ -204,7 +204,7 @@ def _condition(
         "processes.Condition",
         block,
         observation=None,
-        observe=None if whole else _observe(module, block.name, observation, state),
+        observe=None if whole else _observe(module, block.name, observation, state, grid),
         linear=(observation.linear and not whole) or None,
         times=_times(observation, process),
         **{key: _numbers(value) for key in numbers if (value := getattr(block, key)) is not None},
@@ -223,7 +223,9 @@ def _times(observation: Readings, process: Process) -> Any:
     return None if times[0] == process.horizon else float(times[0])
 
 
-def _observe(module: Module, name: str, formula: Formula, state: State) -> Code:
+def _observe(module: Module, name: str, formula: Readings, state: State, grid: Code | None) -> Code:
+    if grid and (whole := formula.over_fields) is not None:
+        return formulas.of_state(module, f"{name}_observe", quote(formula), whole, formula.constants, grid)
     indices = dict(zip(leaves(state.entries), itertools.product(*map(range, state.shape)), strict=True))
     value, tensors = formula.named, {entry: _subscript(*index) for entry, index in indices.items()}
     tensors[MEAN] = f"X.flatten(1, {len(state.shape)}).mean(1)"

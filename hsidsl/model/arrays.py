@@ -1,6 +1,7 @@
 """Fields inside formulas. To SymPy each is one symbol, which knows its shape and how it is computed."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -193,6 +194,14 @@ def packed(value: Value, span: Span) -> Expr:
         raise fault("type", f"this list holds both {one} and {other}", span, "give each a block of its own")
     inner = extent_of(*items)
     return applied("stack", Shape((len(items), *inner.axes), False, inner.channels), span, *items)
+
+
+def in_a_row(value: Value, span: Span) -> Expr:
+    """As `packed`, but a list of items that differ in shape, or are tables, is all their numbers in a row."""
+    shapes = [extent_of(item).axes for item in leaves(value)]
+    if not isinstance(value, list) or (len(set(shapes)) == 1 and len(shape_of(value) + shapes[0]) <= 2):
+        return packed(value, span)
+    return applied("joined", Shape((sum(map(math.prod, shapes)),)), span, *leaves(value))
 
 
 def select(value: Expr, subscripts: Sequence[Value], span: Span) -> Expr:

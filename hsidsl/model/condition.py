@@ -31,7 +31,7 @@ def _process(info: ValidationInfo) -> Process:
 
 
 def _observation(term: Term, info: ValidationInfo) -> Readings:
-    return read_observation(term, _process(info))
+    return read_observation(term, _process(info), program_of(info).one(Space))
 
 
 def _shaped_like_y(term: Term, value: Value, info: ValidationInfo) -> Value:

@@ -33,6 +33,14 @@ def words(space: Space) -> dict[str, Value]:
     return names | {"mean": mean}
 
 
+def is_picked(value: Expr, space: Space) -> bool:
+    """Whether it is the state, some of its points, or its mean."""
+    state = state_field(space)
+    while isinstance(value, Array) and value.operation == "index":
+        (value,) = value.operands
+    return value in (state, Array("sum", arrays.NUMBER, state) / math.prod(state.extent.axes))
+
+
 def field_equation(term: Term, space: Space, names: dict[str, Value]) -> Formula:
     """`dX`, in the plain `names` at each point, with an array for each term that looks beyond its point."""
     whole, over_fields = field_words.whole_field(space), words(space)

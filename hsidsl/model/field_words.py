@@ -17,7 +17,7 @@ from hsidsl.model.space import Space
 
 AXES = "xyz"
 _LINEAR = {"field", "index", "channel", "at", "mean", "integral", "sum", "blocks", "derivative", "laplacian"}
-_LINEAR |= {"stack", "channels", "entry", "counted"}
+_LINEAR |= {"stack", "channels", "entry", "counted", "joined"}
 
 
 def whole_field(space: Space | None, channels: int | None = 1) -> Shape:
@@ -52,6 +52,13 @@ def degree(expr: Expr, field: Array) -> float:
     if expr.is_Add or expr.is_Mul:
         return max(degrees) if expr.is_Add else sum(degrees)
     return math.inf if any(degrees) else 0
+
+
+def refuse_steps(observed: Expr, drawn: list[Array], span: Span) -> None:
+    for array in arrays.steps_of(observed):
+        if array.operation == "step" and any(degree(array, field) for field in drawn):
+            cure = "write a smooth one, such as (1 + tanh(f/width))/2"
+            raise fault("value", "`step` has no slope that could lead a draw to the value", span, cure)
 
 
 def _each(name: str, word: Callable[..., Value], count: int = 1) -> Callable[[list[Value], Span], Value]:

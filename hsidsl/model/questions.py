@@ -188,9 +188,8 @@ class FieldCondition(Block):
         if wanted and not any(degrees(self.observation).get(end) for end in wanted):
             message = f"`Y` does not depend on {wanted.pop()}, which is what the bridge draws"
             raise fault("value", message, span, "what it is given goes in its input")
-        for array in arrays.steps_of(self.observation.expr):
-            inside = replace(self.observation, expr=array)
-            if array.operation == "step" and any(degrees(inside).get(end) for end in wanted):
-                cure = "write a smooth one, such as (1 + tanh(f/width))/2"
-                raise fault("value", "`step` has no slope that could lead a draw to the value", span, cure)
+        ends = (array for array in arrays.steps_of(self.observation.expr) if array.operation == "end")
+        field_words.refuse_steps(
+            self.observation.expr, [end for end in ends if end.settings[0] in wanted], span
+        )
         return self

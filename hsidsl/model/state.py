@@ -29,6 +29,13 @@ def described(shape: tuple[int, ...]) -> str:
     return f"{' × '.join(map(str, shape))} numbers" if shape else "one number"
 
 
+def numbered_like(shape: tuple[int, ...], name: str, index: tuple[int, ...] = ()) -> Value:
+    """A symbol for each number of this shape, in nested lists."""
+    if len(index) < len(shape):
+        return [numbered_like(shape, name, (*index, i)) for i in range(shape[len(index)])]
+    return sympy.Symbol(f"{name}[{', '.join(map(str, index))}]" if index else name, real=True)
+
+
 @dataclass(frozen=True)
 class State:
     """A vector's coordinates each have a symbol. In a field or among landmarks, X stands for any entry."""
@@ -65,13 +72,7 @@ class State:
     @cached_property
     def entries(self) -> Value:
         """A symbol for each number in the state, nested like it."""
-
-        def nested(index: tuple[int, ...]) -> Value:
-            if len(index) < len(self.shape):
-                return [nested((*index, i)) for i in range(self.shape[len(index)])]
-            return sympy.Symbol(f"X[{', '.join(map(str, index))}]", real=True) if index else X
-
-        return nested(())
+        return numbered_like(self.shape, "X")
 
     @property
     def symbols(self) -> Value:

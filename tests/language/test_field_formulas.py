@@ -248,3 +248,31 @@ def test_a_processes_drift_takes_the_same_words():
         ("X[0]*dt", "whole field"),
     ]:
         assert cause in faults(text % equation)[0].message
+
+
+def test_a_processes_y_takes_the_same_words_at_any_times():
+    text = "c = 3\nspace { D = box(9, length = 2) × torus(8) }\nprocess { X0 = 0, dX = dB, steps = 4 }\n"
+    p = plane_data(3)["p"]
+    wells, total = np.stack([p[:, 1, 4], p[:, 8, 0]], 1), (X * p * WEIGHTS).sum((1, 2))
+    for formula, expected, linear, times in [
+        ("max(X(T)^2)", (p**2).max((1, 2)), False, None),
+        ("∇(X(0.5))[0]", np.gradient(p, 0.25, axis=1, edge_order=2), True, 0.5),
+        (
+            "[at(X(0.5), [[0.25, 0.5], [2, 0]]), integral(c*x*X(T))]",
+            np.c_[wells, 3 * total],
+            True,
+            (0.5, 0.5, 1),
+        ),
+    ]:
+        (condition,) = model(spec := f"{text}condition {{ Y = {formula}, noise = 0.1 }}")[
+            "CONDITIONS"
+        ].values()
+        np.testing.assert_allclose(condition.observe(torch.tensor(p)), expected, atol=1e-12)
+        assert (bool(condition.linear), condition.times) == (linear, times)
+    assert "integral(" in explain_program(program(spec))
+    for formula, cause in [
+        ("max(X(T) - X(0.5))", "one time"),
+        ("mean(t*X(t))", "only as X(t)"),
+        ("sum(step(X(T)))", "slope"),
+    ]:
+        assert cause in faults(f"{text}condition {{ Y = {formula} }}")[0].message

@@ -80,6 +80,8 @@ def _condition(page: Document, condition: Condition, process: Process) -> None:
     observed, times = condition.observation.expr, condition.observation.times
     if observed == process.state.entries and set(times) == {process.horizon}:
         page.show("Y = X(T)")
+    elif condition.observation.over_fields is not None:
+        page.show("Y = {}", condition.observation.over_fields)
     else:
         _show(page, "Y", leaves(observed))
     if condition.observation.any_time:

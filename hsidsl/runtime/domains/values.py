@@ -148,6 +148,14 @@ class Values:
         known = join(torch.broadcast_tensors(*(part.known for part in parts)))
         return Values(numbers, known, like.domain, like.declared)
 
+    def joined(self, *others: "Values") -> "Values":
+        """All the numbers of these, in one row."""
+        numbers, known = (
+            torch.cat([x.reshape(len(x), -1, x.shape[-1]) for x in parts], 1)
+            for parts in zip(*((each.numbers, each.known) for each in (self, *others)), strict=True)
+        )
+        return Values(numbers, known, self.domain, self.declared)
+
     # Reductions go over the axes, each channel apart. With no axes left, they go over the channels.
 
     def mean(self) -> "Values":
