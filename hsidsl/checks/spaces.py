@@ -5,7 +5,19 @@ from functools import partial
 
 from hsidsl.checks.findings import Failure, Finding, Rule, decide
 from hsidsl.diagnostics import Label, Span
-from hsidsl.model import Coupling, Covariance, Field, Observe, Problem, Program, Space
+from hsidsl.model import (
+    Bridge,
+    Coupling,
+    Covariance,
+    Field,
+    Network,
+    Observe,
+    Problem,
+    Process,
+    Program,
+    Space,
+    Training,
+)
 
 RULES = (
     Rule(
@@ -21,11 +33,40 @@ PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2, "kolmogo
 
 def judge(program: Program) -> Iterator[Finding]:
     space, coupling = program.one(Space), program.one(Coupling)
+    if space and space.mesh:
+        yield decide("spaces_agree", space, space.span, partial(_needs_grid, program))
     if space and coupling:
         for test in (_other_dimension, _stray_sensor, _other_channels):
             yield decide("spaces_agree", coupling, coupling.span, partial(test, space, coupling))
     elif coupling and Space.kind not in program.declared:
         yield decide("spaces_agree", coupling, coupling.span, partial(_needs_space, program, coupling))
+
+
+def _needs_grid(program: Program) -> Failure | None:
+    """The first thing in a spec on a mesh that only a grid has."""
+    coupling, network, training = program.one(Coupling), program.one(Network), program.one(Training)
+    found = [("a process", "use `box` or `torus`", process.span) for process in program.all(Process)]
+    if coupling:
+        fields = (*coupling.source_fields, *coupling.x1)
+        sources = (coupling.data, coupling.test, *(field.data for field in fields))
+        found += [(f"`{s.name}`", "give data of your own", s.span) for s in sources if isinstance(s, Problem)]
+        for part, key in ((part, key) for part in (*fields, coupling.x0) for key in ("stride", "slice")):
+            if isinstance(part, Field | Observe) and getattr(part, key, None):
+                found.append((f"`{key}`", "a mesh's points have no order", part.span_of(key)))
+        placed = [field for field in fields if set(field.axes or ()) & set("xyz")]
+        found += [("an axis `x`, `y` or `z`", "call the axis `point`", f.span_of("axes")) for f in placed]
+        if coupling.pairing == "optimal_transport":
+            found.append(("optimal transport", "pair the data", coupling.span_of("pairing")))
+    marginal = [bridge for bridge in program.all(Bridge) if bridge.type == "marginal"]
+    found += [("a marginal bridge", "use type = conditional", bridge.span_of("type")) for bridge in marginal]
+    if network and (network.type != "spectral" or network.multipliers):
+        key = "multipliers" if network.type == "spectral" else "type"
+        found.append((f"this `{key}`", "leave it out: a mesh has a network of its own", network.span_of(key)))
+    if training and training.objective != "target":
+        found.append((f"`{training.objective}`", "leave `objective` out", training.span_of("objective")))
+    for what, cure, span in found:
+        return Failure(f"{what} needs a grid, but the space is a mesh", help=cure, span=span)
+    return None
 
 
 def _needs_space(program: Program, coupling: Coupling) -> Failure | None:
@@ -41,6 +82,13 @@ def _needs_space(program: Program, coupling: Coupling) -> Failure | None:
             "`observe` reads points, but the spec has no `space`", help=cure, span=coupling.x0.span
         )
     for field in (*coupling.source_fields, *coupling.x1):
+        if "point" in (field.axes or ()):
+            cure = "add one, as in space { D = mesh(2) }"
+            return Failure(
+                "this is for fields on a mesh, but the spec has no `space`",
+                help=cure,
+                span=field.span_of("axes"),
+            )
         if field.stride:
             message = "`stride` skips points, but the spec has no `space`"
             return Failure(message, help=add, span=field.span_of("stride"))
@@ -68,6 +116,11 @@ def _claims(coupling: Coupling) -> list[tuple[int | None, Span]]:
 
 
 def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
+    for field in () if space.mesh else (*coupling.source_fields, *coupling.x1):
+        if "point" in (field.axes or ()):
+            return Failure(
+                "only a mesh has an axis `point`", help="write `x`, `y` or `z`", span=field.span_of("axes")
+            )
     for dimension, span in _claims(coupling):
         if dimension and dimension != space.dimension:
             message = f"this is for {dimension}D fields, but the space is {space.dimension}D"
@@ -77,7 +130,7 @@ def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
 
 
 def _stray_sensor(space: Space, coupling: Coupling) -> Failure | None:
-    if not isinstance(coupling.x0, Observe):
+    if space.mesh or not isinstance(coupling.x0, Observe):
         return None
     sides = [float(axis.length) for axis in space.axes]
     for sensor in coupling.x0.sensors or ():

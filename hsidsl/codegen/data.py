@@ -14,6 +14,10 @@ _MEANINGS = {
 def grid(module: Module, space: Space | None) -> Code:
     if space is None:
         return module.assign("GRID", module.runtime("domains.NO_SPACE"))
+    if mesh := space.mesh:
+        return module.assign(
+            "GRID", module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)
+        )
     axes = []
     for axis in space.axes:
         length = None if axis.length == 1 else module.scalar(axis.length)
@@ -41,7 +45,14 @@ def coupling(module: Module, program: Program, block: Coupling) -> Code:
         return module.settings("fields.Problem", data, data.name) if data else None
 
     def fields(items: tuple[Field, ...]) -> tuple[Call, ...]:
-        return tuple(module.settings("fields.Field", f, f.key, key=None, data=source(f.data)) for f in items)
+        return tuple(
+            module.settings("fields.Field", f, f.key, key=None, axes=axes(f), data=source(f.data))
+            for f in items
+        )
+
+    def axes(field: Field) -> tuple[str, ...] | None:
+        """A mesh's points are its arrays' one axis of space."""
+        return field.axes and tuple("x" if axis == "point" else axis for axis in field.axes)
 
     x0: Call | tuple[Call, ...]
     if isinstance(block.x0, Observe):
@@ -49,4 +60,6 @@ def coupling(module: Module, program: Program, block: Coupling) -> Code:
     else:
         x0 = module.call("data.Gaussian") if block.x0 == "gaussian" else fields(block.x0)
     parts = {"data": source(block.data), "x0": x0, "x1": fields(block.x1), "test": source(block.test)}
+    if (space := program.one(Space)) and space.mesh:
+        parts["mesh"] = source(space.mesh.data)
     return module.assign("COUPLING", module.settings("data.Coupling", block, **parts))

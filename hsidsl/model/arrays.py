@@ -15,6 +15,8 @@ from hsidsl.diagnostics import Span, fault
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import check_subscript, leaves, shape_of
 
+ON_MESH = (2**31,)  # the axes of a field whose number of points only the data can tell
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -23,6 +25,8 @@ class Shape:
     channels: int | None = 1  # None if only the data can tell
 
     def __str__(self) -> str:
+        if self.axes == ON_MESH:
+            return "a field on a mesh"
         if self.axes:
             sizes = " × ".join(map(str, self.axes))
             return f"a field of {sizes} points" if self.whole else f"{sizes} values"
@@ -213,6 +217,9 @@ def select(value: Expr, subscripts: Sequence[Value], span: Span) -> Expr:
         raise fault("type", f"this has {len(subscripts)} indices, but {extent} takes {most}", span)
     parts = [check_subscript(each, size, span) for each, size in zip(subscripts, extent.axes, strict=False)]
     if any(part != slice(None) for part in parts):
+        if extent.axes == ON_MESH:
+            cure = "read it at a position with `at`, or pick a channel as in f[:, 0]"
+            raise fault("type", "the points of a mesh have no order to count them in", span, cure)
         sliced = zip([*parts, *[slice(None)] * count], extent.axes, strict=False)
         axes = tuple(len(range(size)[part]) for part, size in sliced if isinstance(part, slice))
         extent = Shape(axes, False, extent.channels)

@@ -88,7 +88,7 @@ def _number_or_none(term: Term) -> float | str:
 NumberOrNone = Annotated[float | Literal["none"], PlainValidator(_number_or_none)]
 Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
 Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
-Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "channel")]
+Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "point", "channel")]
 Positions = Annotated[tuple[tuple[float, ...], ...], BeforeValidator(listed(listed(Term.real)))]
 _NOISE = "The instrument's standard deviation in physical units, added while training."
 
@@ -102,7 +102,8 @@ class Field(Constructor):
         description="Its name. `/` goes into a group, and `*` matches one group a sample."
     )
     axes: Axes | None = pydantic.Field(
-        None, description="`sample`, `time`, `x`, `y`, `z`, `channel` in file order. `[sample]` is a scalar."
+        None,
+        description="`sample`, `time`, `x`, `y`, `z`, `point`, `channel`, in order. `[sample]`: a scalar.",
     )
     time: Annotated[int | tuple[int, ...], PlainValidator(_time)] | None = pydantic.Field(
         None, description="An index such as `-1`, or `[start, stop]` or `[start, stop, step]`."

@@ -21,6 +21,8 @@ _LINEAR |= {"stack", "channels", "entry", "counted", "joined"}
 
 
 def whole_field(space: Space | None, channels: int | None = 1) -> Shape:
+    if space and space.mesh:
+        return Shape(arrays.ON_MESH, True, channels)
     return (
         Shape(tuple(axis.size for axis in space.axes), True, channels) if space else Shape(channels=channels)
     )
@@ -108,7 +110,7 @@ class _Words:
         if not all(number.is_number and number.evalf().is_real for number in leaves(where)):
             raise fault("type", "the positions of `at` must be fixed numbers", span)
         positions = tuple(tuple(map(float, leaves(each))) for each in ([where] if lone else where))
-        for position in positions:
+        for position in () if space.mesh else positions:
             sides = zip(position, space.axes, strict=True)
             if not all(-1e-9 <= x / float(a.length) <= 1 + 1e-9 or a.basis == "fourier" for x, a in sides):
                 place = ", ".join(f"{x:g}" for x in position)
@@ -121,8 +123,10 @@ class _Words:
 
     def blocks(self, value: Expr, size: Value, span: Span) -> Expr:
         extent = extent_of(value)
-        if not extent.axes:
-            raise fault("type", f"`blocks` takes a field or a slice of one, and this is {extent}", span)
+        if extent.axes in ((), arrays.ON_MESH):
+            raise fault(
+                "type", f"`blocks` takes a grid's field or a slice of one, and this is {extent}", span
+            )
         sizes = size if isinstance(size, list) else [size] * len(extent.axes)
         if shape_of(sizes) != (len(extent.axes),) or not all(
             each.is_Integer and 1 <= each <= most for each, most in zip(sizes, extent.axes, strict=True)

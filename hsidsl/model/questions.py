@@ -26,6 +26,7 @@ from hsidsl.syntax import tree
 ENDS = ("x0", "x1")
 # What an output already holds, as arrays or as axes.
 _OUTPUTS = {"samples", "mean", "std", "refused", "reason", "case", "draw", "step", "channel", "time", *"xyz"}
+_OUTPUTS |= {"point"}
 _OUTPUTS |= {"file", "allow_pickle"}  # which NumPy's `savez` takes for its own arguments
 
 
@@ -51,7 +52,7 @@ class _Ends:
 
     def _extent(self, field: coupling.Field) -> Shape:
         single = isinstance(field.data or self.pairs.data, Problem) and not field.axes
-        spatial = field.axes is None or any(axis in field_words.AXES for axis in field.axes)
+        spatial = field.axes is None or any(axis in (*field_words.AXES, "point") for axis in field.axes)
         return field_words.whole_field(self.space if spatial else None, 1 if single else None)
 
     def _member(self, call: tree.Call, scope: Scope) -> Array:

@@ -1,15 +1,27 @@
 """The `space` block, and the `covariance` of the noise on it."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 import sympy
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.arithmetic import guard_power, guarded, power
+from hsidsl.model.coupling import File
 from hsidsl.model.formula import Formula, k, r
-from hsidsl.model.schema import Block, Constructor, Counts, called, construct, each, listed, words
+from hsidsl.model.schema import (
+    Block,
+    Constructor,
+    Count,
+    Counts,
+    Text,
+    called,
+    construct,
+    each,
+    listed,
+    words,
+)
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
 from hsidsl.syntax import tree
@@ -74,12 +86,41 @@ class Box(Torus):
         return [Axis(*values) for values in zip(*self._per_axis("basis", "points", "length"), strict=True)]
 
 
-DOMAINS: dict[str, type[Torus]] = {"box": Box, "torus": Torus}
+class Mesh(Constructor):
+    """A mesh or a cloud of points: one for all cases, or each case's own. Mesh files need no keys."""
+
+    positional = "dimension"
+
+    dimension: Annotated[Count, Field(ge=2, le=3)] = Field(description="Coordinates of a point: 2 or 3.")
+    points: Text | None = Field(None, description="The key of (point, d) or (case, point, d).")
+    cells: Text | None = Field(None, description="The key of (cell, corner) or (case, cell, corner), if any.")
+    data: Annotated[File, PlainValidator(lambda term: construct(term, {"file": File}))] | None = Field(
+        None, description="Where the mesh is, if not in the coupling's `data`."
+    )
+
+    @model_validator(mode="after")
+    def _has_points(self) -> Self:
+        if self.cells and not self.points:
+            raise fault(
+                "value", "`cells` needs `points`, the key of their coordinates", self.span_of("cells")
+            )
+        return self
+
+    def axes(self) -> list[Axis]:
+        """Of the cube around it, on which its noise is defined."""
+        return [Axis(2, "neumann", "nodes", sympy.S.One)] * self.dimension
 
 
-def _domain(term: Term) -> tuple[Axis, ...]:
-    parts = each(lambda factor: construct(factor, DOMAINS).axes(), term.factors())
-    axes = tuple(axis for part in parts for axis in part)
+DOMAINS: dict[str, type[Torus | Mesh]] = {"box": Box, "torus": Torus, "mesh": Mesh}
+
+
+def _domain(term: Term) -> tuple[Axis, ...] | Mesh:
+    parts: tuple[Any, ...] = each(lambda factor: construct(factor, DOMAINS), term.factors())
+    if any(isinstance(part, Mesh) for part in parts):
+        if len(parts) > 1:
+            raise fault("value", "a mesh cannot be a factor of a product", term.span)
+        return parts[0]
+    axes = tuple(axis for part in parts for axis in part.axes())
     if not 1 <= len(axes) <= MOST_AXES:
         raise fault("value", f"a space has 1 to {MOST_AXES} axes, not {len(axes)}", term.span)
     return axes
@@ -105,13 +146,22 @@ class Space(Block):
     kind = "space"
     defaults = "H = L2(D) × L2(D)"
 
-    axes: Annotated[tuple[Axis, ...], PlainValidator(_domain)] = Field(
-        alias="D", description="`box(n, …)`, `torus(n, …)`, or a product such as `box(18) × torus(432)`."
+    domain: Annotated[tuple[Axis, ...] | Mesh, PlainValidator(_domain)] = Field(
+        alias="D",
+        description="`box(n, …)`, `torus(n, …)`, a product such as `box(18) × torus(432)`, or `mesh(…)`.",
     )
     shared: Annotated[bool, BeforeValidator(_is_shared)] = Field(
         alias="H",
         description="`L2(D)` if source and target share channels; `L2(D) × L2(D)` for different quantities.",
     )
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return self.domain if isinstance(self.domain, Mesh) else None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(self.domain.axes()) if isinstance(self.domain, Mesh) else self.domain
 
     @property
     def dimension(self) -> int:

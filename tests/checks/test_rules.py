@@ -157,6 +157,25 @@ def test_fields_must_fit_the_space(space, coupling, verdict):
     assert verdicts_of(f"space {{ {space} }}\ncoupling {{ {coupling} }}")["spaces_agree"] == verdict
 
 
+@pytest.mark.parametrize(
+    "more, rule, verdict",
+    [
+        ("coupling { x0 = observe(x1, sensors = [[-7, 300]]) }", "spaces_agree", "proved"),
+        ('coupling { x0 = field("a", axes = [point, sample]) }', "spaces_agree", "proved"),
+        ('coupling { x0 = field("a", axes = [x, sample]) }', "spaces_agree", "refuted"),
+        ("coupling { x0 = observe(x1, stride = 2) }", "spaces_agree", "refuted"),
+        ("bridge { type = marginal }", "spaces_agree", "refuted"),
+        ("network { type = fno }", "spaces_agree", "refuted"),
+        ("covariance { C = (1 - Δ)^(-1) }", "trace_class", "refuted"),
+        ("covariance { C = (1 - Δ)^(-1.01) }", "trace_class", "proved"),
+    ],
+)
+def test_the_rules_on_a_mesh(more, rule, verdict):
+    base = 'space { D = mesh(2) }\ncoupling { data = file("a"), x1 = field("u") }\n'
+    source = 'coupling { x0 = field("a") }\n' * ("x0" not in more)
+    assert verdicts_of(base + source + more)[rule] == verdict
+
+
 @pytest.mark.parametrize("sensor, verdict", [("[3, 0]", "proved"), ("[0.7, 2.7]", "refuted")])
 def test_sensors_must_lie_in_the_space(sensor, verdict):
     coupling = f'data = file("a"), x0 = observe(x1, sensors = [{sensor}]), x1 = field("u")'

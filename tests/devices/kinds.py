@@ -37,6 +37,15 @@ def bridge(data, *more, x0='field("a")', x1='field("u")', inputs=None, sampling=
     return Kind("\n".join([spec, *more]), sampling, inputs)
 
 
+def on_mesh(data, *more, x0='field("a")'):
+    spec = f"""
+        space {{ D = mesh(2, points = "xy", cells = "cells") }}
+        coupling {{ data = file("{data}.npz"), x0 = {x0}, x1 = field("u") }}
+        network {{ width = 16, depth = 1 }}
+    """
+    return Kind("\n".join([spec, QUICK, *more]), (), f"{data}-inputs.npz")
+
+
 def process(equation, condition, *more, sampling=()):
     blocks = [f"process {{ {equation}, steps = 4 }}", "network { width = 16, depth = 1 }", *more]
     if condition is not None:
@@ -116,6 +125,9 @@ BRIDGES = {
         (),
         "line-inputs.npz",
     ),
+    "one mesh": on_mesh("mesh", "quantity q { Q = at(Δ(x1), [0.5, 0.5]) + integral(x1) }"),
+    "meshes of their own": on_mesh("meshes"),
+    "sensors on meshes": on_mesh("meshes", x0="observe(x1, sensors = [[0.5, 0.5], [0.2, 0.7]])"),
     "marginal": bridge("line", SOLVERS, MARGINAL, "coupling { pairing = independent }"),
     "gaussian source": bridge("line", QUICK, x0="gaussian"),
     "transport": bridge("line", QUICK, SHARED, "coupling { pairing = optimal_transport }"),
@@ -220,6 +232,13 @@ def write_files(folder):
     inputs["finer-readings"] = {"u": readings}
     inputs["finer"] = {key: inputs["holes"][key].repeat(2, 2) for key in ("a", "sign")}
     inputs["coarser"] = {"a": inputs["line"]["a"][:, ::2]}
+    xy = np.stack(np.meshgrid(*[np.linspace(0, 1, 8)] * 2, indexing="ij"), -1).reshape(-1, 2)
+    cells = np.arange(64).reshape(8, 8)[:-1, :-1].reshape(-1, 1) + [0, 8, 9, 1]
+    square = {key: x.reshape(40, -1) for key, x in arrays("square").items() if key in ("a", "u")}
+    for name, points in {"mesh": xy, "meshes": xy * (1 + np.arange(40) % 7 / 20)[:, None, None]}.items():
+        np.savez(folder / f"{name}.npz", **square, xy=points, cells=cells)
+        own = points[-2:] if points.ndim == 3 else points
+        inputs[name] = {key: x[-2:] for key, x in square.items()} | {"xy": own, "cells": cells}
     for name, fields in inputs.items():
         np.savez(folder / f"{name}-inputs.npz", **fields)
     (folder / "tiny_network.py").write_text(NETWORK, encoding="utf-8")

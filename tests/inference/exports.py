@@ -78,7 +78,8 @@ def run_without_hsidsl(calls):
 
 def compare(names, folder):
     """Prints how far each kind's export is from `.sample`, as a share of the draws' size."""
-    kinds = {f"format-2/{name}": (stored, name) for name in STORED} | {n: (new, n) for n in new_kinds.BRIDGES}
+    kinds = {f"format-2/{name}": (stored, name) for name in STORED}
+    kinds |= {name: (new, name) for name in new_kinds.BRIDGES if "meshes" not in name}  # Those are refused.
     calls, expected = {}, {}
     for number, label in enumerate(names or kinds):
         (make, name), own = kinds[label], folder / str(number)

@@ -66,6 +66,8 @@ def _noise(page: Document, covariance: Covariance, space: Space | None, verdicts
                     page.say("On a torus, the kernel's periodic images add to this.")
             else:
                 page.show(f"tr C ≈ {number(estimates.trace(formula.expr, Lattice(space.axes)), 3)}")
+    if space and space.mesh:
+        page.say("On a mesh, $C$ is that of the cube around it, whose side is the unit of length.")
     if formula.proportional:
         page.say("That is before scaling: training scales $C$ to unit pointwise variance on its grid.")
 

@@ -13,11 +13,12 @@ from hsidsl.runtime.bridges.features import Features, mean_square
 from hsidsl.runtime.bridges.fine_structure import beyond_bounds, bounds_of, fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant
 from hsidsl.runtime.bridges.local_scale import LARGEST_LOG, LocalScale
+from hsidsl.runtime.bridges.mesh_features import few_if_unplaced
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
 from hsidsl.runtime.bridges.regression import Regressed, Regression
 from hsidsl.runtime.bridges.solvers.drift import Drift, TargetDrift
 from hsidsl.runtime.bridges.state_space import StateSpace
-from hsidsl.runtime.domains import Noise
+from hsidsl.runtime.domains import Noise, weighed
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.runs import Json
 
@@ -36,11 +37,14 @@ class Guess(NamedTuple):
     local_scale: Tensor  # ℓ, the size of μ's error at each point, relative to its average over all cases
     scale: Tensor  # s, which is ℓ evened out over the case
     context: list[Tensor]  # what the denoiser is shown of x0
+    shares: Tensor | None = None  # of the region that each point of a mesh stands for, with a mean of 1
 
     def of(self, cases: Tensor) -> "Guess":
-        return Guess(
-            self.mean[cases], self.local_scale[cases], self.scale[cases], [x[cases] for x in self.context]
+        context, shares = (
+            [x[cases] for x in self.context],
+            None if self.shares is None else self.shares[cases],
         )
+        return Guess(self.mean[cases], self.local_scale[cases], self.scale[cases], context, shares)
 
 
 class ConditionalModel(Objective):
@@ -72,7 +76,7 @@ class ConditionalModel(Objective):
             )
             context += self.features.channels + self._context_channels()
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
-        narrow = bool(self.features) and grid.ndim > 1
+        narrow = bool(self.features) and (grid.ndim > 1 or not grid.regular)
         self.denoiser = self.denoiser_type(grid, 1, channels, context, partial(build, narrow=narrow))
         self.denoiser.clear = self.clear_gap * self.regression.levels.diff(dim=0)[0]
         self._difficulty = self.difficulty_type()
@@ -98,8 +102,9 @@ class ConditionalModel(Objective):
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         residual = self.regression.fit(clean, given, wanted)
         self.mean_square_error.copy_(self.regression.spread**2)
-        self.denoiser.spectra.copy_(self.denoiser.spectra_of(residual[:, None]))
-        self.denoiser.noise_power.copy_(noise_power(noise, self.space.grid, wanted.device))
+        grid, few = self.space.grid, few_if_unplaced(self.space.grid)
+        self.denoiser.spectra.copy_(self.denoiser.spectra_of(residual[few, None], grid.place_of(given[few])))
+        self.denoiser.noise_power.copy_(noise_power(noise, grid, wanted.device, grid.place_of(given[:1])))
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
         before = self.mean_square_error + 1e-30
@@ -135,11 +140,13 @@ class ConditionalModel(Objective):
         loss = self.loss(self, guess, wanted, z, sigma)
         with torch.no_grad():
             error = (wanted - guess.mean).nan_to_num()
-            squares = mean_square(error)
+            squares = mean_square(weighed(error, guess.shares, 0.5))
             statistics = {"loss": squares.mean() if self.features else loss.detach(), "squares": squares}
             statistics["profile"] = self._profile_of(error, guess, ~wanted.isnan())
             if z is not None:
-                statistics["spectra"] = self.denoiser.spectra_of((error / guess.scale)[:, None])
+                statistics["spectra"] = self.denoiser.spectra_of(
+                    (error / guess.scale)[:, None], regressed.features
+                )
         return loss, statistics
 
     def score(self, *batch: Tensor) -> Tensor:
@@ -147,13 +154,14 @@ class ConditionalModel(Objective):
         given, wanted, _, z, level = batch
         guess = self.guess(given)
         error = (wanted - guess.mean).nan_to_num()
-        squares = mean_square(error)
+        squares = mean_square(weighed(error, guess.shares, 0.5))
         growth = (squares.sum() / self.mean_square_error.sum().clamp_min(1e-30)).sqrt()
         sigma, residual = per_row(growth * self.denoiser.sigma(level / 2), z), error / guess.scale
         estimate, _ = self.denoise(residual + sigma * z, sigma, guess)
         # As in a likelihood, s counts by its geometric mean. Otherwise finding its profile would cost.
         size = guess.scale.log().mean(tuple(range(1, error.ndim - 1)), keepdim=True).exp()
-        return torch.cat([squares, squares, mean_square((estimate - residual) * size * ~wanted.isnan())])
+        missed = weighed((estimate - residual) * size * ~wanted.isnan(), guess.shares, 0.5)
+        return torch.cat([squares, squares, mean_square(missed)])
 
     def guess(self, given: Tensor) -> Guess:
         return self._guess(self.regression(given))
@@ -194,7 +202,7 @@ class ConditionalModel(Objective):
 
             def scatter() -> Tensor:
                 modes = random.normal(*mean.shape[1:]) * self.denoiser.spectra[0, 0].sqrt()
-                return self.denoiser.basis.synthesise(modes) * self.varies
+                return self.denoiser.basis.at(guess.context[0]).synthesise(modes) * self.varies
 
             return TargetDrift(estimate, origin, False, levels, scatter, refined=True, shaped=shaped)
 
@@ -219,36 +227,42 @@ class ConditionalModel(Objective):
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
         (mean, shown, filled), features = regressed, self.features
+        shares = self.space.grid.shares(shown, mean.device)
+        shares = None if shares is None else shares.expand(len(mean), -1, -1)
         if features is None or shown is None or filled is None:
-            return Guess(mean, torch.ones_like(mean), torch.ones_like(mean), [mean])
+            return Guess(mean, torch.ones_like(mean), torch.ones_like(mean), [mean], shares)
         logs, profile = (
-            self._logs(mean, shown),
+            self._logs(mean, shown, shares),
             (self.profile / _size(self.profile[None])).clamp_min(FLATTEST),
         )
         local = logs.exp()
         # Even but for very calm parts, since an uneven scale blurs what x0 fixes, such as a total.
-        scale = profile * _size(local).minimum(CALM * local).detach() * inflation
+        scale = profile * _size(weighed(local, shares, 0.5)).minimum(CALM * local).detach() * inflation
         if not denoising:
-            return Guess(mean, profile * local, scale, [])
+            return Guess(mean, profile * local, scale, [], shares)
         context = [shown, mean.detach(), rescaled(regressed, scale), logs.detach()]
         if (
             self.vector
         ):  # a posterior's sharp part often follows x0 in a line, where μ bends away from a bound
             bend = mean.detach() - filled @ self.regression.linear - self.regression.mean_field
             context.append((bend / (scale * self.usual_error.sqrt())).clamp(-10, 10))
-        return Guess(mean, profile * local, scale, context)
+        return Guess(mean, profile * local, scale, context, shares)
 
-    def _logs(self, mean: Tensor, shown: Tensor) -> Tensor:
+    def _logs(self, mean: Tensor, shown: Tensor, shares: Tensor | None) -> Tensor:
         variance = None
         if self.features and self.features.kriging:
             variance = self.features.kriging.variances(self.features.noise_summary(shown))
             variance = variance / (self.mean_square_error.mean() + 1e-20)
         # A two-valued channel's errors are rare rather than small.
-        return self.local_scale(torch.cat([shown, mean.detach()], -1), variance) * self.regression.continuous
+        return (
+            self.local_scale(torch.cat([shown, mean.detach()], -1), variance, shares)
+            * self.regression.continuous
+        )
 
     def _profile_of(self, error: Tensor, guess: Guess, known: Tensor) -> Tensor:
         relative = error.abs() / (_size(guess.local_scale) * self.usual_error.sqrt())
-        return relative.where(known & self.varies & self.regression.continuous, self.profile).mean(0)
+        own = relative.where(known & self.varies & self.regression.continuous, self.profile)
+        return self.space.grid.pooled(own.mean(0))
 
     def _context_channels(self) -> int:
         assert self.space.source

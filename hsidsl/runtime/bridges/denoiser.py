@@ -20,9 +20,11 @@ TINY = 1e-20
 LARGEST_INPUT = 10.0  # residuals have heavy tails, which would swamp the other inputs
 
 
-def noise_power(noise: Noise, grid: Grid, device: torch.device) -> Tensor:
+def noise_power(noise: Noise, grid: Grid, device: torch.device, place: Tensor | None = None) -> Tensor:
     """C's diagonal in the grid's invertible basis, which is its eigenbasis only on some grids."""
-    count, basis = max(2**19 // grid.size, 16), Basis(grid).to(device)
+    count, basis = max(2**19 // grid.size, 16), grid.basis().to(device)
+    if (exact := noise.at(place).power_in(basis.at(place))) is not None:
+        return exact
     total = torch.zeros(*grid.shape, 1, device=device)
     for repeat in range(4):
         total += (
@@ -39,16 +41,17 @@ class Denoiser(nn.Module):
 
     def __init__(self, grid: Grid, ends: int, channels: int, context: int, build: Build) -> None:
         super().__init__()
-        self.basis, self.ends, self.dims = Basis(grid), ends, tuple(range(-1 - grid.ndim, -1))
+        self.basis, self.ends, self.dims = grid.basis(), ends, tuple(range(-1 - grid.ndim, -1))
+        self.whitening: Tensor | int = grid.size  # a white field has the inverse of this in each mode
         self.network = build(context + (ends + 1) * channels, self.outputs * ends * channels)
         self.register_buffer("noise_power", torch.ones(*grid.shape, 1))
         self.register_buffer("clear", torch.zeros(channels), persistent=False)
         self.register_buffer("spectra", torch.ones(ends, ends, *grid.shape, channels))
 
-    def spectra_of(self, fields: Tensor) -> Tensor:
+    def spectra_of(self, fields: Tensor, place: Tensor | None = None) -> Tensor:
         """Of a batch (batch, ends, *grid, channel)."""
-        modes = self.basis.analyse(fields.flatten(0, 1)).view(fields.shape)
-        return (modes[:, None] * modes[:, :, None]).mean(0)
+        modes = self.basis.at(place).analyse(fields.flatten(0, 1)).view(fields.shape)
+        return self.basis.pooled((modes[:, None] * modes[:, :, None]).mean(0))
 
     def levels(self) -> NoiseLevels:
         return NoiseLevels(*(math.exp(level) for level in self._log_range()))
@@ -93,16 +96,19 @@ class Denoiser(nn.Module):
         remaining = remaining / variance
         error, energy = remaining.sum(self.dims, keepdim=True) + TINY, own.sum(self.dims, keepdim=True) + TINY
 
-        modes = self.basis.analyse(noisy)[:, None]
-        wiener = self._synthesise(cross / variance * modes)
-        white = self._synthesise(modes * (variance * self.basis.points).rsqrt())
+        basis = self.basis.at(context[0])  # Where cases bring their own points, the context begins with them.
+        modes = basis.analyse(noisy)[:, None]
+        wiener = synthesised(basis, cross / variance * modes)
+        white = synthesised(basis, modes * (variance * self.whitening).rsqrt())
         seen = torch.cat([wiener * energy.rsqrt(), white], 1).movedim(1, -2).flatten(-2)
         output = self.network(torch.cat([*context, seen.clamp(-LARGEST_INPUT, LARGEST_INPUT)], -1), time)
-        return self._corrected(wiener, output, remaining), error
+        return self._corrected(basis, wiener, output, remaining), error
 
-    def _corrected(self, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
-        modes = self.basis.analyse(output).unflatten(-1, (self.ends, -1)).movedim(-2, 1)
-        return wiener + self._synthesise(modes * (remaining * self.basis.points).sqrt())
+    def _corrected(self, basis: Basis, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
+        modes = basis.analyse(output).unflatten(-1, (self.ends, -1)).movedim(-2, 1)
+        return wiener + synthesised(basis, modes * (remaining * self.whitening).sqrt())
 
-    def _synthesise(self, modes: Tensor) -> Tensor:
-        return self.basis.synthesise(modes.flatten(0, 1)).view(modes.shape)
+
+def synthesised(basis: Basis, modes: Tensor) -> Tensor:
+    """Of (batch, ends, *grid, channel)."""
+    return basis.synthesise(modes.flatten(0, 1)).view(modes.shape)

@@ -35,7 +35,7 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Des
     """From a few clean training pairs. A rough target gets a level at full resolution, and readings that lie
     far apart lose one."""
     grid, source = space.grid, space.source
-    if source is None or given is None or not space.informative:
+    if source is None or given is None or not space.informative or not grid.regular:
         return network
     periodic = any(axis.periodic for axis in grid.axes)
     if source.readings:

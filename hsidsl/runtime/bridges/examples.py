@@ -51,6 +51,9 @@ class Examples:
         clean, wanted = self._pairs(self.validation, lambda stream: indices.roll(stream), draws)
         return self._measured(clean, draws), wanted
 
+    def noise_for(self, given: Tensor, draws: Draws) -> Tensor:
+        return self.noise.at(self.space.grid.place_of(given)).draw(draws, self.space.channels)
+
     def trajectories(self, most: int) -> list[tuple[Tensor, Tensor]]:
         """Held-out pairs at successive steps from up to `most` starts."""
         pairs, bridge, steps = self.validation, self.bridge, []
@@ -58,7 +61,7 @@ class Examples:
         starts = (pairs.horizons >= length).nonzero()[:, 0]
         starts = starts[spread_out(len(starts), most)]
         for step in range(1, length + 1):
-            clean, wanted = (pairs.take(starts, side, step) for side in (bridge.given, bridge.wanted))
+            clean, wanted = pairs.placed(starts, bridge.given, step), pairs.take(starts, bridge.wanted, step)
             steps.append(
                 (self._measured(clean, Draws([("followed", step)], len(starts), self.device)), wanted)
             )
@@ -72,7 +75,7 @@ class Examples:
         if self.space.source is None:
             clean = self.noise.draw(draws, self.space.channels)
         else:
-            clean = pairs.take(indices(int(self.pairing != "paired")), self.bridge.given)
+            clean = pairs.placed(indices(int(self.pairing != "paired")), self.bridge.given)
         return clean, transport(clean, wanted) if self.pairing == "optimal_transport" and matched else wanted
 
     def _measured(self, clean: Tensor, draws: Draws, vary: bool = False) -> Tensor:

@@ -111,10 +111,11 @@ def fit_familiar(model: ConditionalModel, data: Dataset, name: str) -> Json:
 
     def measured(pairs: Pairs, cases: Tensor, vary: bool) -> Tensor:
         draws = Draws([("familiar", int(cases[0]))], len(cases), mean.device)
-        return side.measure(pairs.take(cases, name), draws, vary)
+        return side.measure(pairs.placed(cases, name), draws, vary)[..., : side.channels]
 
     read = ~measured(data.train, spread_out(data.train.count(name), 16), False).isnan().all(0)
     few = grid.size == 1 or ((fixed or model.features.design.perceptron) and read.sum() <= MOST_COMBINED)
+    few = few and grid.placed  # Otherwise a sensor has no one point.
     taken, scalar = read.flatten(0, -2) & bool(few), torch.tensor(side.scalar, device=mean.device)
     taken[:, scalar] = False
     taken[0, scalar] = True

@@ -27,6 +27,8 @@ def mean_field(x: Tensor, grid: Grid, design: Design | None = None) -> Tensor:
 
     Neighbours in time are alike, so there chance is judged from the averages of long stretches.
     """
+    if not grid.regular:  # Most of a mesh's modes lie on one point, and dropping some would leave spikes.
+        return grid.pooled(x.nanmean(0).nan_to_num())
     basis, average = Basis(grid).to(x.device), x.nanmean(0, keepdim=True).nan_to_num()
     apart = (x - average).nan_to_num()
     if design and design.drifting:

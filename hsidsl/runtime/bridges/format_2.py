@@ -14,19 +14,19 @@ from hsidsl.runtime.bridges.denoiser import TINY, Denoiser
 from hsidsl.runtime.bridges.difficulty import KNOTS, Difficulty
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.regression import Regressed
-from hsidsl.runtime.domains import radial_spectrum
+from hsidsl.runtime.domains import Basis, radial_spectrum
 from hsidsl.runtime.runs import Json
 
 
 class _Gated(Denoiser):
     finest, outputs = 0.15, 2
 
-    def _corrected(self, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
+    def _corrected(self, basis: Basis, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
         correction, gate = output.chunk(2, -1)
         own = self.spectra.diagonal().movedim(-1, 0)
         error, energy = (x.sum(self.dims, keepdim=True) + TINY for x in (remaining, own))
         gate = gate.unflatten(-1, (self.ends, -1)).movedim(-2, 1)
-        return super()._corrected(wiener * (1 + gate * (error / energy).sqrt()), correction, remaining)
+        return super()._corrected(basis, wiener * (1 + gate * (error / energy).sqrt()), correction, remaining)
 
 
 class _Even(Difficulty):
@@ -70,7 +70,7 @@ class Format2Conditional(_ResidualAlone, ConditionalModel):
         mean, shown, filled = regressed
         if shown is None or filled is None:
             return super()._guess(regressed)
-        logs, (low, high) = self._logs(mean, shown), self.regression.levels
+        logs, (low, high) = self._logs(mean, shown, None), self.regression.levels
         context = [shown, mean.detach()]
         if self.regression.two_valued:
             chance = ((mean.detach() - low) / (high - low)).clamp(0, 1)

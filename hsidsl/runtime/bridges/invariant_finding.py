@@ -43,6 +43,8 @@ def fit_invariants(examples: Examples) -> Json:
 
 def find(parts: Sequence[Pairs], name: str, source: FieldSet | None, target: FieldSet) -> Invariants:
     """Of the side `name`. Most data has none, which a few cases show."""
+    if not target.grid.placed:
+        return _on_boundaries(parts, name, source, target)
     few = max(CHUNK_VALUES // (target.grid.size * target.channels), 64)
     chosen = [spread_out(pairs.count(name), few) for pairs in parts]
     found = _Search(parts, chosen, name, source, target).invariants()
@@ -50,6 +52,25 @@ def find(parts: Sequence[Pairs], name: str, source: FieldSet | None, target: Fie
         every = [torch.arange(pairs.count(name)) for pairs in parts]
         return _Search(parts, every, name, source, target).invariants()
     return found
+
+
+def _on_boundaries(
+    parts: Sequence[Pairs], name: str, source: FieldSet | None, target: FieldSet
+) -> Invariants:
+    """Where each case has its own mesh: the channels that have one value on every boundary."""
+    found = []
+    for cases in (pairs.sides[name] for pairs in parts):
+        for case, number in enumerate(cases.mesh_numbers(slice(None)).tolist()):
+            walls = cases.domain(number).walls()
+            found.append(cases.physical([case])[0, : len(walls)][walls])
+    if len(values := torch.cat(found)) < SPARE_CASES:
+        return Invariants(source, target)
+    (low, high), std = values.aminmax(dim=0), scales_of(target, values)[1]
+    free = torch.tensor([not (c.period or c.scalar) for c in target.physical_scales])
+    fixed = torch.where((low <= 0) & (high >= 0), 0, (low + high) / 2).where(
+        free & (high - low <= 4 * ROUNDING * std), math.nan
+    )
+    return Invariants(source, target, None if fixed.isnan().all() else fixed)
 
 
 class _Search:
@@ -109,7 +130,7 @@ class _Search:
         seen = sum((~x.isnan()).sum(0) for x in self._physical(self.name))
         std = scales_of(self.target, low)[1]
         atoms = torch.tensor([channel.has_gap for channel in self.target.physical_scales])
-        trusted = _walls(self.grid)[:, None] | (self.varied & ~(atoms & (self.count < FEWEST_FOR_ATOMS)))
+        trusted = self.grid.walls()[:, None] | (self.varied & ~(atoms & (self.count < FEWEST_FOR_ATOMS)))
         still = high - low <= 4 * self.tolerances * std
         pinned = still & trusted & self.free & ~self.scalar & (seen >= SPARE_CASES)
         middle = torch.where((low <= 0) & (high >= 0), 0, (low + high) / 2)
@@ -124,7 +145,7 @@ class _Search:
         target, source, constant, _ = found
         holding = target.abs().sum((1, 2)) > 0
         if not (self.varied or holding.all()):
-            holding &= _walls(self.grid)
+            holding &= self.grid.walls()
         points = holding.nonzero()[:, 0]
         return (
             Laws(target[points], source[points], constant[points], target[points].mT, points)
@@ -232,17 +253,11 @@ class _Search:
                 yield pairs.sides[name].physical(part).flatten(1, -2)
 
 
-def _walls(grid: Grid) -> Tensor:
-    inside = torch.zeros(grid.shape, dtype=torch.bool)
-    inside[tuple(slice(None) if axis.periodic else slice(1, -1) for axis in grid.axes)] = True
-    return ~inside.flatten()
-
-
 def _totals_weights(grid: Grid) -> Tensor:
     """(total, point): the plain average, the integral's, and on a line the values at its ends."""
     rows = [torch.ones(grid.size, dtype=torch.float64) / grid.size]
     weights = grid.weights().flatten()
-    if grid.ndim == 1 and grid.size > 4 and not grid.axes[0].periodic:
+    if grid.ndim == 1 and grid.regular and grid.size > 4 and not grid.axes[0].periodic:
         rows += [(torch.arange(grid.size) == end % grid.size).double() for end in (0, 1, -2, -1)]
     elif not torch.allclose(weights, weights[0]):
         rows.append(weights / weights.sum())
@@ -258,7 +273,10 @@ def _totals(side: FieldSet, apart: bool) -> Tensor:
         mixing = torch.tensor(
             [[(c.key == key) * (c.transform.std or 1) for c in channels] for key in keys]
         ).double()
-        mixing, weights = mixing / mixing.sum(1, keepdim=True), weights[: 1 if side.grid.ndim == 1 else None]
+        mixing, weights = (
+            mixing / mixing.sum(1, keepdim=True),
+            weights[: 1 if side.grid.ndim == 1 and side.grid.regular else None],
+        )
     rows = torch.einsum("tp,mc->tmpc", weights, mixing)
     rows[1:] *= torch.tensor([not channel.scalar for channel in channels])
     return rows.flatten(2).flatten(0, 1)

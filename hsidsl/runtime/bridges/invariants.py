@@ -71,7 +71,10 @@ class Invariants:
         arrays = {key: torch.tensor(array, device=device) for key, array in stored.items()}
         kinds = dict.fromkeys(key.split(".")[0] for key in arrays if "." in key)
         laws = {kind: Laws(*(arrays[f"{kind}.{part}"] for part in Laws.__annotations__)) for kind in kinds}
-        return cls(source, target, arrays["fixed"], laws)
+        fixed = arrays["fixed"]
+        if fixed.ndim == 1 and target.grid.placed:  # Meshes of their own share only a value on the boundary.
+            fixed = fixed.where(target.grid.walls()[:, None].to(device), math.nan)
+        return cls(source, target, fixed, laws)
 
     def to_json(self) -> str:
         parts = {f"{kind}.{part}": x for kind, laws in self.laws.items() for part, x in vars(laws).items()}
@@ -117,9 +120,7 @@ class Invariants:
         own = self.target.grid
         if self.fixed is None or grid == own:
             return self.fixed
-        steps = itertools.product(*((-0.499 * axis.spacing, 0.499 * axis.spacing) for axis in own.axes))
-        corners = [own.nearest(grid.points() + torch.tensor(step)).to(self.fixed.device) for step in steps]
-        values = self.fixed.flatten(0, -2)[torch.stack(corners)]
+        values = self.fixed.flatten(0, -2)[own.around(grid).to(self.fixed.device)]
         return values[0].where((values == values[0]).all(0), math.nan)
 
     def pinned(self, x: Tensor, grid: Grid) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Grid, weighed
 from hsidsl.runtime.networks.layers import Pointwise
 
 WIDTH = 24
@@ -25,16 +25,21 @@ class LocalScale(nn.Module):
         super().__init__()
         self.largest_log = largest_log
         self.kriging_power = nn.Parameter(torch.zeros(kriged, channels)) if kriged else None
-        self.shape, self.halved = grid.shape, [(size + 1) // 2 for size in grid.shape]
+        self.shape, self.halved = (
+            grid.shape,
+            [(size + 1) // 2 if grid.regular else size for size in grid.shape],
+        )
         self.mode = ("linear", "bilinear", "trilinear")[grid.ndim - 1]
         self.local, self.overall = Pointwise(2 * features, WIDTH, 0.5), Pointwise(features, WIDTH, 0.5)
         self.project = Pointwise(WIDTH, channels, gain=0)
 
-    def forward(self, features: Tensor, kriging_variance: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, kriging_variance: Tensor | None = None, shares: Tensor | None = None
+    ) -> Tensor:
         """The logarithm of the relative size, (batch, *grid, channel)."""
         both = torch.cat([features, features.square()], -1).movedim(-1, 1)
         signed, energy = functional.interpolate(both, self.halved, mode=self.mode).movedim(1, -1).chunk(2, -1)
-        overall = energy.mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
+        overall = weighed(energy, shares).mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
         hidden = self.local(torch.cat([signed, _log(energy, 1e-3)], -1)) + self.overall(
             _log(overall, 0.1**self.largest_log)
         )

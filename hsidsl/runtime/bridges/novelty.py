@@ -36,7 +36,8 @@ def with_held_out_novelty(features: Features, data: Dataset, name: str, device: 
     for pairs in (data.validation, data.test)[: 1 + data.test_is_held_out]:
         chosen = spread_out(pairs.count(name), min(max(REVIEWED_POINTS // side.grid.size, 16), 256))
         for number, part in enumerate(chosen.split(side.grid.rows_per_chunk(device)) if len(chosen) else ()):
-            given = side.measure(pairs.take(part, name), Draws([("novelty", number)], len(part), device))
+            given = side.measure(pairs.placed(part, name), Draws([("novelty", number)], len(part), device))
+            given = given[..., : side.channels]
             most = most.maximum(novelty(features, given, side).nan_to_num().amax(1))
     envelopes = zip(side.envelopes, most.T.tolist(), strict=True)
     return replace(side, envelopes=tuple(replace(one, novelty=tuple(sizes)) for one, sizes in envelopes))

@@ -30,7 +30,9 @@ class Orientations(nn.Module):
             torch.arange(grid.ndim * fields).view(grid.ndim, fields),
             torch.arange(grid.ndim * fields, features),
         )
-        for order, signs in itertools.product(orders, itertools.product((1, -1), repeat=grid.ndim)):
+        for order, signs in itertools.product(
+            orders, itertools.product((1, -1) if grid.regular else (1,), repeat=grid.ndim)
+        ):
             points = torch.arange(grid.size).view(grid.shape).flip([dim for dim in axes if signs[dim] < 0])
             turning.append(points.permute(order).flatten())
             sources.append(torch.cat([gradient[order].flatten(), rest]))
@@ -50,7 +52,7 @@ class Orientations(nn.Module):
 
     def through(self, network: nn.Module, features: Tensor, which: Tensor | None) -> Tensor:
         """The network's output for the turned features, turned back."""
-        if which is None or self.turning.shape[1] == 1:
+        if which is None or 1 in self.turning.shape:
             return network(features)
         return self.turn_back(network(self.turn(features, which)), which)
 

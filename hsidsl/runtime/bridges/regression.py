@@ -1,6 +1,6 @@
 """μ(x0), the regression for the posterior mean."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges.colouring import Colouring
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
+from hsidsl.runtime.bridges.mesh_features import MeshFeatures
 from hsidsl.runtime.bridges.objective import Build
 from hsidsl.runtime.bridges.orientations import Orientations
 from hsidsl.runtime.bridges.remoteness import Remoteness
@@ -43,10 +44,11 @@ class Regression(nn.Module):
         self.register_buffer("mean_field", torch.zeros(*grid.shape, channels))
         for name in ("spread", "variance", "temperature"):
             self.register_buffer(name, torch.ones(channels))
-        self.design, on_grid = design, design.stepping and not design.perceptron
+        self.design, on_grid = design, design.stepping and not design.perceptron and grid.regular
         self.colouring = Colouring(grid, channels, design.drifting) if on_grid else None
         self.remoteness = Remoteness((*grid.shape, source.channels)) if source and design.drifting else None
-        self.features = Features(grid, source, design) if source and space.informative else None
+        kind: type[Any] = Features if grid.regular else MeshFeatures
+        self.features: Features | None = kind(grid, source, design) if source and space.informative else None
         if self.features and source:
             inputs = self.features.channels + channels
             self.network = build(inputs + on_grid, channels, timed=False, patch=design.patch)

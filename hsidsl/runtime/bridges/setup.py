@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from torch import nn
 
@@ -36,6 +36,10 @@ class Setup:
     training: Training = field(default_factory=Training)
     spec_folder: Path | None = None  # where a user's own network is looked for
 
+    def on(self, grid: Grid) -> Self:
+        """A spec only declares a mesh. Its points come with the data, or with a run."""
+        return self if self.grid.regular else replace(self, grid=grid)
+
     def task_of(self, name: str) -> str:
         """The bridge whose weights this one uses: marginal bridges share the first one's."""
         if self.bridges[name].type != "marginal":
@@ -67,7 +71,7 @@ class Setup:
             width = max(width // 2, 1) if width and narrow else width
             if design.perceptron and not timed:  # a larger μ learns noisy targets by heart, and misleads D
                 width, depth = max((width or 0) // 2, 1), max((depth or 0) // 2, 1)
-            kind = "vectors" if design.perceptron else self.network.type
+            kind = "vectors" if design.perceptron else self.network.type if self.grid.regular else "points"
             settings = replace(
                 self.network, type=kind, width=width, depth=depth, patch=patch, widest=design.widest
             )
@@ -85,7 +89,7 @@ class Setup:
         bridge, training, source = self.bridges[name], self.training, self.coupling.x0
         noise = self.covariance.on(self.grid).eigenvalues.flatten()
         settings: Json = {
-            "space": {"axes": [asdict(axis) for axis in self.grid.axes], "H": self.space},
+            "space": self.grid.settings() | {"H": self.space},
             "coupling": {
                 side: [asdict(replace(f, data=None)) for f in fields]
                 for side, fields in self.coupling.fields.items()

@@ -13,6 +13,7 @@ from hsidsl.runtime.bridges.objective import Conditioned, Objective
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.solvers import solve
 from hsidsl.runtime.bridges.solvers.drift import Drift
+from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
@@ -90,7 +91,8 @@ class Simulator:
                 random = randomness(list(zip((first + case).tolist(), draw.tolist(), strict=True)))
                 drift, self.calls = self.drift(conditioned, cases, case.to(self.device), random), 0
                 times, states = [0.0], [self._wanted(drift.origin)[draw == 0]] if trace else []
-                for t, state in solve(drift, self.bridge.interpolant, sampler, self._noise(random)):
+                noise = self._noise(random, self.grid.place_of(cases), case)
+                for t, state in solve(drift, self.bridge.interpolant, sampler, noise):
                     if trace:
                         times.append(t)
                         states.append(self._wanted(state)[draw == 0])
@@ -126,11 +128,15 @@ class Simulator:
     def pooled(self, x: Tensor) -> Tensor:
         if not any(self.target.scalar):
             return x
-        average = x.mean(tuple(range(-1 - self.grid.ndim, -1)), keepdim=True)
+        shares = (
+            self.grid.shares(None, x.device) if self.grid.placed and x.shape[-2] == self.grid.size else None
+        )
+        average = weighed(x, shares).mean(tuple(range(-1 - self.grid.ndim, -1)), keepdim=True)
         return torch.where(torch.tensor(self.target.scalar, device=x.device), average, x)
 
-    def _noise(self, random: Draws) -> Callable[[], Tensor]:
-        return lambda: self.noise.draw(random, self.model.space.channels).double()
+    def _noise(self, random: Draws, place: Tensor | None, cases: Tensor) -> Callable[[], Tensor]:
+        noise = self.noise.at(None if place is None else place[cases.to(self.device)])
+        return lambda: noise.draw(random, self.model.space.channels).double()
 
     def _wanted(self, state: Tensor) -> Tensor:
         channels = self.target.channels

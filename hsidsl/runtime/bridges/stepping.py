@@ -12,7 +12,7 @@ from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.simulation import snapped
-from hsidsl.runtime.domains.basis import basis_of
+from hsidsl.runtime.domains.basis import Basis, basis_of
 from hsidsl.runtime.fields.feedback import advance, kept
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.runs import Json
@@ -51,7 +51,7 @@ def steps_forward(examples: Examples) -> bool:
 
 def scattered(model: Objective, given: Tensor, amplitudes: Tensor, white: Tensor) -> Pair:
     """μ, and μ with a Gaussian error. It is coloured last, or the local scale would leak into faint modes."""
-    (mean, size, local), basis = _conditioned(model, given), basis_of(model.space.grid, white.device)
+    (mean, size, local), basis = _conditioned(model, given), _basis(model, given)
     modes = basis.analyse(white * local) * math.sqrt(basis.points)
     return mean, mean + size * basis.synthesise(modes * amplitudes)
 
@@ -75,11 +75,11 @@ def fit_stepping(model: Objective, examples: Examples, chunks: Sequence[Pair], s
     guesses = [(_conditioned(model, given), truth) for given, truth in chunks]
     errors = torch.cat([(truth - mean).nan_to_num() for (mean, _, _), truth in guesses])
     sizes = torch.cat([size for (_, size, _), _ in guesses])
-    modes = basis_of(model.space.grid, errors.device).analyse(errors)
-    amplitudes = (modes.square().mean(0) / sizes.square().mean(0)).sqrt()
+    basis = _basis(model, torch.cat([given for given, _ in chunks]))
+    amplitudes = (basis.pooled(basis.analyse(errors).square().mean(0)) / sizes.square().mean(0)).sqrt()
     small = mean_square(errors) <= SMALL_SHARE * model.regression.spread**2
     atoms = any(channel.has_gap or channel.transform.values for channel in model.space.target.scales)
-    if small.all() and not (model.shaped or atoms):
+    if small.all() and not (model.shaped or atoms) and model.space.grid.placed:
         facts["amplitudes"] = amplitudes.tolist()
     if len(steps := examples.trajectories(starts)) > 1:
         copies = 2 * max(starts // len(steps[0][0]), 1)
@@ -132,10 +132,16 @@ def _followed(model: Objective, steps: Sequence[Pair], step: Callable[[Tensor], 
         if x is None:
             given = own
         else:
-            given = advance(given, x, source, target)
+            given = advance(given[..., : source.channels], x, source, target)
             given[..., forced] = own[..., forced]
+            given = torch.cat([given, own[..., source.channels :]], -1)  # with its mesh, if it has its own
         x = snapped(step(given).nan_to_num(RUNAWAY).clamp(-RUNAWAY, RUNAWAY), target)
         yield (x := target.masked(target.confined(x), grid)), truth
+
+
+def _basis(model: Objective, given: Tensor) -> Basis:
+    grid = model.space.grid
+    return basis_of(grid, given.device).at(grid.place_of(given))
 
 
 def _distance(x: Tensor, other: Tensor) -> Tensor:

@@ -43,6 +43,7 @@ class BridgeTask(Task):
     tie = 0.02  # on a plateau, an early step wins by chance, and its weights are noisy from a higher rate
 
     def __init__(self, setup: Setup, name: str, data: Dataset, device: torch.device) -> None:
+        setup = setup.on(data.train.grid)
         self.setup, self.name, self.device, self.loaded = setup, name, device, data
         self.settings, self.digest = setup.settings(name), data.digest
         bridge = setup.bridges[name]
@@ -61,10 +62,11 @@ class BridgeTask(Task):
             history = data.train.take(
                 spread_out(len(data.train), self._fitted_cases()), examples.bridge.wanted
             )
-            network = replace(network, stepping=True, drifting=drifts(history))
+            network = replace(network, stepping=True, drifting=setup.grid.regular and drifts(history))
         self.choices = asdict(design.choose(self.space, given, wanted, network))
         self.choices["transforms"] = self.transforms
-        self.compiles = not self.choices["kriging"]  # its systems change size from case to case
+        # Kriging's systems change size from case to case, and a mesh's tables are made by SciPy.
+        self.compiles = not self.choices["kriging"] and setup.grid.regular
         most = min(max(VALIDATED_POINTS // setup.grid.size, 16), 512)
         self.validated = spread_out(len(examples.validation), most)
         self.validation_cost = len(self.validated) / (self.defaults.batch or 1) / 3
@@ -91,7 +93,7 @@ class BridgeTask(Task):
 
     def batch(self, model: Objective, step: int, draws: Draws, order: Order) -> tuple[Tensor, ...]:
         given, wanted = self.examples.for_step(step, draws, order)
-        z = self.examples.noise.draw(draws, self.space.channels)
+        z = self.examples.noise_for(given, draws)
         if not (isinstance(model, ConditionalModel) and (features := model.features)):
             return model.batch(given, wanted, z, draws)
         batch = model.batch(features.sometimes_noisy(given, draws), wanted, z, draws)
@@ -122,9 +124,9 @@ class BridgeTask(Task):
             self.stopping.hold(model.regression)
 
     def validate(self, model: Objective) -> float:
-        total, noise = torch.zeros((), device=self.device), self.examples.noise
+        total = torch.zeros((), device=self.device)
         for pair, draws in self._held_out(self.validated):
-            batch = model.batch(*pair, noise.draw(draws, self.space.channels), draws)
+            batch = model.batch(*pair, self.examples.noise_for(pair[0], draws), draws)
             total = total + model.score(*batch) * draws.count / len(self.validated)
         if isinstance(model, ConditionalModel) and model.features:
             self.stopping.observe(model, total[: self.space.channels])

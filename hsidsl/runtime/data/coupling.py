@@ -21,6 +21,7 @@ class Coupling:
     lag: int | None = None  # pairs x0 at time t with x1 at time t + lag
     pairing: Literal["paired", "independent", "optimal_transport"] = "paired"
     match: Literal["labels", "position"] = "labels"
+    mesh: File | None = None  # where the space's mesh is, if not in `data`
 
     @property
     def fields(self) -> dict[str, tuple[Field, ...]]:

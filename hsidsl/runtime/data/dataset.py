@@ -10,13 +10,14 @@ from hsidsl.runtime.data.coupling import Coupling
 from hsidsl.runtime.data.fitting import fit_field_set
 from hsidsl.runtime.data.pairing import Columns, Paired, pair_up
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
-from hsidsl.runtime.data.sources import find_sources
+from hsidsl.runtime.data.sources import find_meshes, find_sources, test_meshes
 from hsidsl.runtime.data.splits import split_pairs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, FieldSet, Observe
 from hsidsl.runtime.fields.channel_fitting import fit_channels
 from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.meshes import Meshes
 from hsidsl.runtime.fields.reading import grid_of, interpolation_notes, read_first, read_new
 
 LITERAL = "literal:"  # begins the digest of data that were read as `fields/literal.py` says
@@ -49,10 +50,14 @@ def load(
     lag, device = coupling.lag or 0, torch.device(device)
     fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
     sources, test_sources = find_sources(coupling, dict.fromkeys(sum(fields.values(), [])), grid)
+    meshes = find_meshes(coupling, grid)
+    grid = meshes.domain if meshes else grid
     read: dict[Field, Column] = {}
     for field, source in sources.items():
         labelled, before = coupling.match == "labels", list(read.values())
-        read[field] = read_first(source, replace(field, data=None), grid, lag > 0, labelled, before, literal)
+        read[field] = read_first(
+            source, replace(field, data=None), grid, lag > 0, labelled, before, literal, meshes
+        )
     if lag:
         _find_time(read)
     columns = {side: [read[field] for field in own] for side, own in fields.items()}
@@ -73,7 +78,7 @@ def load(
         used = [paired[side].frames.rows[column][parts[0][side] + lag * (side == "x1")] for side in readers]
         channels, masks[column] = fit_channels(column, np.unique(np.concatenate(used)))
         stores[column] = Store(column, channels, device)
-    train, validation, test = (_pairs(grid, columns, stores, paired, part) for part in parts)
+    train, validation, test = (_pairs(grid, columns, stores, paired, part, meshes) for part in parts)
     sides, clock = {}, paired["x1"].clock
     for side, own in coupling.fields.items():
         observe = coupling.x0 if side == "x0" and isinstance(coupling.x0, Observe) else None
@@ -86,7 +91,9 @@ def load(
 
     if test_sources:
         layouts = [column.layout for column in read.values()]
-        new = dict(zip(read, read_new([test_sources[f] for f in read], layouts, grid, lag > 0), strict=True))
+        meshes = meshes and test_meshes(coupling, meshes.domain)
+        found = read_new([test_sources[f] for f in read], layouts, grid, lag > 0, meshes=meshes)
+        new = dict(zip(read, found, strict=True))
         stores = {new[field]: Store(new[field], stores[read[field]].channels, device) for field in read}
         columns = {side: [new[field] for field in own] for side, own in fields.items()}
         paired = pair_up(coupling, columns, clock)
@@ -94,7 +101,9 @@ def load(
             if new[field].gappy:
                 raise UserError(f"{new[field].name} has missing values, but the training data has none")
         starts = {side: own.starts for side, own in paired.items()}
-        test = _pairs(grid_of(list(new.values()), grid), columns, stores, paired, starts)
+        test = _pairs(
+            meshes.grid if meshes else grid_of(found, grid), columns, stores, paired, starts, meshes
+        )
         description += [
             f"{len(test):,} test pairs from data of their own",
             *_notes(paired, list(new.values())),
@@ -143,12 +152,17 @@ def _pairs(
     stores: dict[Column, Store],
     paired: dict[str, Paired],
     starts: dict[str, np.ndarray],
+    meshes: Meshes | None,
 ) -> Pairs:
     lag = paired["x1"].lag
 
     def cases(side: str) -> Cases:
         own, rows = columns[side], paired[side].frames.rows
         chosen = starts[side] + lag * (side == "x1")
-        return Cases(grid, [stores[column] for column in own], [rows[column] for column in own], chosen)
+        numbers = meshes.of_frames(rows) if meshes else None
+        if numbers is not None and len(moved := np.flatnonzero(numbers[chosen] != numbers[starts[side]])):
+            place = own[0].describe(rows[own[0]][chosen[moved[0]]])
+            raise UserError(f"{place} is on another mesh than the time before it. A trajectory must keep one")
+        return Cases(grid, [stores[c] for c in own], [rows[c] for c in own], chosen, meshes, numbers)
 
     return Pairs({side: cases(side) for side in columns}, lag)

@@ -28,6 +28,7 @@ def fit_field_set(
 ) -> FieldSet:
     grid = cases.grid
     mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
+    mask &= grid.pooled(torch.from_numpy(mask).float()).numpy() == 1
     scales = _named_apart([channel for store in cases.stores for channel in store.channels])
     deviations = tuple(
         (observe.noise if observe and observe.noise and not channel.scalar else field.noise) / channel.unit
@@ -69,11 +70,12 @@ def with_envelopes(side: FieldSet, *parts: Cases) -> FieldSet:
         block = slice(start, start + step)
         lows[block], highs[block] = extremes(cases.take(block))
     count = min(len(cases), max(8, scratch.LARGE // 4 // values), 2000)
-    measured = side.measure(cases.take(spread_out(len(cases), count)).cpu(), Draws([("envelope",)], count))
+    measured = side.measure(cases.placed(spread_out(len(cases), count)).cpu(), Draws([("envelope",)], count))
     envelopes = []
     for i, (channel, noise) in enumerate(zip(side.scales, side.noise, strict=True)):
         known = lows[:, i].isfinite()
         smooth = not (side.sparse or channel.scalar or (channel.transform.values and not noise))
+        smooth &= side.grid.regular
         envelopes.append(
             fit_envelope(
                 measured[..., i],

@@ -16,8 +16,8 @@ from hsidsl.runtime.data.forcing import Forcing, Horizon
 from hsidsl.runtime.data.located_readings import read_located
 from hsidsl.runtime.data.pairs import Cases, Indices, Store
 from hsidsl.runtime.data.sensor_tables import read_tables
-from hsidsl.runtime.data.sources import refuse_keyless_twins
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.data.sources import new_meshes, refuse_keyless_twins
+from hsidsl.runtime.domains import Grid, Mesh
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import by_field
@@ -25,11 +25,13 @@ from hsidsl.runtime.fields.chronology import files_in_order
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.frames import Frames, line_up
 from hsidsl.runtime.fields.guard import Refusal, Refusals, judge
+from hsidsl.runtime.fields.meshes import Meshes
 from hsidsl.runtime.fields.reading import first_time, grid_of, interpolation_notes, read_new
 from hsidsl.runtime.fields.records import Source, files_of, find_files, grouped_keys
 from hsidsl.runtime.fields.sensors import FixedSensors
 from hsidsl.runtime.io import reading, scratch
 from hsidsl.runtime.io.contents import key_pattern
+from hsidsl.runtime.io.meshes import CELLS, POINTS
 from hsidsl.runtime.io.tables import NUMBERED
 
 MOST_LISTED = 8
@@ -43,6 +45,7 @@ class Inputs:
     frames: Frames
     refusals: Refusals = field(default_factory=dict)
     forcings: dict[int, Forcing] = field(default_factory=dict)  # by the field's place
+    listed: bool = False  # by sensor: in a table, or in the coarse array of a stride
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -50,6 +53,10 @@ class Inputs:
     @property
     def columns(self) -> list[Column]:
         return [store.column for store in self.cases.stores]
+
+    def on(self, mesh: Mesh) -> "Inputs":
+        """For taking the cases that are on this one."""
+        return replace(self, side=self.side.placed(mesh), grid=mesh)
 
     def take(self, indices: Indices, step: int = 1) -> Tensor:
         """Standardised cases on the CPU, with only the readings that the model was trained to use.
@@ -60,9 +67,12 @@ class Inputs:
         for place, forcing in self.forcings.items():
             stores[place], rows[place] = forcing.store, forcing.rows_at(step)
         x, side = replace(self.cases, stores=stores, rows=rows).take(indices), self.side
-        if self.grid != self.cases.grid:  # a table, or the coarse array of a stride
+        if not self.grid.placed:  # several meshes, which `on` tells apart
+            return x
+        if self.listed and self.grid != self.cases.grid:
             assert isinstance(side.observation, FixedSensors)
             return side.masked(side.observation.from_table(x.flatten(1, -2), self.grid), self.grid)
+        x = x[:, : self.grid.shape[0]]  # A mesh may be shorter than others.
         if side.sparse or self.grid == side.grid:
             x = side.masked(x, self.grid)
         return side.observation.usable(x, self.grid)
@@ -75,22 +85,32 @@ def read_inputs(
 ) -> Inputs:
     """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded."""
     sources = _sources(given, side)
+    meshes = new_meshes(_whole(given, sources), side.grid) if isinstance(side.grid, Mesh) else None
     located = read_located(sources, side)
     tables = None if located else read_tables(sources, side)
     columns = (
-        located or tables or read_new(sources, side.layouts, side.grid, sparse=side.sparse, adjust=first_time)
+        located
+        or tables
+        or read_new(sources, side.layouts, side.grid, sparse=side.sparse, adjust=first_time, meshes=meshes)
     )
+    columns = [meshes.numbered(column) for column in tables] if meshes and tables else columns
     by_column = by_field(side.scales, [column.shape[-1] for column in columns])
     stores = [Store(*pair, torch.device("cpu")) for pair in zip(columns, by_column, strict=True)]
     forced = [i for i, c in enumerate(columns) if horizon and c.layout.field.key in horizon.forcings]
     # A forcing's history may go on past the cases, so it does not say how many there are.
     shared = [columns[i] for i in forced if columns[i].is_history]
     frames = files_in_order(line_up([column for column in columns if column not in shared], lagged=False))
-    grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
-    cases = Cases(grid, stores, [frames.rows.get(column, frames.sample) for column in columns], frames.sample)
+    grid = meshes.grid if meshes else side.grid
+    if tables or not meshes:
+        grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
+    rows = [frames.rows.get(column, frames.sample) for column in columns]
+    cases = Cases(
+        grid, stores, rows, frames.sample, meshes, meshes.of_frames(frames.rows) if meshes else None
+    )
     stride = side.observation.stride if isinstance(side.observation, FixedSensors) else None
     coarse = stride and grid.shape == tuple(-(-n // s) for n, s in zip(side.grid.shape, stride, strict=True))
-    inputs = Inputs(side, cases, side.grid if coarse or tables else grid, frames)
+    whole = meshes.grid if meshes else side.grid
+    inputs = Inputs(side, cases, whole if coarse or tables else grid, frames, listed=bool(coarse or tables))
     short: Refusals = {}
     if horizon:
         forcings = {place: _forcing(inputs, place, sources[place], horizon.lag) for place in forced}
@@ -98,9 +118,11 @@ def read_inputs(
         for place in forced:
             short |= _faults_on_the_way(inputs, place, horizon)
 
-    for text in [*_unused_arrays(columns), *interpolation_notes(columns), *_unused_readings(inputs)]:
+    for text in [*_unused_arrays(columns, meshes), *interpolation_notes(columns), *_unused_readings(inputs)]:
         note(text)
-    refusals = judge(inputs.take, len(inputs), side, inputs.grid) | short | _incomplete(frames)
+    inputs = inputs.on(meshes.grid) if meshes and meshes.grid.placed else inputs
+    judged = inputs.grid if inputs.grid.placed else cases.grid
+    refusals = judge(inputs.take, len(inputs), side, judged) | short | _incomplete(frames) | _strange(cases)
     return replace(inputs, refusals=refusals)
 
 
@@ -108,7 +130,7 @@ def _forcing(inputs: Inputs, place: int, source: Source, lag: int) -> Forcing:
     side, store = inputs.side, inputs.cases.stores[place]
     if store.column.is_history:
         return Forcing.of(store, inputs.frames, None, lag, side.clock)
-    (whole,) = read_new([source], [side.layouts[place]], side.grid)
+    (whole,) = read_new([source], [side.layouts[place]], side.grid, meshes=inputs.cases.meshes)
     samples = inputs.frames.rows[store.column]
     return Forcing.of(Store(whole, store.channels, store.device), inputs.frames, samples, lag, side.clock)
 
@@ -141,6 +163,19 @@ def _faults_on_the_way(inputs: Inputs, place: int, horizon: Horizon) -> Refusals
     return refusals | {case: Refusal(forcing.shortfall(case, horizon.steps)) for case in short}
 
 
+def _strange(cases: Cases) -> Refusals:
+    """The cases whose meshes are unlike those of training."""
+    if not (meshes := cases.meshes):
+        return {}
+    faults = [one != meshes.domain.geometry and meshes.domain.strangeness(one) for one in meshes.distinct]
+    cure = "Check its units and its position, or train on meshes like it"
+    return {
+        case: Refusal(f"the mesh of case {case} is unlike training's: {faults[number]}. {cure}")
+        for case, number in enumerate(cases.mesh_numbers(slice(None)).tolist())
+        if faults[number]
+    }
+
+
 def _incomplete(frames: Frames) -> Refusals:
     refusals = {}
     for column, rows in frames.rows.items():
@@ -154,8 +189,11 @@ def _incomplete(frames: Frames) -> Refusals:
     return refusals
 
 
-def _unused_arrays(columns: Sequence[Column]) -> Iterator[str]:
+def _unused_arrays(columns: Sequence[Column], meshes: Meshes | None) -> Iterator[str]:
     patterns = [key_pattern(column.layout.field.key) for column in columns]
+    patterns += map(
+        key_pattern, filter(None, (*meshes.domain.keys, POINTS, f"{CELLS}/*/*") if meshes else ())
+    )
     offered = {key for column in columns for key in column.neighbours}
     # A table's columns u_1, u_2 and so on are the field `u`.
     keys = {column.layout.field.key for column in columns}
@@ -177,6 +215,11 @@ def _unused_readings(inputs: Inputs) -> Iterator[str]:
         unused += int((used.isnan() & ~offered.isnan()).sum() - (offered.isnan() & ~used.isnan()).sum())
     if unused > 0:
         yield f"{unused:,} readings are unused: the model is for {side.readings} sensors a case"
+
+
+def _whole(given: Any, sources: list[Source]) -> Source:
+    """With any files that no field's key names."""
+    return find_files(Path(given).expanduser()) if isinstance(given, str | PathLike) else sources[0]
 
 
 def _sources(given: Any, side: FieldSet) -> list[Source]:

@@ -34,7 +34,7 @@ Place = tuple[str, Coordinate | None]  # a column, and the training coordinate t
 def read_located(sources: Sequence[Source], side: FieldSet) -> list[Column] | None:
     """The fields on the training grid, if the input is a table that has a column for each of its axes."""
     files = sources[0]
-    if not (side.sparse and isinstance(files, tuple) and is_table(files[0])):
+    if not (side.sparse and side.grid.regular and isinstance(files, tuple) and is_table(files[0])):
         return None
     with open_arrays(files[0]) as table, reading(files[0]):
         if not (isinstance(table, Table) and (places := _places(table, side))):

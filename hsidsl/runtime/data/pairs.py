@@ -13,6 +13,7 @@ from torch import Tensor
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields.channels import Channel, to_model
 from hsidsl.runtime.fields.column import Column
+from hsidsl.runtime.fields.meshes import Meshes
 
 Indices = Tensor | np.ndarray | slice | Sequence[int]
 RESIDENT_BYTES = 1 << 27  # for each field on a CPU, where a batch comes from the page cache almost as fast
@@ -51,6 +52,8 @@ class Cases:
     stores: Sequence[Store]
     rows: Sequence[np.ndarray]  # for each store, the row of every frame in the data
     frames: np.ndarray
+    meshes: Meshes | None = None
+    numbers: np.ndarray | None = None  # among those, of the mesh of every frame in the data
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -69,6 +72,22 @@ class Cases:
         frames = self.frames[_positions(indices)]
         parts = (store.column.read(rows[frames]) for store, rows in zip(self.stores, self.rows, strict=True))
         return torch.cat([torch.from_numpy(x).double().expand(-1, *self.grid.shape, -1) for x in parts], -1)
+
+    def placed(self, indices: Indices, later: int = 0) -> Tensor:
+        """The same, and then the channels that say where its points are, if each case has its own."""
+        x = self.take(indices, later)
+        if self.meshes is None or self.grid.placed:
+            return x
+        return torch.cat([x, self.meshes.places(self.mesh_numbers(indices), x.device)], -1)
+
+    def mesh_numbers(self, indices: Indices) -> np.ndarray:
+        """0 on a grid."""
+        frames = self.frames[_positions(indices)]
+        return np.zeros_like(frames) if self.numbers is None else self.numbers[frames]
+
+    def domain(self, number: int) -> Grid:
+        """Of the cases with this mesh's number. Their own points come first in what `take` gives."""
+        return self.meshes.domain.on(self.meshes.distinct[number]) if self.meshes else self.grid
 
     def hashes(self) -> np.ndarray:
         """Of each field's values, (field, case)."""
@@ -93,7 +112,8 @@ class Pairs:
     @property
     def digest(self) -> str:
         """A hash of the values, the same whatever format, dtype or order of axes they were stored in."""
-        hashes = (cases.hashes().tobytes() for cases in self.sides.values())
+        hashes = [cases.hashes().tobytes() for cases in self.sides.values()]
+        hashes += [b"".join(self._mesh_hashes())] * bool(self.sides["x1"].meshes)
         return hashlib.sha256(b"/".join(hashes)).hexdigest()
 
     @functools.cached_property
@@ -131,9 +151,20 @@ class Pairs:
             positions = np.arange(len(self))[positions] % len(cases)
         return cases.take(positions, (np.asarray(step) - 1) * self.lag)
 
+    def placed(self, indices: Indices, side: str, step: int = 1) -> Tensor:
+        """As a model takes them in training."""
+        if not self.grid.placed:  # Sets on meshes of their own are always paired.
+            return self.sides[side].placed(_positions(indices), (step - 1) * self.lag)
+        return self.take(indices, side, step)
+
+    def _mesh_hashes(self) -> list[bytes]:
+        cases = self.sides["x1"]
+        own = cases.meshes
+        return [own.distinct[n].digest.encode() if own else b"" for n in cases.mesh_numbers(slice(None))]
+
     def _pair_hashes(self) -> list[bytes]:
         hashes = np.concatenate([cases.hashes() for cases in self.sides.values()])
-        return [pair.tobytes() for pair in hashes.T]
+        return [pair.tobytes() + mesh for pair, mesh in zip(hashes.T, self._mesh_hashes(), strict=True)]
 
 
 def _positions(indices: Indices) -> np.ndarray | slice:

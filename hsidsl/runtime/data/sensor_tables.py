@@ -57,6 +57,8 @@ def _order(sensors: FixedSensors, side: FieldSet, record: Record, at: int) -> np
     """Each sensor's entry in a table that says where its readings were taken, and else None."""
     from scipy.optimize import linear_sum_assignment
 
+    if not side.grid.regular:
+        return None
     labels = record.labels
     offered = [one for axes, one in labels.auxiliary if axes == (at,)] + [
         *filter(None, [labels.axes.get(at)])

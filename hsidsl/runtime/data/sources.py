@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from hsidsl.runtime import problems
-from hsidsl.runtime.data.coupling import Coupling
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.data.coupling import Coupling, Gaussian
+from hsidsl.runtime.domains import Grid, Mesh
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File, Problem
+from hsidsl.runtime.fields.meshes import Meshes, holds_mesh
 from hsidsl.runtime.fields.records import Source, files_of, find_files, unknown_key
 from hsidsl.runtime.io import open_arrays
 from hsidsl.runtime.io.formats import KEYLESS
@@ -23,6 +24,37 @@ def find_sources(
     refuse_keyless_twins(training)
     refuse_keyless_twins(test)
     return training, test
+
+
+def find_meshes(coupling: Coupling, grid: Grid) -> Meshes | None:
+    """Those of the training data, if the space is a mesh."""
+    if not isinstance(grid, Mesh):
+        return None
+    data, test = coupling.mesh or coupling.data, coupling.test
+    assert isinstance(data, File), "no built-in problem is on a mesh"
+    source: Source = find_files(data.path)
+    source = (
+        _without(source, find_files(test.path)) if isinstance(test, File) and not coupling.mesh else source
+    )
+    meshes = Meshes.read(source, grid, coupling.match == "labels")
+    if not meshes.domain.shared and (isinstance(coupling.x0, Gaussian) or coupling.pairing != "paired"):
+        raise UserError(
+            "each case has its own mesh, so x0 and x1 must be paired. To draw fields given the mesh alone, "
+            f'write x0 = field("{grid.keys[0] or "points"}")'
+        )
+    return meshes
+
+
+def new_meshes(source: Source, trained: Mesh) -> Meshes:
+    """Data on a mesh that all training cases shared need not hold it."""
+    if trained.shared and not holds_mesh(source, trained):
+        return Meshes.only(trained)
+    return Meshes.read(source, trained)
+
+
+def test_meshes(coupling: Coupling, trained: Mesh) -> Meshes:
+    assert isinstance(coupling.test, File)
+    return new_meshes(find_files(coupling.test.path), trained)
 
 
 def refuse_keyless_twins(sources: dict[Field, Source]) -> None:

@@ -2,8 +2,9 @@
 
 from hsidsl.runtime.domains.axis import Axis, nearest
 from hsidsl.runtime.domains.basis import Basis, power_spectrum, radial_spectrum, wave_numbers
-from hsidsl.runtime.domains.domain import WHITE_NOISE, Covariance, Domain, Noise
+from hsidsl.runtime.domains.domain import WHITE_NOISE, Covariance, Domain, Noise, weighed
 from hsidsl.runtime.domains.grid import NO_SPACE, Grid
+from hsidsl.runtime.domains.meshes.mesh import Mesh, StoredGrid, mesh
 from hsidsl.runtime.domains.values import Values
 
 __all__ = [
@@ -14,10 +15,14 @@ __all__ = [
     "Covariance",
     "Domain",
     "Grid",
+    "Mesh",
     "Noise",
+    "StoredGrid",
     "Values",
+    "mesh",
     "nearest",
     "power_spectrum",
     "radial_spectrum",
     "wave_numbers",
+    "weighed",
 ]

@@ -11,12 +11,12 @@ from torch import Tensor
 class Axis:
     """One side of the domain. `points` places the values: at both ends, at cell centres, or at i/n.
 
-    `none` marks the one point that stands in where there is no space.
+    `none` marks the one point that stands in where there is no space, and `listed` the points of a mesh.
     """
 
     size: int
     basis: Literal["neumann", "dirichlet", "fourier"] = "neumann"
-    points: Literal["nodes", "centres", "left", "none"] = "nodes"
+    points: Literal["nodes", "centres", "left", "none", "listed"] = "nodes"
     length: float = 1.0
 
     @property
@@ -25,6 +25,7 @@ class Axis:
 
     @property
     def cells(self) -> int:
+        assert self.points != "listed", "the points of a mesh are not evenly spaced"
         return max(self.size - 1, 1) if self.points == "nodes" and not self.periodic else self.size
 
     @property

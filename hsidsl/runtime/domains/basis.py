@@ -22,6 +22,7 @@ class Basis(nn.Module):
 
     def __init__(self, grid: Grid, modes: int | None = None, sines: bool = False) -> None:
         super().__init__()
+        assert grid.regular, "a mesh has a `basis` of its own"
         wall: Literal["dirichlet", "neumann"] = "dirichlet" if sines else "neumann"
         self.points, self.waves = grid.size, []
         for axis in grid.axes:
@@ -41,15 +42,26 @@ class Basis(nn.Module):
             coefficients = waves.synthesise(coefficients, dim)
         return coefficients
 
+    def at(self, place: Tensor | None) -> "Basis":
+        """At the points of a batch whose cases bring their own."""
+        return self
+
+    def pooled(self, power: Tensor) -> Tensor:
+        """With one value for all the modes that cannot be told apart from case to case."""
+        return power
+
+    def wave_numbers(self) -> Tensor:
+        return lengths(self.components)
+
 
 @lru_cache(maxsize=16)
 def basis_of(grid: Grid, device: torch.device | str = "cpu") -> Basis:
-    return Basis(grid).to(device)
+    return grid.basis().to(device)
 
 
 def wave_numbers(grid: Grid) -> Tensor:
     """The angular wave number of each coefficient, (*grid,) in float64."""
-    return lengths(basis_of(grid).components)
+    return basis_of(grid).wave_numbers()
 
 
 def power_spectrum(x: Tensor, grid: Grid) -> Tensor:

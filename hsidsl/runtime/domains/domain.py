@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -22,6 +22,14 @@ class Noise(Protocol):
         """Independent draws for each channel, (rows, *shape, channels)."""
         ...
 
+    def at(self, place: Tensor | None) -> "Noise":
+        """At the points of a batch whose cases bring their own. See `Domain.place_of`."""
+        ...
+
+    def power_in(self, basis: Any) -> Tensor | None:
+        """Its variance in each mode of its domain's basis, (*shape, 1), or None if only draws can tell."""
+        ...
+
 
 @dataclass(frozen=True)
 class Covariance:
@@ -36,6 +44,11 @@ class Covariance:
 
 
 WHITE_NOISE = Covariance(spectrum=torch.ones_like, unit_variance=True)
+
+
+def weighed(x: Tensor, shares: Tensor | None, power: float = 1.0) -> Tensor:
+    """x times a domain's `shares`. With a `power` of ½, it is ready to be squared."""
+    return x if shares is None else x * shares**power
 
 
 class Domain(Protocol):
@@ -79,6 +92,18 @@ class Domain(Protocol):
 
     def laplacian(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Likewise. It assumes no boundary condition."""
+        ...
+
+    def place_of(self, given: Tensor) -> Tensor | None:
+        """The last channels of a batch's inputs, if each case brings its own points in them."""
+        ...
+
+    def shares(self, place: Tensor | None, device: torch.device) -> Tensor | None:
+        """Each point's weight in a loss or a score, (batch or 1, *shape, 1). None if all count alike."""
+        ...
+
+    def pooled(self, statistic: Tensor) -> Tensor:
+        """Of (..., *shape, channel): its average in place of each point's own, if cases share no points."""
         ...
 
     def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> Noise: ...

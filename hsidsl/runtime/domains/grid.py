@@ -4,16 +4,20 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains import stencils
 from hsidsl.runtime.domains.axis import Axis, nearest
-from hsidsl.runtime.domains.domain import Covariance, Subscripts
-from hsidsl.runtime.domains.grid_noise import SeriesNoise, series_noise
+from hsidsl.runtime.domains.domain import Covariance, Noise, Subscripts
+from hsidsl.runtime.domains.grid_noise import series_noise
 from hsidsl.runtime.domains.resampling import differences, resample_axes
+
+if TYPE_CHECKING:
+    from hsidsl.runtime.domains.basis import Basis
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Grid:
     """A `Domain`."""
 
     axes: tuple[Axis, ...]
+
+    regular = True  # neighbours in an array are neighbours in space, and evenly spaced
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,6 +52,10 @@ class Grid:
     def resized(self, shape: Sequence[int]) -> "Grid":
         """The same domain at another resolution."""
         return Grid(tuple(replace(axis, size=size) for axis, size in zip(self.axes, shape, strict=True)))
+
+    def settings(self) -> dict[str, Any]:
+        """As a run records what the spec declared."""
+        return {"axes": [asdict(axis) for axis in self.axes]}
 
     def rows_per_chunk(self, device: torch.device) -> int:
         """How many fields to pass through a network at once: on a CPU, few enough to stay in its cache."""
@@ -80,7 +90,37 @@ class Grid:
         terms = [stencils.derivative(x, known, dim, axis, 2) for dim, axis in enumerate(self.axes, 1)]
         return torch.stack([term for term, _ in terms]).sum(0), torch.stack([ok for _, ok in terms]).all(0)
 
-    def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> SeriesNoise:
+    @property
+    def placed(self) -> bool:
+        """False where each case brings its own points."""
+        return True
+
+    def walls(self) -> Tensor:
+        """Whether each point of a flattened field is on the boundary."""
+        inside = torch.zeros(self.shape, dtype=torch.bool)
+        inside[tuple(slice(None) if axis.periodic else slice(1, -1) for axis in self.axes)] = True
+        return ~inside.flatten()
+
+    def around(self, other: "Grid") -> Tensor:
+        """For each point of another grid, the numbers of the points that it lies among: (corner, *shape)."""
+        steps = itertools.product(*((-0.499 * axis.spacing, 0.499 * axis.spacing) for axis in self.axes))
+        return torch.stack([self.nearest(other.points() + torch.tensor(step)) for step in steps])
+
+    def place_of(self, given: Tensor) -> Tensor | None:
+        return None
+
+    def shares(self, place: Tensor | None, device: torch.device) -> Tensor | None:
+        return None
+
+    def pooled(self, statistic: Tensor) -> Tensor:
+        return statistic
+
+    def basis(self) -> "Basis":
+        from hsidsl.runtime.domains.basis import Basis
+
+        return Basis(self)
+
+    def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> Noise:
         return series_noise(covariance, self.axes, device)
 
     def differences(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:

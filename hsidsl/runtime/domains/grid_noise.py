@@ -32,6 +32,12 @@ class SeriesNoise:
             field = waves.synthesise(field, dim)
         return field
 
+    def at(self, place: Tensor | None) -> "SeriesNoise":
+        return self
+
+    def power_in(self, basis: object) -> None:
+        return None
+
 
 def series_noise(covariance: Covariance, axes: Sequence[Axis], device: torch.device | str) -> SeriesNoise:
     if covariance.kernel is not None:

@@ -30,6 +30,11 @@ class Proposal:
     lagged: bool
     sides: list[FieldSet]  # none means vectors
     left_out: dict[str, str]  # by key, a clause that says why
+    on_mesh: bool = False
+
+    @property
+    def spatial(self) -> bool:
+        return bool(self.sides) or self.on_mesh
 
 
 def propose(found: Survey) -> Proposal:

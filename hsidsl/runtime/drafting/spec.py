@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hsidsl.runtime.drafting.axes import Guess
+from hsidsl.runtime.drafting.meshes import MeshGuess, find_mesh, propose_on_mesh
 from hsidsl.runtime.drafting.proposal import Proposal, propose
 from hsidsl.runtime.drafting.sides import FieldSet
 from hsidsl.runtime.drafting.survey import Entry, listing, printable, survey
@@ -29,8 +30,9 @@ def draft(data: Path, spec: Path) -> Draft:
     """`data` is a file, a folder or a glob. The text's paths are relative to `spec`, which is not written."""
     files = find_files(data)
     found = survey(files)
+    mesh = find_mesh(found.entries)
     try:
-        proposal = propose(found)
+        proposal = propose_on_mesh(found, mesh) if mesh else propose(found)
     except UserError as error:
         # What could not be read comes first, since it is the likelier cause.
         causes = [*map(printable, _left_out(found.unusable)), f"{data}: {error}"]
@@ -44,7 +46,7 @@ def draft(data: Path, spec: Path) -> Draft:
         "# Drafted by `hsidsl init`. Check what it assumed:",
         *(f"#   {line}" for line in assumptions + left_out),
         "",
-        *_space(proposal.sides),
+        *(_mesh(mesh) if mesh else _space(proposal.sides)),
         "",
         "coupling {",
         *(f"  {line}" for line in coupling + _ends(proposal)),
@@ -90,7 +92,7 @@ def _sides(proposal: Proposal) -> Iterator[str]:
 def _task(proposal: Proposal) -> str:
     if proposal.lagged:
         return "The task is to forecast one step of time from the step before."
-    if not proposal.sources and proposal.sides:
+    if not proposal.sources and proposal.spatial:
         return "With one field and no time, the task is to recover it from sparse readings."
     if not proposal.sources:
         return "With nothing to be given, the task is to draw new cases like these."
@@ -131,13 +133,23 @@ def _space(sides: list[FieldSet]) -> list[str]:
     ]
 
 
+def _mesh(mesh: MeshGuess) -> list[str]:
+    named = () if mesh.in_mesh_file else zip(("points", "cells"), (mesh.points, *mesh.cells), strict=False)
+    keys = "".join(f", {role} = {_quoted(entry.key)}" for role, entry in named)
+    kind = "a mesh" if mesh.cells else "a cloud of points"
+    return [
+        f"# The fields lie on {kind}, which may be each case's own.",
+        f"space {{ D = mesh({mesh.dimension}{keys}) }}",
+    ]
+
+
 def _ends(proposal: Proposal) -> list[str]:
     final = not proposal.lagged and "time" in proposal.targets[0].axes
     sparse = "x0 = observe(x1, fraction = 0.05)"
     lines = [f"x1 = {_fields(proposal.targets, proposal.sides, ', time = -1' * final)}"]
     if not proposal.sources:
         other = f"{sparse}    # or `x0 = gaussian`, to draw new fields like these"
-        return [*lines, other if proposal.sides else "x0 = gaussian"]
+        return [*lines, other if proposal.spatial else "x0 = gaussian"]
     lines.insert(0, f"x0 = {_fields(proposal.sources, proposal.sides)}")
     if proposal.lagged:
         lines.append("lag = 1")
@@ -146,7 +158,7 @@ def _ends(proposal: Proposal) -> list[str]:
     lines.append(
         "# If inputs will be noisy, give their field `noise = …`, a standard deviation in its units."
     )
-    if proposal.sides:
+    if proposal.spatial:
         lines.append(
             f"# To recover x1 from sparse readings, write `{sparse}`{' with no `lag`' * proposal.lagged}."
         )

@@ -37,7 +37,7 @@ def evaluate_bridges(
 ) -> Evaluation:
     """Every rank calls it, scores its share of the cases, and gets the same figures."""
     for trained in bridges:
-        refuse_bad_sizes(options, setup.grid.size * trained.target.channels)
+        refuse_bad_sizes(options, trained.grid.size * trained.target.channels)
         for sampler in options.sampler or ():
             trained.simulator.sampler(sampler)
     trained_on = run.digest(setup.task_of(bridges[0].name))
@@ -104,7 +104,7 @@ def _examine(setup: Setup, trial: Trial) -> Findings:
         except UserError as error:  # one sampler that diverges should not hide the others
             found.failures[f"sampler `{sampler}`"] = str(error)
 
-    if found.drawn:
+    if found.drawn and cases.grid.regular:
         found.theory = trial.theory()
     if paired and found.drawn and setup.coupling.lag and cases.sides[0] == "x0":
         sampler, drawn = next(iter(found.drawn.items()))

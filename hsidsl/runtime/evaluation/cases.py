@@ -1,5 +1,6 @@
 """The data as one bridge sees it: what it is given, and the truth that it is scored against."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from hsidsl.runtime import ranks
 from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.data import Dataset
 from hsidsl.runtime.data.transforming import Transforms, transformed
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.fields.transforms import circular_mean, wrapped
@@ -34,17 +36,27 @@ class Chunk:
     given: Tensor
     truth: Tensor
     scored: Tensor  # the truth, with NaN also where it was given
+    grid: Grid  # that all of them are on
+
+    @property
+    def shares(self) -> Tensor | None:
+        return self.grid.shares(None, self.truth.device)
 
     def row(self, row: int) -> "Chunk":
         """One case without its leading axis, copied to the CPU so that it can pass between ranks."""
-        parts = (self.indices, self.given, self.truth, self.scored)
-        return Chunk(self.first + row, *(x[row].to("cpu", copy=True) for x in parts))
+        parts = ("indices", "given", "truth", "scored")
+        return replace(
+            self,
+            first=self.first + row,
+            **{key: getattr(self, key)[row].to("cpu", copy=True) for key in parts},
+        )
 
 
 class Cases:
     def __init__(self, data: Dataset, given: str, seed: int, transforms: Transforms | None = None) -> None:
         """`data` is plainly standardised, as all scores are. `transforms` are the model's."""
-        self.data, self.grid, self.seed = data, data.test.grid, seed
+        self.data, self.seed = data, seed
+        self.grid = self.domain(torch.arange(1))  # Where each case has its own mesh, the first one's.
         self.for_model = Cases(transformed(data, transforms), given, seed) if transforms else self
         self.sides = (given, "x1" if given == "x0" else "x0")
         self.source, self.target = data.sides.get(given), data.sides[self.sides[1]]
@@ -61,40 +73,60 @@ class Cases:
         ]
         self.values = self.grid.size * side.channels
 
-    def measure(self, clean: Tensor, indices: Tensor) -> Tensor:
+    def domain(self, indices: Tensor) -> Grid:
+        """Of these test cases, which must share it."""
+        test = self.data.test.sides["x1"]
+        numbers = set(test.mesh_numbers(indices).tolist()) if test.meshes else {0}
+        if len(numbers) > 1:
+            raise UserError("sets of fields are compared on one mesh, but the test cases are on several")
+        return test.domain(numbers.pop())
+
+    def measure(self, clean: Tensor, indices: Tensor, grid: Grid | None = None) -> Tensor:
         """What the instrument gives for these cases: the same whatever the chunks, ranks and samplers."""
         keys = [(self.seed, "evaluation", index) for index in indices.tolist()]
-        return self.data.sides[self.sides[0]].measure(clean, Draws(keys, 1, clean.device))
+        side, grid = self.data.sides[self.sides[0]], None if self.grid.regular else grid or self.grid
+        return (side.placed(grid) if grid else side).measure(clean, Draws(keys, 1, clean.device), grid=grid)
+
+    def inputs(self, indices: Tensor, step: int | Tensor = 1) -> Tensor:
+        """Of test cases, as measured."""
+        grid = self.domain(indices)
+        return self.measure(
+            self.data.test.take(indices, self.sides[0], step)[:, : grid.shape[0]],
+            indices + (step - 1) * self.data.test.lag,
+            grid,
+        )
 
     def truth(self, indices: Tensor, step: int | Tensor = 1) -> Tensor:
         """A point that every training case lacks has no prediction, whatever a test case holds there."""
-        truth, mask = self.data.test.take(indices, self.sides[1], step), self.target.mask_on(self.grid)
+        grid = self.domain(indices)
+        truth, mask = (
+            self.data.test.take(indices, self.sides[1], step)[:, : grid.shape[0]],
+            self.target.mask_on(grid),
+        )
         return truth if mask is None else truth.masked_fill(mask.to(truth.device), math.nan)
 
     def chunk(self, indices: Tensor, first: int = 0) -> Chunk:
         truth = self.truth(indices)
         given = truth[..., :0]
         if self.source:
-            given = self.measure(self.data.test.take(indices, self.sides[0]), indices)
+            given = self.inputs(indices)
         scored = truth.clone()
         for source, target in (self.gaps < 1e-4).nonzero().tolist():
             left = scored[..., target].masked_fill(~given[..., source].isnan(), math.nan)
             # Noisy readings of every point give nothing away: removing the noise is the task.
             denoising = left.isnan().flatten(1).all(1) & bool(self.source and self.source.noise[source])
             scored[~denoising, ..., target] = left[~denoising]
-        return Chunk(first, indices, given, truth, scored)
+        return Chunk(first, indices, given, truth, scored, self.domain(indices))
 
     def shown(self, chunk: Chunk) -> Tensor:
         """The chunk's inputs in the model's units, from the data: standardising rounds small values away."""
         if self.for_model is self or not self.source:
             return chunk.given
-        clean = self.for_model.data.test.take(chunk.indices, self.sides[0])
-        return self.for_model.measure(clean, chunk.indices)
+        return self.for_model.inputs(chunk.indices)
 
     def later(self, chunk: Chunk, steps: Tensor) -> Tensor:
         """The same, each at a later step of its trajectory."""
-        clean = self.for_model.data.test.take(chunk.indices, self.sides[0], steps)
-        return self.for_model.measure(clean, chunk.indices + (steps - 1) * self.data.test.lag)
+        return self.for_model.inputs(chunk.indices, steps)
 
     def as_scored(self, found: Ensemble, truth: Tensor | None) -> Ensemble:
         """Given a truth, angles are moved by whole turns to lie around it."""
@@ -120,7 +152,11 @@ class Cases:
         rows, mine = max(CHUNK_VALUES // (self.values * draws + inputs), 1), ranks.share(len(indices))
 
         def score_mine() -> list[T]:
-            return [score(self.chunk(indices[at : min(at + rows, mine.stop)], at)) for at in mine[::rows]]
+            test = self.data.test.sides["x1"]
+            meshes = test.mesh_numbers(indices) if test.meshes else [0] * len(indices)
+            runs = (list(run) for _, run in itertools.groupby(mine, meshes.__getitem__))
+            parts = (run[at : at + rows] for run in runs for at in range(0, len(run), rows))
+            return [score(self.chunk(indices[part], part[0])) for part in parts]
 
         return [result for results in ranks.together(score_mine) for result in results]
 

@@ -23,11 +23,11 @@ class QuantityScores:
     """Of the quantities that depend on what the bridge draws. The truth goes into the same formula."""
 
     def __init__(self, bridge: Ensembles, cases: Cases) -> None:
-        self.simulator, self.cases = bridge.simulator, cases
+        self.bridge, self.simulator, self.cases = bridge, bridge.simulator, cases
         self.quantities: dict[str, Quantity] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.failures: dict[str, str] = {}
-        for name, quantity in bridge.questions.quantities.items():
+        for name, quantity in bridge.on(cases.grid).questions.quantities.items():
             chunk = cases.chunk(torch.arange(1))
             truth = cases.for_model.truth(chunk.indices)[:, None]
             try:
@@ -45,7 +45,10 @@ class QuantityScores:
         truth = self.cases.for_model.truth(chunk.indices)[:, None]
         members = torch.cat([truth, samples.masked_fill(truth.isnan(), math.nan)], 1)
         ends = member_ends(self.simulator, self.cases.shown(chunk)[:, None], members)
-        return {f"quantity {name}": _sums(one, one.of(ends)) for name, one in self.quantities.items()}
+        placed = self.bridge.on(chunk.grid).questions.quantities
+        return {
+            f"quantity {name}": _sums(one, placed[name].of(ends)) for name, one in self.quantities.items()
+        }
 
     def metrics(self, sums: dict[str, Sums], paired: bool) -> dict[str, Any]:
         """By name. Each number of a short list has its own, such as `centre[0]`."""

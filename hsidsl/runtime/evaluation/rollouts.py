@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime import ranks
-from hsidsl.runtime.domains import radial_spectrum
-from hsidsl.runtime.evaluation.baselines import Predictor
+from hsidsl.runtime.domains import Grid, radial_spectrum
+from hsidsl.runtime.evaluation.baselines import Predictor, predictions
 from hsidsl.runtime.evaluation.cases import Chunk
 from hsidsl.runtime.evaluation.estimates import ratio
 from hsidsl.runtime.evaluation.options import FEWEST_CASES, affordable, allowance
@@ -49,9 +49,11 @@ class _Follower:
         def later(step: int) -> Tensor:
             return cases.later(chunk, horizons.clamp_max(step))
 
-        start = (cases.shown(chunk), cases.grid, DRAWS, named, cases.seed, chunk.first, later)
+        start = (cases.shown(chunk), chunk.grid, DRAWS, named, cases.seed, chunk.first, later)
         static = chunk.scored.isnan() & ~chunk.truth.isnan()
-        for step, ensemble in zip(range(1, leads[-1] + 1), Rollout(self.trial.trained, *start), strict=False):
+        for step, ensemble in zip(
+            range(1, leads[-1] + 1), Rollout(self.trial.trained.on(chunk.grid), *start), strict=False
+        ):
             if step in leads:
                 truth = cases.truth(chunk.indices, horizons.clamp_max(step)).masked_fill(static, math.nan)
                 truth[horizons < step] = math.nan
@@ -59,8 +61,9 @@ class _Follower:
 
     def lost_at(self, starts: Tensor, most: int) -> int:
         """The lead at which these few forecasts have no skill left in any channel."""
-        chunk = self.trial.cases.chunk(starts)
-        usual = self.baselines["training_mean"](chunk.given)
+        cases = self.trial.cases
+        chunk = cases.chunk(starts if cases.data.test.grid.placed else starts[:1])
+        (usual,) = predictions(cases, {"": self.baselines["training_mean"]}, chunk).values()
         for step, samples, truth in self.steps(chunk, _leads(most)):
             if not (_correlations(_products(samples.mean(1), truth, usual)) > LOST).any():
                 return step
@@ -69,19 +72,21 @@ class _Follower:
     def score(self, leads: list[int], chunk: Chunk) -> dict[tuple[int, str], Sums]:
         cases, sums = self.trial.cases, dict[tuple[int, str], Sums]()
         # Regression is left out: it was fitted for one step.
-        guesses = {name: own(chunk.given) for name, own in self.baselines.items() if "regression" not in name}
+        guesses = predictions(
+            cases, {name: own for name, own in self.baselines.items() if "regression" not in name}, chunk
+        )
         usual, late = guesses["training_mean"], []
         for step, samples, truth in self.steps(chunk, leads):
             for name, guess in {"average": samples.mean(1), **guesses}.items():
-                sums[step, name] = error_sums(guess[:, None], truth, cases.channels)
-            sums[step, "calibration"] = ensemble_sums(samples, truth)
+                sums[step, name] = error_sums(guess[:, None], truth, cases.channels, chunk.shares)
+            sums[step, "calibration"] = ensemble_sums(samples, truth, chunk.shares)
             sums[step, "correlation"] = _products(samples.mean(1), truth, usual)
             if 2 * step > leads[-1]:
                 both = (torch.cat([truth[:, None], samples], 1) - usual[:, None]).where(
                     ~truth.isnan()[:, None], 0
                 )
-                power = radial_spectrum(both.flatten(0, 1), cases.grid)[1].unflatten(0, both.shape[:2])
-                energy = torch.stack([_energies(x, self.trial) for x in both.unbind(1)], 1)
+                power = radial_spectrum(both.flatten(0, 1), chunk.grid)[1].unflatten(0, both.shape[:2])
+                energy = torch.stack([_energies(x, chunk.grid) for x in both.unbind(1)], 1)
                 late.append([power[:, 0], power[:, 1:].mean(1), energy[:, 0], energy[:, 1:].mean(1)])
         keys = ("true_power", "power", "true_energies", "energies")
         sums[0, "late"] = {key: torch.stack(own).mean(0).cpu() for key, *own in zip(keys, *late, strict=True)}
@@ -159,9 +164,9 @@ def _correlations(sums: Sums) -> Tensor:
     return sums["both"].sum(0) / (sums["forecast"].sum(0) * sums["truth"].sum(0)).sqrt()
 
 
-def _energies(x: Tensor, trial: Trial) -> Tensor:
+def _energies(x: Tensor, grid: Grid) -> Tensor:
     """(case, channel, 2): the mean squares of the values and of their second differences."""
-    bends = sum(bend.square() for _, bend in trial.cases.grid.differences(x))
+    bends = sum(bend.square() for _, bend in grid.differences(x))
     return torch.stack([x.square(), bends + 0 * x], -1).flatten(1, -3).mean(1)
 
 

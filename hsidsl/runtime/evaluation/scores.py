@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.evaluation.estimates import Estimate, ratio
 from hsidsl.runtime.evaluation.ranks import coverage, rank_counts
 from hsidsl.runtime.fields.transforms import wrapped
@@ -54,14 +55,21 @@ def _by_channel(x: Tensor, leading: int) -> Tensor:
     return x.reshape(len(x), x.shape[1] if leading == 2 else 1, -1, x.shape[-1]).permute(0, 3, 2, 1)
 
 
+def _weights(truth: Tensor, shares: Tensor | None) -> Tensor:
+    """Of each point of (case, channel, point, 1). On a mesh they follow its `shares` of the region."""
+    return weighed((~truth.isnan()).to(truth.dtype), shares)
+
+
 def _total(values: Tensor, scored: Tensor) -> Tensor:
-    return values.where(scored, 0).sum(2, dtype=torch.float64).cpu()
+    return (values * scored).where(scored > 0, 0).sum(2, dtype=torch.float64).cpu()
 
 
-def error_sums(guesses: Tensor, truth: Tensor, channels: Sequence[Channel]) -> Sums:
+def error_sums(
+    guesses: Tensor, truth: Tensor, channels: Sequence[Channel], shares: Tensor | None = None
+) -> Sums:
     """For guesses (case, draw, *grid, channel). Each sum is (case, channel, draw or 1)."""
     x, y = _by_channel(guesses, 2), _by_channel(truth, 1)
-    scored = ~y.isnan()
+    scored = _weights(y, shares)
     constants = [(c.offset / c.scale, sum(c.levels or ()) / 2, c.period) for c in channels]
     shift, middle, period = y.new_tensor(constants).T[..., None, None]
     return {
@@ -101,10 +109,10 @@ def _relative(squared: Tensor, reference: Tensor) -> Estimate:
     return ratio((squared / reference).sqrt().mean(1), reference[:, 0] > 0)
 
 
-def ensemble_sums(samples: Tensor, truth: Tensor) -> Sums:
+def ensemble_sums(samples: Tensor, truth: Tensor, shares: Tensor | None = None) -> Sums:
     """For samples (case, draw, *grid, channel). Each sum is (case, channel); `ranks` has one more axis."""
     x, y = _by_channel(samples, 2), _by_channel(truth, 1)
-    scored, draws = ~y.isnan(), x.shape[-1]
+    scored, draws = _weights(y, shares), x.shape[-1]
     misses = (x - y).contiguous().sort().values
     average = misses.mean(-1, keepdim=True)
     # Half the mean distance between two different draws, from their order.
@@ -116,7 +124,7 @@ def ensemble_sums(samples: Tensor, truth: Tensor) -> Sums:
         "crps": _total(crps, scored)[..., 0],
         "variance": _total(variance, scored)[..., 0],
         "squared": _total(average.square(), scored)[..., 0],
-        "ranks": rank_counts(misses, (1 + 0 * variance).where(scored, 0)[..., 0]).cpu(),
+        "ranks": rank_counts(misses, (scored + 0 * variance).where(scored > 0, 0)[..., 0]).cpu(),
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Grid, Mesh
 from hsidsl.runtime.evaluation.evidence import departure
 from hsidsl.runtime.evaluation.ranks import contrasts, coverage, rank_counts
 from hsidsl.runtime.evaluation.scores import Channel, Sums
@@ -18,6 +18,9 @@ ROUNDING = 1e-12  # of sums in float64, which would otherwise break ties such as
 
 def steps(x: Tensor, grid: Grid) -> Iterator[Tensor]:
     """For each axis of fields (..., *grid, channel), the sizes of the steps between neighbouring points."""
+    if isinstance(grid, Mesh):
+        yield grid.steps(x)
+        return
     for dim, axis in enumerate(grid.axes, -1 - grid.ndim):
         closing = x.narrow(dim, 0, 1) if axis.periodic else None
         yield x.diff(dim=dim, append=closing).abs().flatten(-1 - grid.ndim, -2)
@@ -28,6 +31,8 @@ def summarise(x: Tensor, grid: Grid) -> Tensor:
     values = x.flatten(-1 - grid.ndim, -2)
     missing, weights = values.isnan(), grid.weights().flatten()[:, None].to(x)
     faces = [grid.volume / axis.length * axis.size / grid.size for axis in grid.axes]
+    if isinstance(grid, Mesh):
+        faces = [(grid.volume / grid.size) ** (1 - 1 / grid.own.rank)]
     summaries = (
         (values * weights).nansum(-2) / (~missing * weights).sum(-2),
         values.masked_fill(missing, -math.inf).amax(-2),

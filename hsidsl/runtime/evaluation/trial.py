@@ -10,9 +10,15 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.simulation import Ensemble
-from hsidsl.runtime.domains import radial_spectrum
+from hsidsl.runtime.domains import Grid, radial_spectrum
 from hsidsl.runtime.evaluation import theory
-from hsidsl.runtime.evaluation.baselines import Predictor, fitted_cases, on_test_grid
+from hsidsl.runtime.evaluation.baselines import (
+    Predictor,
+    fitted_cases,
+    given_on_test_grid,
+    on_test_grid,
+    predictions,
+)
 from hsidsl.runtime.evaluation.cases import Cases, Chunk
 from hsidsl.runtime.evaluation.coordinates import Coordinates
 from hsidsl.runtime.evaluation.distances import distances
@@ -64,7 +70,9 @@ class Trial:
 
     def _drawn(self, chunk: Chunk, draws: int, sampler: str | None, trace: bool = False) -> Ensemble:
         cases, given = self.cases, self.cases.shown(chunk)
-        return self.trained.ensemble(given, cases.grid, draws, sampler, cases.seed, chunk.first, trace)
+        return self.trained.on(chunk.grid).ensemble(
+            given, chunk.grid, draws, sampler, cases.seed, chunk.first, trace
+        )
 
     def _as_scored(self, chunk: Chunk, found: Ensemble) -> Ensemble:
         paired = found.mean is not None and self.trained.model.space.informative
@@ -79,10 +87,13 @@ class Trial:
         cases, count = self.cases, len(self.cases.data.test)
 
         def score(chunk: Chunk) -> dict[str, Sums]:
-            guesses = {name: predict(chunk.given) for name, predict in baselines.items()}
+            guesses = predictions(cases, baselines, chunk)
             if (mean := self.ensemble(chunk, 0).mean) is not None:
                 guesses["mean"] = mean
-            return {name: error_sums(x[:, None], chunk.scored, cases.channels) for name, x in guesses.items()}
+            return {
+                name: error_sums(x[:, None], chunk.scored, cases.channels, chunk.shares)
+                for name, x in guesses.items()
+            }
 
         sums = by_name(cases.each(torch.arange(count), 1 + len(baselines), score))
         rows = {name: {"cases": count, "errors": errors(own, cases.channels)} for name, own in sums.items()}
@@ -104,10 +115,10 @@ class Trial:
             mean = found.samples.mean(1) if found.mean is None else found.mean
             fields = {"truth": chunk.truth, "mean": mean, "draws": found.samples[:, 0]}
             sums = {
-                "mean": error_sums(mean[:, None], chunk.scored, cases.channels),
-                "draw": error_sums(found.samples, chunk.scored, cases.channels),
-                "ensemble": ensemble_sums(found.samples, chunk.scored),
-                "powers": {name: self._power(x, chunk.truth) for name, x in fields.items()},
+                "mean": error_sums(mean[:, None], chunk.scored, cases.channels, chunk.shares),
+                "draw": error_sums(found.samples, chunk.scored, cases.channels, chunk.shares),
+                "ensemble": ensemble_sums(found.samples, chunk.scored, chunk.shares),
+                "powers": {name: self._power(x, chunk.truth, chunk.grid) for name, x in fields.items()},
             } | self.quantities.sums(chunk, drawn.samples)
             if draws > 1:
                 sums |= self._whole_draws(chunk, found.samples)
@@ -163,7 +174,7 @@ class Trial:
         }
         if quantities := self.quantities.metrics(by_name(sums), paired=False):
             metrics["quantities"] = quantities
-        powers = {name: self._power(x, fields["truth"]).mean(0) for name, x in fields.items()}
+        powers = {name: self._power(x, fields["truth"], cases.grid).mean(0) for name, x in fields.items()}
         return Drawn(metrics, sum(shown, []), powers, path, self._scalars(fields["draws"], fields["truth"]))
 
     def law_baselines(self) -> dict[str, Metrics]:
@@ -205,11 +216,14 @@ class Trial:
         cases = self.cases
         periods = samples.new_tensor([channel.period for channel in cases.channels])
         samples, truth = wrapped(samples, periods), wrapped(chunk.scored, periods)
+        members = torch.cat([truth[:, None], samples], 1)
+        if chunk.grid != cases.grid:
+            members = chunk.grid.move(members.flatten(0, 1), cases.grid).unflatten(0, members.shape[:2])
         return {
             "summaries": summary_sums(
-                cases.target.physical(samples), cases.target.physical(truth), cases.grid
+                cases.target.physical(samples), cases.target.physical(truth), chunk.grid
             ),
-            "joint": self._joint.sums(chunk.given, samples, truth),
+            "joint": self._joint.sums(given_on_test_grid(cases, chunk), members[:, 1:], members[:, 0]),
         }
 
     @cached_property
@@ -237,9 +251,9 @@ class Trial:
     def _chosen(self, count: int, work: int) -> Tensor:
         return spread_out(count, self.options.cases or affordable(work, self.trained.device))
 
-    def _power(self, x: Tensor, truth: Tensor) -> Tensor:
+    def _power(self, x: Tensor, truth: Tensor, grid: Grid) -> Tensor:
         """Every kind of field gets the truth's gaps, so that their edges add the same power to each."""
-        return radial_spectrum(x.masked_fill(truth.isnan(), 0), self.cases.grid)[1].cpu()
+        return radial_spectrum(x.masked_fill(truth.isnan(), 0), grid)[1].cpu()
 
 
 def _shown(chunk: Chunk, mean: Tensor, samples: Tensor, count: int) -> list[tuple[Chunk, Tensor, Tensor]]:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import IO
 
@@ -38,6 +38,7 @@ class Column:
         self.interpolated: list[str] = []  # the records that lay on other points
         self.neighbours: list[str] = []  # the fields in its first file, if it is new data
         self.gappy = False  # some other row has a gap
+        self.meshes = np.empty(0, int)  # the number of each row's, if the space is a mesh
         self._gaps: list[bool] = []
         self._extremes: list[np.ndarray] = []
         self._file: IO[bytes] = io.BytesIO()
@@ -80,6 +81,16 @@ class Column:
         """After the last record, since only then can a flag be told from a real value."""
         self.layout = replace(self.layout, flags=self._flags.settle())
         return self
+
+    def rewrite(self, change: Callable[[np.ndarray, int], np.ndarray]) -> None:
+        """Put in place of each row what this makes of its values and its number."""
+        new, rows = Column(self.layout, self.source), iter(range(len(self)))
+        new._dtype = self._dtype
+        for block in self.blocks(np.arange(len(self))):
+            new._write(np.stack([change(values, next(rows)) for values in block]))
+        for name in ("shape", "blank", "gappy", "hashes", "_gaps", "_extremes", "_file"):
+            setattr(self, name, getattr(new, name))
+        self._writer = new  # Its end would close the file.
 
     def make_series(self) -> None:
         """Take the samples of each record for its times."""

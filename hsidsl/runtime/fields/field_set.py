@@ -4,7 +4,7 @@ import base64
 import functools
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Grid, StoredGrid
 from hsidsl.runtime.fields.channels import Channel, reshaped, to_model, to_physical
 from hsidsl.runtime.fields.envelope import Envelope
 from hsidsl.runtime.fields.layout import Layout
 from hsidsl.runtime.fields.observations import ReadingNoise
-from hsidsl.runtime.fields.sensors import StoredObservation
+from hsidsl.runtime.fields.sensors import FixedSensors, StoredObservation
 from hsidsl.runtime.fields.timeline import Clock
 from hsidsl.runtime.fields.transforms import Shaped, circular_mean, model_value, wrapped
 from hsidsl.runtime.io import Coordinate
@@ -28,7 +28,7 @@ from hsidsl.runtime.randomness import Draws
 class FieldSet:
     """Fitted on training data alone, and kept in the run."""
 
-    grid: Grid
+    grid: StoredGrid
     layouts: tuple[Layout, ...]  # one for each field
     scales: tuple[Channel, ...]
     observation: StoredObservation
@@ -112,6 +112,17 @@ class FieldSet:
         mask = self.mask_on(grid)
         return x if mask is None else x.masked_fill(mask.to(x.device), math.nan)
 
+    def on(self, mesh: Grid) -> "FieldSet":
+        """As if it had been fitted on this one."""
+        mask, own = self.mask_on(mesh), self.observation
+        packed = None if mask is None else pack_mask(mask.numpy())
+        own = replace(own, trained=mesh) if isinstance(own, FixedSensors) else own
+        return replace(self, grid=mesh, observation=own, packed_mask=packed)
+
+    def placed(self, mesh: Grid) -> "FieldSet":
+        """For cases on this mesh. A model with points of its own keeps them."""
+        return self if self.grid.placed else self.on(mesh)
+
     def coordinate(self, axis: int) -> Coordinate | None:
         """Of the training grid, from the first field whose file has one."""
         labelled = (layout.labels.space for layout in self.layouts if layout.labels)
@@ -143,14 +154,20 @@ class FieldSet:
     def confined(self, draws: Tensor) -> Tensor:
         return reshaped(Shaped.confined, self.scales, draws)
 
-    def measure(self, x: Tensor, draws: Draws, vary: bool = False) -> Tensor:
-        """What the instrument gives: noise added, and NaN where there is no sensor. Training sets `vary`."""
-        grid = self.grid.resized(x.shape[1:-1])
+    def measure(self, x: Tensor, draws: Draws, vary: bool = False, grid: Grid | None = None) -> Tensor:
+        """What the instrument gives: noise added, and NaN where there is no sensor. Training sets `vary`.
+
+        Further channels say where each case's points are, and are passed on.
+        """
+        grid = self.grid.resized(x.shape[1:-1]) if grid is None else grid
+        x, place = (x, None) if x.shape[-1] == self.channels else x.tensor_split([self.channels], -1)
         if any(c.period or not c.transform.affine for c in self.scales) and any(self.noise):
             x = self.standardise(self._physical_noise.added(self.physical(x), draws))
         else:
             x = self.observation.noise.added(x, draws)
-        x = self.observation.read(x, grid, draws, vary)
+        x = self.observation.read(x, grid, draws, vary, place)
+        if place is not None:
+            return torch.cat([x, place], -1)
         return x if grid == self.grid or not self.sparse else self.masked(x, grid)
 
     @functools.cached_property

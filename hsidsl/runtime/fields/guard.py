@@ -114,7 +114,7 @@ def _statistics(x: Tensor, envelope: Envelope, grid: Grid, trained: Grid) -> Ten
 def _gaps(found: Tensor, channel: Channel, envelope: Envelope, side: FieldSet, grid: Grid) -> Faults:
     gaps, points = found[GAPS].long(), grid.size
     if side.sparse and not channel.scalar:
-        trained = round((1 - envelope.missing) * side.grid.size)
+        trained = min(round((1 - envelope.missing) * side.grid.size), side.readings or points)
         for case in _cases(points - gaps < max(1, trained * side.observation.fewest)):
             fault = (
                 f"has {points - gaps[case]} readings that the model can use, far fewer than the "

@@ -56,7 +56,9 @@ class Observation(Protocol):
         """The share of its readings that training ever leaves a case with."""
         ...
 
-    def read(self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False) -> Tensor:
+    def read(
+        self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False, place: Tensor | None = None
+    ) -> Tensor:
         """Without noise, and differentiable in x. Training sets `vary`, to meet other layouts too."""
         ...
 
@@ -73,7 +75,9 @@ class WholeField:
     count = None
     fewest = 1.0
 
-    def read(self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False) -> Tensor:
+    def read(
+        self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False, place: Tensor | None = None
+    ) -> Tensor:
         return x
 
     def usable(self, readings: Tensor, grid: Grid) -> Tensor:

@@ -1,7 +1,7 @@
 """Reading a field's records into a column."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from hsidsl.runtime.domains import Grid
@@ -10,6 +10,7 @@ from hsidsl.runtime.fields import further, labelling
 from hsidsl.runtime.fields.alignment import Alignment
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.layout import SPACE, Layout, first_layout
+from hsidsl.runtime.fields.meshes import Meshes
 from hsidsl.runtime.fields.records import Record, Source, records
 from hsidsl.runtime.fields.settings import Field
 
@@ -26,10 +27,11 @@ def read_first(
     labelled: bool = True,
     before: Sequence[Column] = (),
     literal: bool = False,
+    meshes: Meshes | None = None,
 ) -> Column:
     """Training data, whose first array settles the layout, on the points of the fields `before` it."""
-    column = None
-    for record in records(source, field.key, labelled, literal):
+    column, grid = None, meshes.stored if meshes else grid
+    for record in _records(source, field, labelled, literal, meshes):
         if column is None:
             layout = replace(first_layout(field, record, grid.array_shape, lagged), literal=literal)
             column = Column(
@@ -48,7 +50,7 @@ def read_first(
             )
         column.append(record, alignment)
     assert column is not None
-    return column.finished()
+    return meshes.filled(column.finished()) if meshes else column.finished()
 
 
 def read_new(
@@ -58,13 +60,15 @@ def read_new(
     need_time: bool = False,
     sparse: bool = False,
     adjust: Callable[[Alignment, Record], Alignment] = lambda found, record: found,
+    meshes: Meshes | None = None,
 ) -> list[Column]:
     """Test data or new inputs, for fields that training has seen. The first sets the resolution."""
     columns: list[Column] = []
+    grid = meshes.stored if meshes else grid
     sizes: list[int | None] = [None] * grid.ndim
     for source, layout in zip(sources, layouts, strict=True):
         columns.append(column := Column(layout, source))
-        for record in records(source, layout.field.key, layout.labels is not None, layout.literal):
+        for record in _records(source, _as_read(layout), layout.labels is not None, layout.literal, meshes):
             column.neighbours = column.neighbours or record.neighbours()
             found = further.as_new(layout, record, grid, sizes, need_time, sparse)
             column.append(record, adjust(found, record))
@@ -73,7 +77,20 @@ def read_new(
                 for role, size in zip(SPACE, found.grid, strict=False)
             ]
             sizes = [size or own for size, own in zip(sizes, present, strict=True)]
-    return [column.finished() for column in columns]
+    return [meshes.filled(column.finished()) if meshes else column.finished() for column in columns]
+
+
+def _records(
+    source: Source, field: Field, labelled: bool, literal: bool, meshes: Meshes | None
+) -> Iterator[Record]:
+    return (
+        meshes.records(source, field, labelled) if meshes else records(source, field.key, labelled, literal)
+    )
+
+
+def _as_read(layout: Layout) -> Field:
+    """New data may have its axes in another order, but a parameter stays one."""
+    return replace(layout.field, axes=None if any(layout.stored) else layout.axes or ("sample",))
 
 
 def first_time(found: Alignment, record: Record) -> Alignment:

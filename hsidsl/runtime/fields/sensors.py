@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Grid, Mesh, StoredGrid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.observations import Observation, ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensor_patterns import clusters, tracks
@@ -30,7 +30,9 @@ class RandomSensors:
 
     fewest = 1 / DENSITY_RANGE
 
-    def read(self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False) -> Tensor:
+    def read(
+        self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False, place: Tensor | None = None
+    ) -> Tensor:
         present = (~x.isnan() & self.noise.varying(x.device)).any(-1)
         return _only(x, self._layout(present, grid, draws, vary), self.noise)
 
@@ -48,7 +50,9 @@ class RandomSensors:
             first = chance.flatten(1).topk(min(self.count, grid.size), largest=False, sorted=False).indices
             return torch.zeros_like(present.flatten(1)).scatter_(1, first, True).view_as(present)
         # Half of the rows have the declared density, a quarter another, and a quarter are uneven too.
-        uneven = torch.where(usual < 0.875, clusters(grid, draws), tracks(grid, draws, self.count))
+        uneven = torch.ones_like(usual)  # A mesh's points are uneven already.
+        if grid.regular:
+            uneven = torch.where(usual < 0.875, clusters(grid, draws), tracks(grid, draws, self.count))
         weight = torch.where(usual < 0.75, 1.0, uneven) * present
         count = self.count * torch.where(usual < 0.5, 1.0, DENSITY_RANGE ** (2 * density - 1))
         return chance * weight.sum(tuple(range(1, grid.ndim + 1)), keepdim=True) < weight * count
@@ -60,18 +64,20 @@ class FixedSensors:
 
     noise: ReadingNoise
     count: int
-    trained: Grid
+    trained: StoredGrid
     positions: tuple[tuple[float, ...], ...]
     stride: tuple[int, ...] | None = None  # if the positions are a coarse grid
     kind: Literal["fixed_sensors"] = "fixed_sensors"
 
     fewest = 0.5
 
-    def read(self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False) -> Tensor:
+    def read(
+        self, x: Tensor, grid: Grid, draws: Draws, vary: bool = False, place: Tensor | None = None
+    ) -> Tensor:
         chance, usual, density = _chances(grid, draws)
-        points = self._points(grid, x.device)
+        points = self._points(grid, x.device) if place is None else self._nearest_in(place)
         x = _only(x, points & ((usual < 0.75) | (chance > density / 2)) if vary else points, self.noise)
-        return x if grid == self.trained else self.usable(x, grid)
+        return x if grid == self.trained or place is not None else self.usable(x, grid)
 
     def usable(self, readings: Tensor, grid: Grid) -> Tensor:
         return self.from_table(self.table(readings, grid), grid)
@@ -83,7 +89,11 @@ class FixedSensors:
         # values, though, belong to their own points.
         whole = (~values.isnan()).sum(1, keepdim=True) > len(own)
         readings, spare = values[:, own], values.index_fill(1, own, math.nan).masked_fill(whole, math.nan)
-        for shift in itertools.product(*((-0.499 * a.spacing, 0.499 * a.spacing) for a in grid.axes)):
+        for shift in (
+            itertools.product(*((-0.499 * a.spacing, 0.499 * a.spacing) for a in grid.axes))
+            if grid.regular
+            else ()
+        ):
             corners = grid.nearest(self._coordinates + self._coordinates.new_tensor(shift))
             readings = torch.where(readings.isnan(), spare[:, corners.to(x.device)], readings)
         return readings
@@ -102,6 +112,17 @@ class FixedSensors:
         totals, counts = sums.index_add(2, places.to(table.device), parts)
         fields = (totals / counts.clamp_min(1)).masked_fill(counts == 0, math.nan)
         return torch.where(self.noise.varying(table.device), fields, table[:, :1]).unflatten(1, grid.shape)
+
+    def _nearest_in(self, place: Tensor) -> Tensor:
+        """For a batch of meshes, whose `place` has each point's share and then its offset in their box."""
+        mesh = self.trained
+        assert isinstance(mesh, Mesh)
+        if (key := (mesh, place.device)) not in self._known_points:
+            self._known_points[key] = mesh.offsets(self._coordinates).to(place)
+        apart = (
+            (place[:, None, :, 1 : 1 + mesh.dimension] - self._known_points[key][:, None]).square().sum(-1)
+        )
+        return torch.zeros_like(place[..., 0], dtype=torch.bool).scatter_(1, apart.argmin(2), True)
 
     def _points(self, grid: Grid, device: torch.device) -> Tensor:
         if (grid, device) not in self._known_points:
@@ -132,6 +153,8 @@ def place_sensors(observe: Observe, noise: ReadingNoise, grid: Grid, present: Te
         if count > available:
             raise UserError(f"`observe` asks for {count:,} points, but the field has {available:,}")
         return RandomSensors(noise, count)
+    if isinstance(grid, Mesh):
+        return _on_mesh(observe.sensors or (), noise, grid)
     stride = (observe.stride,) * grid.ndim if isinstance(observe.stride, int) else observe.stride
     if stride is not None:
         if len(stride) != grid.ndim:
@@ -152,6 +175,21 @@ def place_sensors(observe: Observe, noise: ReadingNoise, grid: Grid, present: Te
     if not count:
         raise UserError("every sensor lies on a point where the data is missing")
     return FixedSensors(noise, count, grid, positions, stride)
+
+
+def _on_mesh(positions: tuple[tuple[float, ...], ...], noise: ReadingNoise, mesh: Mesh) -> Observation:
+    coordinates = torch.tensor(positions, dtype=torch.float64)
+    if mesh.shared:
+        mesh.corners(coordinates)  # It refuses a position outside.
+        return FixedSensors(noise, int(_marked(coordinates, mesh).sum()), mesh, positions)
+    offsets = mesh.offsets(coordinates)
+    if len(
+        stray := (
+            (offsets < -1e-9) | (offsets * max(mesh.sides) > (1 + 1e-9) * torch.tensor(mesh.sides))
+        ).nonzero()
+    ):
+        raise UserError(f"the sensor at {list(positions[stray[0, 0]])} is outside every mesh")
+    return FixedSensors(noise, len(positions), mesh, positions)
 
 
 def _chances(grid: Grid, draws: Draws) -> tuple[Tensor, ...]:

@@ -8,7 +8,8 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.module import BridgeModule
-from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Prediction, Predictor
+from hsidsl.runtime.inference.on_meshes import predictor
+from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Prediction
 from hsidsl.runtime.io.frames import as_table
 
 
@@ -30,7 +31,7 @@ class TrainedBridge(Ensembles):
         A case that the model cannot answer for is NaN, with a warning. If every case is, UserError is raised.
         """
         with as_table(inputs) as table, as_table(given) as readings:
-            return Predictor(self, table, draws, sampler, seed, rollout, readings).whole()
+            return predictor(self, table, draws, sampler, seed, rollout, readings).whole()
 
     def module(self, sampler: str | None = None, check: bool = True) -> BridgeModule:
         """The bridge as a `torch.nn.Module` in physical units, differentiable in its inputs."""

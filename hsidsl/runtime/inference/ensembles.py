@@ -1,7 +1,9 @@
 """A bridge's calibrated ensembles, in standardised units and on any grid of its domain."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -19,6 +21,7 @@ from hsidsl.runtime.randomness import Draws, Key
 
 class Ensembles:
     questions = Questions({}, {})
+    placing: Callable[[Grid], Any] | None = None  # gives what `on` does, where the space is a mesh
 
     def __init__(
         self,
@@ -32,6 +35,10 @@ class Ensembles:
         self.name, self.model, self.device = simulator.name, simulator.model, simulator.device
         self.grid, self.source, self.target = simulator.grid, simulator.source, simulator.target
         self.noise, self.extrapolation, self.invariants = simulator.noise, extrapolation, invariants
+
+    def on(self, grid: Grid) -> Self:
+        """For cases on this mesh. A grid's bridge serves every resolution as it is."""
+        return self.placing(grid) if self.placing and grid != self.grid else self
 
     def ensemble(
         self,

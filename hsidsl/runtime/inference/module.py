@@ -28,6 +28,8 @@ class BridgeModule(nn.Module):
     def __init__(self, bridge: Ensembles, sampler: str | None = None, check: bool = True) -> None:
         """With `check`, an input that `.sample` would refuse raises UserError."""
         super().__init__()
+        if not bridge.grid.placed:
+            raise UserError("a module works on one grid or mesh, but each of this bridge's cases has its own")
         self.bridge, self.sampler, self.check = bridge, sampler, check
         bridge.model.requires_grad_(False)
         self._layout = NoiseLayout()

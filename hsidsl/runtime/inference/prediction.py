@@ -16,7 +16,7 @@ from hsidsl.atomic import workspace
 from hsidsl.runtime import ranks
 from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.console import note, warn
-from hsidsl.runtime.data import read_inputs
+from hsidsl.runtime.data import Inputs, read_inputs
 from hsidsl.runtime.data.forcing import Horizon
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
@@ -85,7 +85,8 @@ class Predictor:
             raise UserError("this bridge starts from noise, so it takes no input and has no rollout")
         if source and inputs is None:
             raise UserError(f"this bridge needs an input that holds {', '.join(dict.fromkeys(source.names))}")
-        self.inputs = read_inputs(inputs, source, self._horizon()) if source else None
+        self.inputs = self._read(inputs) if source else None
+        bridge = self.bridge  # Reading may have put it on a mesh.
         self.count, self.grid = (len(self.inputs), self.inputs.grid) if self.inputs else (1, bridge.grid)
         self.values = draws * max(self.grid.size, bridge.grid.size) * bridge.target.channels  # in a step
         _refuse_too_many(self.values, "Ask for fewer, in several calls with different seeds.")
@@ -97,7 +98,7 @@ class Predictor:
         self.count = self.given.count if self.given else self.count
         self.quantities = QuantityOutputs(bridge, self.outputs)
         self.description = self.quantities.added_to(describe(self.outputs, rollout))
-        verdicts = verdicts_on(bridge, self.inputs) if self.inputs else Verdicts({}, {})
+        verdicts = self._verdicts() if self.inputs else Verdicts({}, {})
         self.refused, self.disturbed = verdicts.refused, verdicts.disturbed
         self._refuse_if_none_is_left()
         if verdicts.extrapolated:
@@ -111,6 +112,14 @@ class Predictor:
                 f"never saw, of up to {max(self.disturbed.values()):.2g} standard deviations. Their spread "
                 "allows for that"
             )
+
+    def _read(self, inputs: Any) -> Inputs:
+        assert self.bridge.source
+        return read_inputs(inputs, self.bridge.source, self._horizon())
+
+    def _verdicts(self) -> Verdicts:
+        assert self.inputs
+        return verdicts_on(self.bridge, self.inputs)
 
     def _horizon(self) -> Horizon | None:
         source, stepping = self.bridge.source, self.bridge.stepping
@@ -132,8 +141,7 @@ class Predictor:
 
     def write(self, path: Path) -> None:
         def write_all(chunks: Iterable[Chunk]) -> dict[int, str]:
-            about = self.description
-            write_arrays(path, self._with_reasons(chunks), about.axes, about.coordinates, about.labels)
+            self._save(path, self._with_reasons(chunks))
             return self.refused
 
         if ranks.size() == 1:
@@ -155,6 +163,14 @@ class Predictor:
             ranks.together(lambda: keep_my_share(mine))
             parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*-*"))]
             self.refused = ranks.on_first(lambda: write_all(map(mapped, parts)))
+
+    def files(self, path: Path) -> list[Path]:
+        """That `write` makes."""
+        return [path]
+
+    def _save(self, path: Path, chunks: Iterable[Chunk]) -> None:
+        about = self.description
+        write_arrays(path, chunks, about.axes, about.coordinates, about.labels)
 
     def summary(self, fate: str) -> str:
         """Of the refused cases, whose results `fate` tells of."""

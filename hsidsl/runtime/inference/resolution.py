@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.gaps import Spreading
 from hsidsl.runtime.bridges.simulation import Ensemble, Simulator, snapped
-from hsidsl.runtime.domains import Grid, nearest, power_spectrum
+from hsidsl.runtime.domains import Grid, Mesh, nearest, power_spectrum
 from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import reshaped
@@ -94,6 +94,8 @@ def onto_training_grid(given: Tensor, grid: Grid, side: FieldSet) -> Tensor:
         return _nearest_readings(given, grid, side.grid)
     missing = given.isnan()
     moved = snapped(grid.move(filled(given, grid), side.grid), side)
+    if not grid.regular:
+        return moved.masked_fill(missing[:, grid.nearest(side.grid.points()).to(given.device)], math.nan)
     for dim, (old, new) in enumerate(zip(grid.axes, side.grid.axes, strict=True), 1):
         missing = missing.index_select(dim, nearest(old, new.coordinates()).to(given.device))
     return moved.masked_fill(missing, math.nan)
@@ -106,6 +108,8 @@ def between_points(x: Tensor, grid: Grid, coarse: Grid) -> Tensor:
 
 def finer_detail(x: Tensor, grid: Grid, fine: Grid, random: Draws) -> Tensor | float:
     """Noise for what lies between x's points, with the energy of the last quarter of its own modes."""
+    if not grid.regular:  # A mesh's modes are in no order of fineness.
+        return 0.0
     last = torch.zeros(grid.shape, dtype=torch.bool)
     for dim, (old, new, k) in enumerate(zip(grid.axes, fine.axes, basis_of(grid).components, strict=True)):
         if new.size > old.size:
@@ -122,6 +126,8 @@ def filled(x: Tensor, grid: Grid) -> Tensor:
     """Gaps take the values around them, or an interpolant would ring at their edges."""
     if not x.isnan().any():
         return x
+    if isinstance(grid, Mesh):
+        return grid.filled(x)
     return torch.where(x.isnan(), Spreading(grid, 1).to(x.device)(x)[0][..., 0], x)
 
 
@@ -130,5 +136,6 @@ def _nearest_readings(given: Tensor, grid: Grid, training_grid: Grid) -> Tensor:
     sums = torch.stack([given.nan_to_num(), (~given.isnan()).to(given.dtype)])
     for dim, (old, new) in enumerate(zip(grid.axes, training_grid.axes, strict=True), 2):
         moved = sums.new_zeros(*sums.shape[:dim], new.size, *sums.shape[dim + 1 :])
-        sums = moved.index_add(dim, nearest(new, old.coordinates()).to(given.device), sums)
+        homes = nearest(new, old.coordinates()) if grid.regular else training_grid.nearest(grid.points())
+        sums = moved.index_add(dim, homes.to(given.device), sums)
     return sums[0] / sums[1]

@@ -1,7 +1,7 @@
 """The cases that a model cannot answer for: those that the data's guard refuses, and those that it does."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -33,13 +33,16 @@ class Verdicts:
     extrapolated: int = 0  # cases that lie beyond the training data, and are answered
 
 
-def verdicts_on(bridge: Ensembles, inputs: Inputs | HeldInputs) -> Verdicts:
+def verdicts_on(
+    bridge: Ensembles, inputs: Inputs | HeldInputs, cases: Sequence[int] | None = None
+) -> Verdicts:
     """A model that steps a field forward passes a small disturbance on at about its size, and refuses none.
 
     Its own results are disturbed by its errors, and must be fit to be given back to it.
     """
-    refusals, source = dict(inputs.refusals), inputs.side
-    _add_novelties(refusals, bridge, inputs)
+    cases = range(len(inputs)) if cases is None else cases
+    refusals, source = {case: inputs.refusals[case] for case in cases if case in inputs.refusals}, inputs.side
+    _add_novelties(refusals, bridge, inputs, cases)
     stepped = stepped_keys(bridge)
     largest, model = LARGEST_COVERED, bridge.model
     if isinstance(model, ConditionalModel):
@@ -51,9 +54,7 @@ def verdicts_on(bridge: Ensembles, inputs: Inputs | HeldInputs) -> Verdicts:
         if one.channel is not None and source.scales[one.channel].key in stepped and one.size <= largest
     }
     refused = {case: refusals[case].reason for case in refusals.keys() - disturbed}
-    distant = distant_cases(
-        bridge, inputs, [case for case in range(len(inputs)) if case not in refused], stepped
-    )
+    distant = distant_cases(bridge, inputs, [case for case in cases if case not in refused], stepped)
     refused |= {case: reason for case, reason in distant.items() if reason}
     covered = {case: size for case, size in disturbed.items() if case not in refused}
     return Verdicts(dict(sorted(refused.items())), covered, len(distant.keys() - refused))
@@ -82,11 +83,11 @@ def covering(
     return replace(found, samples=widened.masked_fill(samples.isnan(), math.nan))
 
 
-def _add_novelties(refusals: Refusals, bridge: Ensembles, inputs: Inputs | HeldInputs) -> None:
+def _add_novelties(
+    refusals: Refusals, bridge: Ensembles, inputs: Inputs | HeldInputs, cases: Sequence[int]
+) -> None:
     model, source, outside = bridge.model, inputs.side, Regridding(bridge.simulator, inputs.grid)
-    open_cases = [
-        case for case in range(len(inputs)) if case not in refusals or refusals[case].channel is not None
-    ]
+    open_cases = [case for case in cases if case not in refusals or refusals[case].channel is not None]
     if not (open_cases and isinstance(model, ConditionalModel) and model.features):
         return
     step = max(CHUNK_VALUES // (inputs.grid.size * source.channels), 1)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from hsidsl.atomic import PARTIAL
-from hsidsl.runtime.io import hdf5, matlab, netcdf, npy, pytorch, zarr_stores
+from hsidsl.runtime.io import hdf5, matlab, meshes, netcdf, npy, pytorch, zarr_stores
 from hsidsl.runtime.io.arrays import reading
 from hsidsl.runtime.io.contents import Contents
 from hsidsl.runtime.io.conventions import interpret
@@ -25,6 +25,7 @@ OPENERS: dict[str, Callable[[Path, ExitStack], Variables]] = {
     ".mat": matlab.open_matlab,
     **dict.fromkeys([".nc", ".nc4", ".cdf"], netcdf.open_netcdf),
     ".zarr": zarr_stores.open_zarr,
+    **dict.fromkeys(meshes.READERS, meshes.open_mesh),
 }
 WRITERS: dict[str, Callable[[Path, Results], None]] = {
     ".npz": npy.write_npz,
@@ -48,6 +49,11 @@ def data_among(paths: Iterable[Path]) -> list[Path]:
     shown = [path for path in paths if not any(part.startswith(PARTIAL) for part in path.parts)]
     shown = [path for path in shown if not path.name.startswith(".")]
     files = [path for path in shown if path.suffix.lower() in OPENERS and path.is_file()]
+    # XDMF keeps its values in an HDF5 file beside it.
+    indices = {path.with_suffix(".h5") for path in files if path.suffix.lower() in (".xdmf", ".xmf")}
+    files = [path for path in files if path not in indices]
+    # A mesh that lies among files of arrays only says where their points are.
+    files = [path for path in files if path.suffix.lower() not in meshes.READERS] or files
     files = files or [path for path in shown if is_store(path) and not is_store(path.parent)]
     tables = [path for path in shown if path.suffix.lower() in TABLES and path.is_file()]
     one_kind = len({path.suffix for path in shown}) == 1  # as a glob such as `*.dat` gives

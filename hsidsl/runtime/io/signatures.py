@@ -6,6 +6,7 @@ from pathlib import Path
 from hsidsl.runtime.errors import UserError
 
 CLASSIC_NETCDF = (b"CDF\x01", b"CDF\x02")
+XML = (".vtu", ".xdmf", ".xmf")
 UNREADABLE = {
     rb"\Z": "is empty",
     rb"\x0e\x03\x13\x01": "is HDF4, which is another format than HDF5. Convert it with h4toh5 or h4tonccf",
@@ -25,6 +26,7 @@ def signature(path: Path) -> bytes:
     with path.open("rb") as file:
         start = file.read(64)
     for pattern, cause in UNREADABLE.items():
-        if re.match(pattern, start, re.DOTALL):
+        xml = start.lstrip().startswith(b"<?xml") and path.suffix.lower() in XML
+        if re.match(pattern, start, re.DOTALL) and not xml:
             raise UserError(f"{path} {cause}")
     return start

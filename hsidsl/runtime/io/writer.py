@@ -13,12 +13,13 @@ from hsidsl.runtime.files import atomic, writing
 from hsidsl.runtime.io import zarr_stores
 from hsidsl.runtime.io.formats import WRITERS
 from hsidsl.runtime.io.labels import Coordinate, Labels
+from hsidsl.runtime.io.meshes import WRITTEN, library
 from hsidsl.runtime.io.results import Results
 
 Chunks = Iterable[Mapping[str, np.ndarray]]
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+def check_output(path: Path, inputs: Iterable[Path] = (), meshes: bool = False) -> None:
     """Refuse, before any work is done, a path that cannot take the results or is one of the inputs."""
     with writing(path):
         store = path.suffix.lower() == ".zarr"
@@ -26,8 +27,11 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
             zarr_stores.library()
         if store and path.is_dir() and not zarr_stores.is_store(path) and any(path.iterdir()):
             raise UserError(f"cannot write {path}: it is a folder of other things than a Zarr store")
-        if path.suffix.lower() not in WRITERS or (path.is_dir() and not store):
-            suffixes = " ".join(WRITERS)
+        if meshes and path.suffix.lower() in WRITTEN:
+            library()
+        known = [*WRITERS, *(WRITTEN if meshes else ())]
+        if path.suffix.lower() not in known or (path.is_dir() and not store):
+            suffixes = " ".join(known)
             raise UserError(f"cannot write {path}: several arrays need a file that ends in {suffixes}")
         if any(_overlap(path, read) for read in inputs):
             raise UserError(f"--output {path} would overwrite data that this program reads. Name another.")

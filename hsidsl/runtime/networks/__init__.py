@@ -1,5 +1,6 @@
 """Architectures. Each maps a channels-last field, and a time of order 1 if `timed`, to another."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from torch import nn
@@ -7,6 +8,7 @@ from torch import nn
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.networks.operators import FourierOperator, UShapedOperator
 from hsidsl.runtime.networks.own import Own, Perceptron
+from hsidsl.runtime.networks.points import PointOperator
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.spectral import Spectral
 from hsidsl.runtime.networks.unet import UNet
@@ -14,13 +16,14 @@ from hsidsl.runtime.networks.vectors import GatedPerceptron
 
 __all__ = ["Network", "build"]
 
-ARCHITECTURES = {
+ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
     "spectral": Spectral,
     "fno": FourierOperator,
     "uno": UShapedOperator,
     "unet": UNet,
     "mlp": Perceptron,
     "vectors": GatedPerceptron,
+    "points": PointOperator,
 }
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains import Axis, Covariance, Grid
-from hsidsl.runtime.domains.grid_noise import SeriesNoise
+from hsidsl.runtime.domains.grid_noise import SeriesNoise, series_noise
 from hsidsl.runtime.domains.waves import Waves, along
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.chain import Chain, Coefficient, Process, Step
@@ -33,7 +33,7 @@ class FieldProcess:
     parameters: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def chain(self, device: torch.device | str = "cpu") -> Chain:
-        matrix = noise_factor(self.grid.noise(self.covariance))
+        matrix = noise_factor(series_noise(self.covariance, self.grid.axes, "cpu"))
         process = Process(
             self.drift,
             self.start,

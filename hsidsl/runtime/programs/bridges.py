@@ -1,5 +1,7 @@
 """A generated program of bridges: what its train.py, sample.py and evaluate.py call."""
 
+import copy
+import functools
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,23 +15,27 @@ from hsidsl.runtime import data
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.extrapolation import Extrapolation
 from hsidsl.runtime.bridges.invariants import Invariants
+from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import PhysicalMean
+from hsidsl.runtime.bridges.remeshing import carry_over
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.bridges.task import BridgeTask
 from hsidsl.runtime.console import say
 from hsidsl.runtime.devices import choose_device
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet, File
 from hsidsl.runtime.fields.records import find_files
+from hsidsl.runtime.inference import on_meshes
 from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.inference.conditions import FieldCondition
-from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Predictor
+from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS
 from hsidsl.runtime.inference.quantities import Quantity
 from hsidsl.runtime.inference.questions import Questions
 from hsidsl.runtime.io import check_output
-from hsidsl.runtime.runs import Run
+from hsidsl.runtime.runs import Run, Trained
 
 if TYPE_CHECKING:
     from hsidsl.runtime.report import Report
@@ -69,14 +75,43 @@ class BridgeProgram(Setup):
         task = self.task_of(name)
         trained = (run if isinstance(run, Run) else Run(run)).load(task, self.settings(task))
         sides = {key: FieldSet.from_json(side) for key, side in trained.facts["sides"].items()}
-        with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
-            model = self.model(task, self.state_space(task, sides), Design(**trained.choices))
+        model = self._untrained(task, sides, trained)
         try:
             model.load_state_dict(trained.weights)
         except RuntimeError as error:
             raise UserError(f"the network of `{task}` has changed since it was trained: {error}") from error
         model.calibrate(trained.facts)
-        simulator = Simulator(self, name, model.to(device).eval(), device)
+        loaded = self._loaded(name, sides, model, trained, device)
+
+        @functools.lru_cache(maxsize=1)
+        def placing(mesh: Grid) -> TrainedBridge:
+            """A model with a mesh of its own interpolates, and only the formulas need to know."""
+            moved = {key: side.on(mesh) for key, side in sides.items()}
+            if loaded.grid.placed:
+                found = copy.copy(loaded)
+                found.questions = Questions.about(moved, self.quantities, self.conditions)
+                return found
+            own = self._untrained(task, moved, trained).to(device)
+            carry_over(model, own, self.covariance.on(mesh, device))
+            return self._loaded(name, moved, own, trained, device)
+
+        loaded.placing = None if self.grid.regular else placing
+        return loaded
+
+    def _untrained(self, task: str, sides: Mapping[str, FieldSet], trained: Trained) -> Objective:
+        setup = self.on(sides["x1"].grid)
+        with torch.random.fork_rng([]):  # the initial weights must not disturb a notebook's own seed
+            return setup.model(task, setup.state_space(task, sides), Design(**trained.choices))
+
+    def _loaded(
+        self,
+        name: str,
+        sides: Mapping[str, FieldSet],
+        model: Objective,
+        trained: Trained,
+        device: torch.device,
+    ) -> TrainedBridge:
+        simulator = Simulator(self.on(model.space.grid), name, model.to(device).eval(), device)
         loaded = TrainedBridge(
             simulator,
             Stepping.of(trained.facts, self.coupling.lag or 0, device),
@@ -91,7 +126,10 @@ class BridgeProgram(Setup):
     def add_sample_options(self, parser: ArgumentParser) -> None:
         parser.add_argument("--input", type=Path, help="new inputs, under the spec's field keys")
         parser.add_argument(
-            "--output", type=Path, required=True, help=".npz, .pt, .h5, .mat, .nc, .zarr or .csv"
+            "--output",
+            type=Path,
+            required=True,
+            help=".npz, .pt, .h5, .mat, .nc, .zarr or .csv; on a mesh also .vtu, .vtk, .xdmf or .msh",
         )
         parser.add_argument("--sampler", help="default: the spec's default")
         parser.add_argument("--draws", type=int, default=DEFAULT_DRAWS, help="default: %(default)s")
@@ -106,9 +144,10 @@ class BridgeProgram(Setup):
 
     def sample(self, run: Run, name: str, device: torch.device, options: Namespace) -> None:
         output = options.output.expanduser()
-        check_output(output, self._files_read(options.input, options.given))
+        read = list(self._files_read(options.input, options.given))
+        check_output(output, read, meshes=not self.grid.regular)
         bridge = self.load(run, name, device)
-        predictor = Predictor(
+        predictor = on_meshes.predictor(
             bridge,
             options.input,
             options.draws,
@@ -118,15 +157,18 @@ class BridgeProgram(Setup):
             options.given,
             options.condition,
         )
+        for file in (files := predictor.files(output)):
+            check_output(file, read, meshes=not self.grid.regular)
         predictor.write(output)
+        written = f"{files[0]} and {len(files) - 1:,} more" if len(files) > 1 else files[0]
         *keys, last = "samples", "mean", "std", *predictor.quantities.keys
-        say(f"{output}: {', '.join(keys)} and {last} (cases: {predictor.count:,}, draws: {options.draws:,})")
+        say(f"{written}: {', '.join(keys)} and {last} (cases: {predictor.count:,}, draws: {options.draws:,})")
         if predictor.refused:
             raise UserError(predictor.summary("are NaN, and the output's `reason` says why"))
 
     def _files_read(self, *inputs: Path | None) -> Iterator[Path]:
         fields = [one for side in self.coupling.fields.values() for one in side]
-        origins = [self.coupling.data, self.coupling.test, *(one.data for one in fields)]
+        origins = [self.coupling.data, self.coupling.test, self.coupling.mesh, *(one.data for one in fields)]
         patterns = [origin.path for origin in origins if isinstance(origin, File)] + list(inputs)
         for pattern in filter(None, patterns):
             with suppress(UserError):  # sampling does not need the training data to be there

@@ -33,6 +33,21 @@ class MapAxes:
     def labelled(self) -> bool:
         return any(self._plane)
 
+    @property
+    def is_line(self) -> bool:
+        return self.grid.ndim == 1
+
+    @property
+    def aspect(self) -> float:
+        """Equal lengths, the default, say nothing of the shape, so the points are then drawn square."""
+        up, across = self.grid.axes[-2:][:: -1 if self.transposed else 1]
+        return up.size / across.size if up.length == across.length else up.length / across.length
+
+    def draw(self, panel: Any, values: Tensor, colours: str, limits: tuple[float, float]) -> Any:
+        low, high = limits
+        style = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+        return panel.imshow(self.upright(values).numpy(), colours, vmin=low, vmax=high, **style)
+
     def upright(self, values: Tensor) -> Tensor:
         """The plane that is shown, with north up and east to the right, however the file has it."""
         plane = values[len(values) // 2] if values.ndim == 3 else values

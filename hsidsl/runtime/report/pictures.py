@@ -29,11 +29,12 @@ class Example:
     mean: Tensor | None  # None where the truth is just another field of the law, not this case's answer
     draws: Tensor
     units: str | None = None
+    space: MapAxes | None = None  # if the case has its own
 
 
 def fields(examples: Sequence[Example], space: MapAxes) -> "Figure":
     """A row for each example: what was given, the truth, the draws, their spread and the mean's error."""
-    flat = space.grid.ndim == 1
+    flat = space.is_line
     rows: list[dict[str, Any]] = [(_curves if flat else _images)(example) for example in examples]
     figure, axes = _sheet(len(rows), len(rows[0]), space)
     for example, row, drawings in zip(examples, axes, rows, strict=True):
@@ -45,7 +46,7 @@ def fields(examples: Sequence[Example], space: MapAxes) -> "Figure":
             if flat:
                 _draw_curves(panel, content, space)
             else:
-                _add_scale(figure, panel, _draw_image(panel, space, *content))
+                _add_scale(figure, panel, _draw_image(panel, example.space or space, *content))
         if not flat:
             space.mark_image(row[0])
     return figure
@@ -82,7 +83,7 @@ def _curves(example: Example) -> dict[str, dict[str, Tensor]]:
 def evolution(times: Tensor, states: Tensor, space: MapAxes) -> "Figure":
     """Snapshots of one path (time, *grid), evenly spaced in the solver's steps."""
     chosen = np.unique(np.linspace(0, len(times) - 1, SNAPSHOTS).round().astype(int))
-    flat = space.grid.ndim == 1
+    flat = space.is_line
     figure, axes = panels(1, len(chosen), 1.7, 1.8) if flat else _sheet(1, len(chosen), space, 0.05)
     for panel, index in zip(axes[0], chosen, strict=True):
         panel.set_title(f"t = {float(times[index]):.4g}", fontsize=9)
@@ -135,22 +136,16 @@ def _wrapped(count: int, columns: int = 3, **size: float) -> tuple["Figure", Any
 
 def _sheet(rows: int, columns: int, space: MapAxes, below: float = 0.4) -> tuple["Figure", Any]:
     """Images are placed by hand, in inches: the layout engine would take most of the report's time."""
-    if space.grid.ndim == 1:
+    if space.is_line:
         return panels(rows, columns, 3.7, 2.3)
     width, left, between, above = 1.55, 0.45 + 0.35 * space.labelled, 0.1, 0.3 + 0.15 * space.labelled
-    height = width * min(max(_aspect(space), FLATTEST), TALLEST)
+    height = width * min(max(space.aspect, FLATTEST), TALLEST)
     figure, axes = panels(rows, columns, width + between + left / columns, height + above + below)
     wide, tall = figure.get_size_inches()
     figure.set_layout_engine(None)
     figure.subplots_adjust(left / wide, below / tall, 1 - between / wide, 1 - above / tall)
     figure.subplots_adjust(wspace=between / width, hspace=(above + below) / height)
     return figure, axes
-
-
-def _aspect(space: MapAxes) -> float:
-    """Equal lengths are the default, which says nothing of the shape, so the points are then drawn square."""
-    up, across = space.grid.axes[-2:][:: -1 if space.transposed else 1]
-    return up.size / across.size if up.length == across.length else up.length / across.length
 
 
 def _add_scale(figure: "Figure", panel: Any, image: Any) -> None:
@@ -170,15 +165,7 @@ def _limits(values: Tensor) -> tuple[float, float]:
 def _draw_image(panel: Any, space: MapAxes, values: Tensor, colours: str, limits: tuple[float, float]) -> Any:
     panel.set(xticks=[], yticks=[], facecolor=MISSING_COLOUR)
     panel.spines[:].set_visible(False)
-    return panel.imshow(
-        space.upright(values).numpy(),
-        colours,
-        vmin=limits[0],
-        vmax=limits[1],
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
+    return space.draw(panel, values, colours, limits)
 
 
 def _draw_curves(panel: Any, curves: Mapping[str, Tensor], space: MapAxes) -> None:

@@ -3,13 +3,15 @@
 import torch
 
 from hsidsl.runtime import ranks
-from hsidsl.runtime.domains import radial_spectrum
+from hsidsl.runtime.domains import Grid, Mesh, radial_spectrum
 from hsidsl.runtime.evaluation.bridges import Evaluation
 from hsidsl.runtime.evaluation.findings import Findings
 from hsidsl.runtime.evaluation.trial import Drawn
+from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.report import pictures, scalars, tables
 from hsidsl.runtime.report.document import Picture, Report, Section, Table
 from hsidsl.runtime.report.map_axes import MapAxes
+from hsidsl.runtime.report.mesh_axes import MeshAxes
 from hsidsl.runtime.report.plots import short
 from hsidsl.runtime.report.quantities import of_quantities
 from hsidsl.runtime.report.rollouts import of_rollouts
@@ -58,6 +60,10 @@ def of_bridge(found: Findings) -> Section:
     return Section(f"Bridge {found.name}", blocks)
 
 
+def _axes(side: FieldSet, grid: Grid) -> MapAxes:
+    return MeshAxes(grid) if isinstance(grid, Mesh) else MapAxes.of(side, grid)
+
+
 def _pictured(found: Findings) -> list[int]:
     """The channels that are shown as fields."""
     return [n for n, scalar in enumerate(found.cases.target.scalar) if not scalar][:PICTURED_FIELDS]
@@ -95,11 +101,20 @@ def _fields(found: Findings, sampler: str, drawn: Drawn) -> Picture:
         for n, name in names.items():
             index, centre = int(case.indices), mean[..., n] if found.paired else None
             examples.append(
-                pictures.Example(name, index, inputs, truth[..., n], centre, draws[..., n], target.units(n))
+                pictures.Example(
+                    name,
+                    index,
+                    inputs,
+                    truth[..., n],
+                    centre,
+                    draws[..., n],
+                    target.units(n),
+                    _axes(target, case.grid),
+                )
             )
     caption = f"Test cases at fixed places in the set, in physical units, drawn by sampler {sampler}."
-    space = MapAxes.of(target, grid)
-    return Picture(pictures.fields(examples, space), caption + (space.caption() if grid.ndim > 1 else ""))
+    space = _axes(target, grid)
+    return Picture(pictures.fields(examples, space), caption + ("" if space.is_line else space.caption()))
 
 
 def _evolution(found: Findings, sampler: str, drawn: Drawn) -> Picture:
@@ -109,7 +124,7 @@ def _evolution(found: Findings, sampler: str, drawn: Drawn) -> Picture:
         "before calibration. The times are evenly spaced in the solver's steps, and each has its own scale."
     )
     return Picture(
-        pictures.evolution(times, states[..., n], MapAxes.of(found.cases.target, found.cases.grid)), caption
+        pictures.evolution(times, states[..., n], _axes(found.cases.target, found.cases.grid)), caption
     )
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains import Axis, Grid
+from hsidsl.runtime.domains.meshes.taper import MeshTaper
 from hsidsl.runtime.domains.waves import along
 
 FACTORS = torch.linspace(-1, 3, 201, dtype=torch.float64)  # logarithms of those tried on the covariance
@@ -33,10 +34,12 @@ class Forecast(NamedTuple):
 
 class EnsembleUpdate:
     def __init__(self, grid: Grid) -> None:
-        widest, finest = max(axis.length for axis in grid.axes), min(axis.spacing for axis in grid.axes)
+        self.on_mesh = MeshTaper(grid.points()) if not grid.regular else None
+        axes, widest = grid.axes if grid.regular else (), max(axis.length for axis in grid.axes)
+        finest = self.on_mesh.finest if self.on_mesh else min(axis.spacing for axis in axes)
         radii = [math.inf, *(widest / 2 ** (n / 2) for n in range(3, 13))]
         self.radii = [radius for radius in radii if radius > 1.4 * finest]
-        self.tapers = {radius: [_taper(axis, radius) for axis in grid.axes] for radius in self.radii}
+        self.tapers = {radius: [_taper(axis, radius) for axis in axes] for radius in self.radii}
         self.evidence, self.usual = torch.zeros(len(self.radii), dtype=torch.float64), 0.0
         self.radius, self.factor = math.inf, 1.0
 
@@ -92,6 +95,8 @@ class EnsembleUpdate:
         return anomalies.T @ anomalies * taper / (len(anomalies) - 1)
 
     def _tapered(self, footprints: Tensor, radius: float) -> Tensor:
+        if self.on_mesh:
+            return self.on_mesh(footprints, radius)
         for dim, taper in enumerate(self.tapers[radius], 1):
             footprints = along(taper.to(footprints), footprints, dim)
         return footprints

@@ -1,5 +1,6 @@
 """The values that a user gives for a bridge's conditions, checked against each Y before anything is drawn."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -62,6 +63,17 @@ class Given:
         if isinstance(given, Mapping) and not (given or names):
             return None
         return Given(bridge, outputs, given, names, steps)
+
+    def on(self, bridge: Ensembles, outputs: Outputs) -> "Given":
+        """For the cases on another mesh, which is no longer. A whole field's readings lose their padding."""
+        own = copy.copy(self)
+        own.bridge, own.outputs, own.asked = bridge, outputs, {}
+        for name, one in self.asked.items():
+            shape = own._shape(name, condition := bridge.questions.conditions[name])
+            values, noise = (x[..., : math.prod(shape)] for x in (one.values, one.noise))
+            own.asked[name] = Asked(condition, shape, values, noise, one.stated)
+        own.most = [min(most, sum(math.prod(one.shape) for one in own.asked.values())) for most in self.most]
+        return own
 
     def readings(self, cases: range, step: int, source: Tensor | None) -> Readings:
         """At a step counted from 0. They are yet to be measured."""

@@ -1,0 +1,198 @@
+"""Bridges on meshes: against GINO, against POD with radial basis functions, and as meshes grow.
+
+python benchmarks/meshes.py [blobs] [gino] [smithers] [growth]      Needs the `benchmarks` extra.
+
+Budgets are in CPU time, so run it on one thread.
+"""
+
+import contextlib
+import importlib.util
+import itertools
+import math
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import numpy as np
+import peer_models
+import skfem
+import torch
+from exact_answers import A_TO_U, trained
+from mesh_problems import poisson_on_blobs
+from scipy.interpolate import RBFInterpolator
+
+from hsidsl.runtime.training import loop
+
+loop.time = SimpleNamespace(monotonic=time.process_time)
+peer_models.time = SimpleNamespace(perf_counter=time.process_time)
+
+SPACE = 'space { D = mesh(2, points = "xy", cells = "cells") }\n'
+GINO_SETTINGS = [(12, 32, 3e-3), (12, 32, 1e-3), (16, 32, 3e-3), (12, 16, 1e-2)]  # grid, width and rate
+
+
+def error(guess, truth):
+    """Relative L² over the points in %, averaged over the cases."""
+    missed, whole = (np.linalg.norm(np.reshape(x, (len(x), -1)), axis=1) for x in (guess - truth, truth))
+    return round(100 * float(np.mean(missed / whole)), 3)
+
+
+def spread_over_skill(samples, truth):
+    variance = samples.var(1, ddof=1).mean() * (1 + 1 / samples.shape[1])
+    return round(math.sqrt(variance / np.mean((samples.mean(1) - truth) ** 2)), 2)
+
+
+def blobs(folder, minutes=3):
+    bridge = trained(
+        folder, f"{SPACE}{A_TO_U}\ntraining {{ minutes = {minutes} }}", **poisson_on_blobs(1200, 1, 3)
+    )()
+    for refine in (3, 4):
+        data = poisson_on_blobs(60, 2, refine)
+        truth = data.pop("u")
+        found = bridge.sample(data, draws=16)
+        spread = spread_over_skill(found.samples, truth)
+        yield f"refine = {refine}: error {error(found.mean, truth)}%, spread over skill {spread}"
+
+
+def gino(folder, minutes=3):
+    """Its settings are chosen on validation cases by trainings an eighth as long."""
+    data = poisson_on_blobs(1200, 1, 3)
+    train, validation = (
+        {key: data[key][part] for key in ("xy", "a", "u")} for part in (slice(960), slice(960, 1020))
+    )
+    tried = {one: _gino(train, *one, 7.5 * minutes)(validation) for one in GINO_SETTINGS}
+    score = _gino(train, *min(tried, key=tried.get), 60 * minutes)
+    yield f"tried {tried}"
+    yield from (f"refine = {refine}: error {score(poisson_on_blobs(60, 2, refine))}%" for refine in (3, 4))
+
+
+def _gino(train, side, width, rate, seconds):
+    """It sees the distance to the edge, on its grid too, as in its paper. A batch must share one mesh."""
+    from neuralop.models import GINO
+
+    torch.manual_seed(0)
+    grid, radius = torch.cartesian_prod(*[torch.linspace(0, 1, side)] * 2), 1.8 / side
+    model = GINO(
+        in_channels=3, out_channels=1, latent_feature_channels=1, gno_coord_dim=2, in_gno_radius=radius,
+        out_gno_radius=radius, fno_n_modes=(side // 2 + 2,) * 2, fno_hidden_channels=width, fno_n_layers=3,
+        gno_embed_channels=8, in_gno_channel_mlp_hidden_layers=[32], out_gno_channel_mlp_hidden_layers=[64],
+        gno_weighting_function="half_cos", gno_use_open3d=False, gno_use_torch_scatter=False,
+    )  # fmt: skip
+
+    def cases(data):
+        for xy, a, u in zip(*(torch.tensor(data[key]).float() for key in ("xy", "a", "u")), strict=True):
+            xy = xy / 2.5 + 0.5
+            edge = torch.cdist(xy, xy[u == 0]).amin(1)
+            inside = edge[torch.cdist(grid, xy).argmin(1)] > 0
+            signed = 8 * torch.cdist(grid, xy[u == 0]).amin(1) * (2 * inside - 1)
+            # Its integral is a sum over the neighbours, so the values are divided by the points' density.
+            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1) * len(train["a"][0]) / len(a)
+            yield xy[None], x[None], signed.view(1, side, side, 1), u
+
+    def predict(xy, x, signed):
+        return model(xy, grid.view(1, side, side, 2), xy, x, signed).flatten() / 7
+
+    def score(data):
+        with torch.no_grad():
+            return error(np.stack([predict(*case[:3]) for case in cases(data)]), data["u"])
+
+    held = list(cases(train))
+    batches = (held[case] for _ in itertools.count() for case in torch.randperm(len(held)))
+    peer_models.fit(
+        model, lambda *case: (predict(*case[:3]) - case[3]).norm() / case[3].norm(), batches, rate, seconds
+    )
+    return score
+
+
+def smithers(folder, minutes=1):
+    """The last tenth of each set is the test. Inverse errors are in the parameters' standard deviations."""
+    sets = Path(importlib.util.find_spec("smithers").origin).parent / "dataset/datasets"
+    for name in ("graetz", "navier_stokes", "elastic_block"):
+        xy, cells, theta, u = (
+            np.load(sets / name / f"{key}.npy") for key in ("coords", "triangles", "params", "snapshots")
+        )
+        u, count = u.reshape(len(u), -1, xy.shape[1]).swapaxes(1, 2), 9 * len(u) // 10
+        (folder / name).mkdir()
+        spec = f"""{SPACE}
+            coupling {{ x0 = field("theta", axes = [sample, channel]), x1 = field("u") }}
+            coupling {{ split = [0.9, 0.1, 0] }}
+            bridge forward {{ given = x0 }}
+            bridge inverse {{ given = x1 }}
+            training {{ minutes = {minutes} }}"""
+        load = trained(folder / name, spec, xy=xy.T, cells=cells, theta=theta[:count], u=u[:count])
+        forward = load("forward").sample({"theta": theta[count:]}, draws=4)
+        inverse = load("inverse").sample({"u": u[count:]}, draws=4)
+        fields, parameters = _pod(theta[:count], u[:count].reshape(count, -1))
+        truth = u[count:].reshape(forward.mean.shape)
+        off = [
+            np.sqrt(np.mean(((x.reshape(theta[count:].shape) - theta[count:]) / theta.std(0)) ** 2))
+            for x in (inverse.mean[:, 0], parameters(u[count:].reshape(len(truth), -1)))
+        ]
+        own, theirs = (error(x.reshape(truth.shape), truth) for x in (forward.mean, fields(theta[count:])))
+        spread = spread_over_skill(forward.samples, truth)
+        yield f"{name}: forward {own}% (POD {theirs}%), spread over skill {spread}"
+        yield f"{name}: inverse {off[0]:.3g} (POD {off[1]:.3g})"
+
+
+def _pod(theta, u):
+    """Both maps. The kernel, and the inverse's number of modes, are chosen on a tenth of the cases."""
+    mean, kept = u.mean(0), 9 * len(u) // 10
+    modes = np.linalg.svd(u - mean, full_matrices=False)[2][:64]
+    amounts, size = (u - mean) @ modes.T, theta.std(0)
+
+    def best(options, wanted):
+        def missed(option):
+            x, kernel = option
+            try:
+                return np.square(
+                    RBFInterpolator(x[:kept], wanted[:kept], kernel=kernel)(x[kept:]) - wanted[kept:]
+                ).mean()
+            except (ValueError, np.linalg.LinAlgError):
+                return np.inf
+
+        x, kernel = min(
+            itertools.product(options, ("linear", "thin_plate_spline", "cubic", "quintic")), key=missed
+        )
+        return RBFInterpolator(x, wanted, kernel=kernel), x.shape[1]
+
+    forward, _ = best([theta / size], amounts)
+    inverse, count = best([amounts[:, :n] / amounts.std() for n in (1, 2, 4, 8, 16, 32)], theta / size)
+    return (
+        lambda new: mean + forward(new / size) @ modes,
+        lambda new: size * inverse((new - mean) @ modes[:count].T / amounts.std()),
+    )
+
+
+def growth(folder):
+    for own, side in itertools.product((False, True), (32, 100, 316)):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            yield pool.submit(_costs, folder / f"{own}-{side}", own, side).result()
+
+
+def _costs(folder, own, side, cases=8, steps=6):
+    folder.mkdir()
+    mesh, random = skfem.MeshTri.init_tensor(*[np.linspace(0, 1, side)] * 2), np.random.default_rng(0)
+    xy = mesh.p.T * random.uniform(1, 1.2, (cases, 1, 2)) if own else mesh.p.T
+    a = np.sin(3 * random.standard_normal((cases, 2)) @ mesh.p)
+    started, idle = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with contextlib.redirect_stdout(sys.stderr):
+        spec = f"{SPACE}{A_TO_U}\ntraining {{ steps = {steps}, batch = 2 }}"
+        bridge = trained(folder, spec, xy=xy, cells=mesh.t.T, a=a, u=a**2)()
+    whole, started = time.process_time() - started, time.process_time()
+    bridge.sample({"a": a[:1], "xy": xy[:1] if own else xy, "cells": mesh.t.T}, draws=2)
+    drawing, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return (
+        f"{side**2:,} points, {'own meshes' if own else 'one mesh'}: a run of {steps} steps {whole:.1f} s, "
+        f"two draws {drawing:.2f} s, {(peak - idle) / 1024:.0f} MB"
+    )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("blobs", "gino", "smithers", "growth"):
+        with TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
+            for line in globals()[name](Path(scratch)):
+                print(f"{name}: {line}", file=sys.__stdout__, flush=True)

@@ -1,0 +1,100 @@
+"""Cells of any usual kind, checked and cut into simplices. Corners are in VTK's order."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from hsidsl.runtime.errors import UserError
+
+Block = tuple[str, np.ndarray]  # a kind of cell, by meshio's name, and its (cell, corner)
+
+_CUTS = {
+    "line": "01",
+    "triangle": "012",
+    "quad": "012 023",
+    "triangle6": "035 314 542 345",
+    "tetra": "0123",
+    "pyramid": "0124 0234",
+    "wedge": "0123 1234 2345",
+    "hexahedron": "0126 0236 0376 0746 0456 0516",
+    "tetra10": "0467 4158 6529 7893 4678 4568 5689 6789",
+}
+CUTS = {kind: np.array([list(map(int, one)) for one in cuts.split()]) for kind, cuts in _CUTS.items()}
+SIMPLICES = {2: "line", 3: "triangle", 4: "tetra"}  # by their corners
+FLAT = 1e-13  # a cell's size, relative to that of a cube as wide: below this it is rounding
+
+
+def kind_of(cells: np.ndarray, dimension: int) -> str:
+    """For a bare array. Four corners in space are tetrahedra if any two cells share three of them."""
+    corners = cells.shape[1]
+    if corners == 4 and dimension == 3:
+        return "tetra" if len(cells) == 1 or (_faces(cells)[1] > 1).any() else "quad"
+    kinds = {2: "line", 3: "triangle"} | (
+        {4: "quad", 6: "triangle6"}
+        if dimension == 2
+        else {5: "pyramid", 6: "wedge", 8: "hexahedron", 10: "tetra10"}
+    )
+    if corners not in kinds:
+        raise UserError(f"its cells have {corners} corners, which is no kind of cell in {dimension}D")
+    return kinds[corners]
+
+
+def simplices(points: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
+    """Of the cells with the most dimensions. Files also list the faces on the boundary, as cells."""
+    if strange := [kind for kind, _ in blocks if kind not in CUTS and kind not in ("vertex", "line3")]:
+        raise UserError(f"it has cells of the kind {strange[0]}. These are read: {', '.join(CUTS)}")
+    blocks = [(kind, cells) for kind, cells in blocks if kind in CUTS and len(cells)]
+    most, found, first = max((CUTS[kind].shape[1] for kind, _ in blocks), default=0), [], 0
+    if most - 1 > points.shape[1]:
+        raise UserError(f"its cells are solids, but its points have {points.shape[1]} coordinates")
+    for kind, cells in blocks:
+        if CUTS[kind].shape[1] == most:
+            found.append(_cut(points, cells, CUTS[kind], first))
+        first += len(cells)
+    return np.concatenate(found) if found else np.empty((0, 0), np.int64)
+
+
+def sizes(corners: np.ndarray) -> np.ndarray:
+    """The lengths, areas or volumes of simplices (..., corner, coordinate)."""
+    edges = corners[..., 1:, :] - corners[..., :1, :]
+    count, dimension = edges.shape[-2:]
+    minors = [np.linalg.det(edges[..., list(own)]) for own in itertools.combinations(range(dimension), count)]
+    return np.linalg.norm(minors, axis=0) / math.factorial(count)
+
+
+def outer_faces(cells: np.ndarray) -> np.ndarray:
+    """Those that only one simplex has."""
+    faces, counts = _faces(cells)
+    return faces[counts == 1]
+
+
+def _cut(points: np.ndarray, cells: np.ndarray, cuts: np.ndarray, first: int) -> np.ndarray:
+    if (stray := (cells < 0) | (cells >= len(points)) | (cells != np.round(cells))).any():
+        cell, corner = np.argwhere(stray)[0]
+        hint = ". They seem to count from 1: subtract 1" * bool(
+            cells.min() == 1 and cells.max() == len(points)
+        )
+        raise UserError(
+            f"cell {first + cell} has the corner {cells[cell, corner]:g}, but its points are numbered "
+            f"0 to {len(points) - 1}{hint}"
+        )
+    pieces = cells.astype(np.int64)[:, cuts]
+    corners, count = points[pieces], cuts.shape[1] - 1
+    solid = sizes(corners) > FLAT * np.ptp(corners, axis=2).max(-1) ** count
+    if not solid.any(1).all():
+        cell, size = int(np.argmin(solid.any(1))), ("length", "area", "volume")[count - 1]
+        raise UserError(
+            f"cell {first + cell}, with the corners {cells[cell].astype(int).tolist()}, has no {size}"
+        )
+    return pieces[solid]  # A cell with a repeated corner stands for one with fewer.
+
+
+def _faces(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each set of all but one of a cell's corners, and the number of cells that have it."""
+    ordered = np.sort(cells, 1)
+    faces = np.concatenate([np.delete(ordered, corner, 1) for corner in range(cells.shape[1])])
+    faces = faces[np.lexsort(faces.T)]
+    starts = np.flatnonzero(np.r_[True, (faces[1:] != faces[:-1]).any(1)])
+    return faces[starts], np.diff(starts, append=len(faces))

@@ -1,0 +1,176 @@
+"""One mesh or cloud of points, and what follows from it alone: areas, walls and neighbours."""
+
+import base64
+import hashlib
+import io
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hsidsl.runtime.domains.meshes import cells as kinds
+from hsidsl.runtime.errors import UserError
+
+FEWEST_POINTS = 8
+NEIGHBOURS = {2: 12, 3: 26}  # of a point of a cloud, by the dimension
+THIN = 0.03  # of a neighbourhood's variance along its widest direction
+FACTORED_UP_TO = 3000  # points in a solid. Beyond, a factor takes longer than iterating does
+
+
+class Geometry:
+    """`cells` are simplices, and a cloud has none. It equals another with the same arrays."""
+
+    def __init__(self, points: np.ndarray, cells: np.ndarray, blocks: Sequence[kinds.Block] = ()) -> None:
+        """`blocks` are the cells as they were given, for writing them out again."""
+        self.points, self.cells = np.array(points, np.float64), np.array(cells, np.int32)
+        self.blocks = blocks or [(kinds.SIMPLICES[self.cells.shape[1]], self.cells) for _ in self.cells[:1]]
+        self.digest = hashlib.sha256(self.points.tobytes() + self.cells.tobytes()).hexdigest()
+
+    @classmethod
+    def checked(cls, points: np.ndarray, blocks: Sequence[kinds.Block]) -> "Geometry":
+        """Raises a UserError whose message follows the mesh's name."""
+        if not np.isfinite(points).all():
+            raise UserError(f"point {np.argmin(np.isfinite(points).all(1))} has no finite coordinates")
+        points = np.asarray(points, np.float64)
+        found = cls(points, kinds.simplices(points, blocks), blocks)
+        if (count := len(np.unique(points, axis=0))) < FEWEST_POINTS:
+            raise UserError(f"it has {count} different points, and a mesh needs {FEWEST_POINTS}")
+        return found
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Geometry) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def to_text(self) -> str:
+        np.savez_compressed(file := io.BytesIO(), points=self.points, cells=self.cells)
+        return base64.b64encode(file.getvalue()).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> "Geometry":
+        return cls(**np.load(io.BytesIO(base64.b64decode(text))))
+
+    @cached_property
+    def tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(self.points)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The points by their coordinates, which is the same however they are listed."""
+        return np.lexsort(self.points.T)
+
+    @cached_property
+    def rank(self) -> int:
+        """The region's own dimension: 2 for a surface in space."""
+        if len(self.cells):
+            return self.cells.shape[1] - 1
+        some = self.order[:: -(-len(self) // 256)]
+        spreads = np.linalg.eigvalsh(_scatter(self.points[self._nearest(some)]))
+        return max(int(np.median((spreads > 2 * THIN * spreads[:, -1:]).sum(1))), 1)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each cell's size is shared among its corners. In a cloud, they follow the room around a point."""
+        if len(self.cells):
+            shares = kinds.sizes(self.points[self.cells]) / self.cells.shape[1]
+            return self._gathered(shares[:, None])[:, 0]
+        around = self._nearest(np.arange(len(self)))
+        rank, count = self.rank, around.shape[1]
+        # Spread evenly through a ball, points have this mean square distance from their centre.
+        variance = np.linalg.eigvalsh(_scatter(self.points[around]))[:, -rank:].mean(1)
+        radii = np.sqrt((rank + 2) * variance)
+        return (2, np.pi, 4 * np.pi / 3)[rank - 1] * radii**rank / count
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """(point, neighbour), itself first: the nearest, but only those within two cells of it."""
+        if not len(self.cells):
+            return self._nearest(np.arange(len(self)))
+        from scipy import sparse
+
+        touching = self._assembled(np.ones((len(self.cells), *[self.cells.shape[1]] * 2)))
+        touching = (touching + sparse.identity(len(self))).astype(bool).astype(float)
+        ring = (touching @ touching).astype(bool).astype(float) + touching
+        row, column, steps = sparse.find(ring)
+        apart = np.linalg.norm(self.points[row] - self.points[column], axis=1)
+        by_row = np.lexsort((*self.points[column].T, apart, -steps, row))
+        row, column = row[by_row], column[by_row]
+        place, most = np.arange(len(row)) - np.searchsorted(row, row), (5, 19, 40)[self.rank - 1]
+        table = np.repeat(np.arange(len(self))[:, None], most, 1)
+        table[row[place < most], place[place < most]] = column[place < most]
+        return table
+
+    @cached_property
+    def boundary(self) -> np.ndarray:
+        """Whether each point is on it. A cloud has none that can be told."""
+        faces = kinds.outer_faces(self.cells) if len(self.cells) else self.cells
+        return np.isin(np.arange(len(self)), faces)
+
+    @cached_property
+    def walls(self) -> np.ndarray:
+        """For each point, τ and its gradient, where -Δτ = 1 and τ = 0 on the boundary.
+
+        τ is a smooth measure of the way to the boundary, and knows the whole shape. It is 0 in a cloud, and
+        on a closed surface.
+        """
+        from scipy.sparse import csgraph, diags, linalg
+
+        if not len(self.cells):
+            return np.zeros((len(self), 1 + self.points.shape[1]))
+        corners = self.points[self.cells]
+        edges, sizes = corners[:, 1:] - corners[:, :1], kinds.sizes(corners)
+        square = edges.shape[1] == edges.shape[2]
+        slopes = np.linalg.inv(edges).swapaxes(1, 2) if square else np.linalg.pinv(edges).swapaxes(1, 2)
+        slopes = np.concatenate([-slopes.sum(1, keepdims=True), slopes], 1)
+        stiffness = self._assembled(sizes[:, None, None] * slopes @ slopes.swapaxes(1, 2))
+        fixed, (_, parts) = self.boundary, csgraph.connected_components(stiffness)
+        free, tau = np.isin(parts, parts[fixed]), np.zeros(len(self))
+        free[fixed] = False
+        system, loads = stiffness[free][:, free], self.weights[free]
+        if self.rank == 3 and len(loads) > FACTORED_UP_TO:
+            tau[free] = linalg.cg(system, loads, rtol=1e-8, M=diags(1 / system.diagonal()))[0]
+        elif len(loads):
+            tau[free] = linalg.spsolve(system.tocsc(), loads)
+        gradients = np.einsum("ck,ckd->cd", tau[self.cells], slopes) * sizes[:, None] / self.cells.shape[1]
+        return np.c_[tau, self._gathered(gradients) / np.maximum(self.weights, 1e-300)[:, None]]
+
+    @cached_property
+    def tangents(self) -> np.ndarray:
+        """(point, coordinate, direction), orthonormal."""
+        dimension = self.points.shape[1]
+        if self.rank == dimension:
+            return np.broadcast_to(np.eye(dimension), (len(self), dimension, dimension))
+        around = self.points[self.neighbours] - self.points[:, None]
+        around /= np.linalg.norm(around, axis=-1, keepdims=True) + 1e-300
+        return np.linalg.eigh(around.swapaxes(1, 2) @ around).eigenvectors[..., -self.rank :]
+
+    def _nearest(self, chosen: np.ndarray) -> np.ndarray:
+        """Searched in a fixed order of the points, so that ties fall the same way however they are listed."""
+        from scipy.spatial import KDTree
+
+        count = min(NEIGHBOURS[self.points.shape[1]] + 1, len(self))
+        return self.order[KDTree(self.points[self.order]).query(self.points[chosen], count)[1]]
+
+    def _gathered(self, of_cells: np.ndarray) -> np.ndarray:
+        """For each point, the sum of its cells' values (cell, channel)."""
+        corners, count = self.cells.ravel(), self.cells.shape[1]
+        return np.stack([np.bincount(corners, x.repeat(count), len(self)) for x in of_cells.T], 1)
+
+    def _assembled(self, blocks: np.ndarray) -> Any:
+        from scipy import sparse
+
+        rows, columns = np.broadcast_arrays(self.cells[:, :, None], self.cells[:, None])
+        return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (len(self), len(self)))
+
+
+def _scatter(around: np.ndarray) -> np.ndarray:
+    """The covariance of each neighbourhood (point, neighbour, coordinate)."""
+    centred = around - around.mean(1, keepdims=True)
+    return centred.swapaxes(1, 2) @ centred / around.shape[1]
