@@ -14,7 +14,7 @@ from hsidsl.runtime.bridges.regression import Regression
 
 NOISY_SHARE = 0.1  # of the variance. Where μ leaves less, its error also rises and falls with the rate
 OVERFITTED = 1.1  # times its error in training
-WORSE = 1.02  # times its lowest held-out error
+STALLED = 0.99  # times its lowest held-out error so far
 
 
 class EarlyStopping:
@@ -36,11 +36,11 @@ class EarlyStopping:
         error, least = ranks.gather((float(varying.log().mean().exp()), float(varying.min())))[0]
         if least < NOISY_SHARE and not model.intricate:
             self.lowest, self.best = math.inf, []
-        elif error < self.lowest:
+            return
+        overfitted = ranks.gather(bool((squares > OVERFITTED * model.mean_square_error).any()))[0]
+        self.stopped = overfitted and error > STALLED * self.lowest
+        if error < self.lowest:
             self.lowest, self.best = error, [p.detach().clone() for p in regression.parameters()]
-        else:
-            overfitted = ranks.gather(bool((squares > OVERFITTED * model.mean_square_error).any()))[0]
-            self.stopped = overfitted and error > WORSE * self.lowest
 
     @torch.no_grad()
     def hold(self, regression: Regression) -> None:
