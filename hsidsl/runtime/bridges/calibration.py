@@ -27,7 +27,10 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     if model.regression.two_valued:
         _set_temperature(model, chunks)
     given, truth = (torch.cat(parts) for parts in zip(*chunks, strict=True))
-    sizes = torch.cat([model.guess(x0).scale.flatten(1, -2).amax(1) for x0, _ in chunks])
+    means, _, scales = (
+        torch.cat(parts) for parts in zip(*(model.guess(x0)[:3] for x0, _ in chunks), strict=True)
+    )
+    sizes = scales.flatten(1, -2).amax(1)
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
     margin = SIGNIFICANCE if model.shaped or model.vector else 0.0
     # Draws follow the factor less than in proportion, since they keep to their shapes.
@@ -37,6 +40,12 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
         )
         factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
         model.inflation.mul_(factor).clamp_(min=least)
+    if (
+        model.intricate
+    ):  # such draws hardly follow it, and more than μ's error warrants only blurs what x0 fixes
+        learned = model.denoiser.spectra[0, 0].flatten(0, -2).sum(0) + 1e-30
+        excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
+        model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
     return {"inflation": model.inflation.tolist()}
 
 
