@@ -2,7 +2,7 @@
 
 python benchmarks/rollouts.py systems [NAME…] [--minutes 1]
 python benchmarks/rollouts.py drifting FOLDER      (it holds AC.mat and KS.mat of maziarraissi/PINNs)
-python benchmarks/rollouts.py turbulence [--minutes 2] [--tune SECONDS]      (needs neuraloperator)
+python benchmarks/rollouts.py turbulence [--minutes 1] [--tune SECONDS]      (needs neuraloperator)
 """
 
 import itertools
@@ -95,7 +95,7 @@ def drifting(options: Namespace) -> list[Table]:
 
 
 def turbulence(options: Namespace) -> list[Table]:
-    minutes, flows = options.minutes or 2, generate("kolmogorov", 80)["vorticity"]
+    minutes, flows = options.minutes or 1, generate("kolmogorov", 80)["vorticity"]
     test = generate("kolmogorov", FLOWS, seed=1)["vorticity"]
     test = np.concatenate([test[:, start : start + FLOW_STEPS + 1] for start in FLOW_STARTS])
     usual, rows = flows[:64].mean((0, 1, 2)), []

@@ -74,6 +74,15 @@ def test_one_history_is_forced_by_position_or_by_time(tmp_path):
     assert abs(dated.mean[:, 2] - new["u"][9:11]).max() < 0.1
 
 
+def test_with_no_lag_a_forcing_is_not_frozen_unawares(tmp_path):
+    u, f = 'field("u", axes = [sample, time, x], time', 'field("f", axes = [sample, time], time = 0)'
+    spec = f"space {{ D = torus(8) }}\ncoupling {{ x0 = [{u} = 0), {f}], x1 = {u} = 1) }}"
+    bridge, new = trained(tmp_path, spec + "\ntraining { steps = 1 }", **forced(40, 3))(), forced(2, 3)
+    with pytest.raises(UserError, match="`f`.* changes in time.* `lag`"):
+        bridge.sample(new, draws=1, rollout=2)
+    assert bridge.sample(new | {"f": new["f"][:, 0]}, draws=1, rollout=2).mean.shape == (2, 2, 8)
+
+
 def test_taking_the_steps_by_hand_gives_the_same_members(pushed):
     given = pushed.source.standardise(torch.tensor(np.stack([np.zeros(8), np.zeros(8), np.arange(8)], -1)))
     whole, by_hand = (Rollout(pushed, given[None], pushed.grid, 3) for _ in range(2))

@@ -223,7 +223,8 @@ class ConditionalModel(Objective):
     def _calibrated_guess(self, regressed: Regressed) -> Guess:
         """The denoiser judges shapes on the field itself, so a larger s moves draws along them, not off."""
         remote = self.regression.remoteness
-        return self._guess(regressed, self.inflation * (remote(regressed.filled) if remote else 1))
+        factor = remote(regressed.filled, self._guess(regressed).scale) if remote else 1
+        return self._guess(regressed, self.inflation * factor)
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
         (mean, shown, filled), features = regressed, self.features

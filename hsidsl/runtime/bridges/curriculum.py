@@ -36,6 +36,8 @@ class Curriculum:
             self.period = (
                 1 if model.intricate or model.vector or unexplained > 0.02 else 3 if unexplained > 0.01 else 6
             )
+            if self.period == 6 and unexplained < 1e-4 and model.regression.design.stepping:
+                self.period = 24  # a rollout will not use it
         if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS or model.space.grid.size == 1:
             return
         # A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem to learn.

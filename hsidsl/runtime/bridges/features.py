@@ -123,8 +123,9 @@ class Features(nn.Module):
         sizes = torch.stack(squares).mean(0).sqrt()
         self.scales.copy_(torch.where(sizes > 1e-6, 1 / sizes, 0))
         if self.design.drifting and self.sloped:
-            # Derivatives leave their range first, as fronts sharpen.
-            self.scales[: self.grid.ndim * self.sloped + clean.shape[-1]] = 0
+            # The field alone is shown. Its derivatives and integrals leave their range long before it does.
+            first = self.grid.ndim * self.sloped + clean.shape[-1]
+            self.scales[:first] = self.scales[first + clean.shape[-1] :] = 0
         return torch.cat(filled)
 
     def familiar(self, x: Tensor) -> Tensor:

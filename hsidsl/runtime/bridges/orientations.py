@@ -19,6 +19,7 @@ class Orientations(nn.Module):
     returning: Tensor
     sources: Tensor  # (orientation, feature), the feature that takes each one's place
     signs: Tensor
+    flags = 0  # the channels that are added to say how a row was turned
 
     def __init__(self, grid: Grid, fields: int, features: int) -> None:
         """The first of the `features` are the gradient of `fields` channels, axis by axis."""

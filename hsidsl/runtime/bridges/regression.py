@@ -51,13 +51,15 @@ class Regression(nn.Module):
         self.features: Features | None = kind(grid, source, design) if source and space.informative else None
         if self.features and source:
             inputs = self.features.channels + channels
-            self.network = build(inputs + on_grid, channels, timed=False, patch=design.patch)
+            kinds = [[(c.name, c.is_sine) for c in side.scales] for side in (source, space.target)]
+            self.persistence = torch.tensor([[float(old == new) for new in kinds[1]] for old in kinds[0]])
             self.register_buffer("linear", torch.zeros(source.channels, channels))
             self.orientations = (
                 Symmetries(space, self.features, inputs)
                 if on_grid
                 else Orientations(grid, self.features.sloped, inputs)
             )
+            self.network = build(inputs + self.orientations.flags, channels, timed=False, patch=design.patch)
 
     @property
     def continuous(self) -> Tensor:
@@ -75,6 +77,8 @@ class Regression(nn.Module):
             x, y = source.double(), anomalies.flatten(0, -2).double()
             linear = (torch.linalg.pinv(x.T @ x, rtol=1e-8) @ x.T @ y).float()
             enough = mean_square(source @ linear) > LINEAR_SHARE * self.variance
+            if self.design.drifting:  # a trend would go on for ever where the network knows nothing
+                linear = self.persistence.to(linear.device)
             self.linear.copy_(linear * (enough & self.continuous))
             carried = filled @ self.linear
             if self.colouring:

@@ -45,9 +45,13 @@ class Remoteness(nn.Module):
             reach += (foretold * self._squared_distances(model.features(given)[1])).sum()
         self.growth.copy_(excess.relu() / (reach + 1e-30))
 
-    def forward(self, filled: Tensor) -> Tensor:
-        """The factor on each case's spread."""
-        return (1 + self.growth * self._squared_distances(filled)).sqrt().view(-1, *[1] * (filled.ndim - 1))
+    def forward(self, filled: Tensor, scale: Tensor) -> Tensor:
+        """The factor on a `scale`. What is added is even, since new errors need not lie where the old did."""
+        squares = scale.square()
+        relative = squares.mean(tuple(range(1, scale.ndim - 1)), keepdim=True) / squares
+        return (
+            1 + self.growth * self._squared_distances(filled).view(-1, *[1] * (scale.ndim - 1)) * relative
+        ).sqrt()
 
     def _squared_distances(self, filled: Tensor) -> Tensor:
         return (

@@ -46,7 +46,8 @@ def steps_forward(examples: Examples) -> bool:
     source, target = examples.space.source, examples.space.target
     if not source or source.sparse or examples.bridge.given != "x0" or examples.pairing != "paired":
         return False
-    return bool(examples.train.lag) and {c.key for c in target.scales} <= {c.key for c in source.scales}
+    timed = examples.train.lag or all(layout.field.time is not None for layout in target.layouts)
+    return bool(timed) and {c.key for c in target.scales} <= {c.key for c in source.scales}
 
 
 def scattered(model: Objective, given: Tensor, amplitudes: Tensor, white: Tensor) -> Pair:

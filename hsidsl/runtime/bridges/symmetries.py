@@ -1,6 +1,6 @@
 """A time series has few independent cases, so it is also shown negated, and slid round a circle.
 
-A slid row has that circle's position channels blank, and a last channel says that a row was turned. Plain
+A slid row has that circle's position channels blank, and last channels say how a row was turned. Plain
 rows, and every input after training, have the truth, so a symmetry that is only near costs no bias.
 """
 
@@ -39,12 +39,15 @@ class Symmetries(Orientations):
         linear, places = len(features.scales), torch.zeros(grid.ndim, inputs)
         places[:, linear : linear + 2 * grid.ndim] = torch.eye(grid.ndim).repeat_interleave(2, 1)
         self.register_buffer("places", places, persistent=False)
-        if not source.gappy:  # so each feature is linear in one channel
+        if features.design.drifting:  # held-out pairs fit too poorly to tell a true turn from a false one
+            self.count = self.upright = 1
+        elif not source.gappy:  # so each feature is linear in one channel
             signs = torch.ones(inputs)
             signs[:linear], signs[-target.channels :] = negations.repeat(linear // source.channels), -1
             self.count, self.signs = 2 * self.count, torch.cat([self.signs, self.signs * signs])
             for name in ("turning", "returning", "sources"):
                 setattr(self, name, getattr(self, name).repeat(2, 1))
+        self.flags = (self.count - 1).bit_length()
 
     def pair(self, given: Tensor, wanted: Tensor, which: int) -> tuple[Tensor, Tensor]:
         given, wanted = super().pair(given, wanted, which)
@@ -59,7 +62,7 @@ class Symmetries(Orientations):
         return turns + self.count * number
 
     def through(self, network: torch.nn.Module, features: Tensor, which: Tensor | None) -> Tensor:
-        flag = torch.zeros_like(features[..., :1])
+        flag = features.new_zeros(*features.shape[:-1], self.flags)
         if which is None:
             return network(torch.cat([features, flag], -1))
         turns, number, slides = which % self.count, which // self.count, []
@@ -71,7 +74,8 @@ class Symmetries(Orientations):
         turned = self.turn(
             gather(features * shown.view(*rows, shown.shape[1]), self._points(slides, 1)), turns
         )
-        output = network(torch.cat([turned, flag + (turns > 0).view(*rows, 1)], -1))
+        bits = (turns[:, None] >> torch.arange(self.flags, device=turns.device)) & 1
+        output = network(torch.cat([turned, flag + bits.view(len(turns), *rows[1:], self.flags)], -1))
         output = gather(self.turn_back(output, turns), self._points(slides, -1))
         return output * torch.where(turns < self.upright, 1.0, -1.0).view(*rows, 1)
 

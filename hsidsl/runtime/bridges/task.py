@@ -62,7 +62,8 @@ class BridgeTask(Task):
             history = data.train.take(
                 spread_out(len(data.train), self._fitted_cases()), examples.bridge.wanted
             )
-            network = replace(network, stepping=True, drifting=setup.grid.regular and drifts(history))
+            drifting = bool(data.train.lag) and setup.grid.regular and drifts(history)
+            network = replace(network, stepping=True, drifting=drifting)
         self.choices = asdict(design.choose(self.space, given, wanted, network))
         self.choices["transforms"] = self.transforms
         # Kriging's systems change size from case to case, and a mesh's tables are made by SciPy.

@@ -1,14 +1,17 @@
 """A forcing: an input that changes in time and that the model does not predict. Each step takes its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hsidsl.runtime.data.pairing import in_time
 from hsidsl.runtime.data.pairs import Store
+from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.coordinates import in_units_of
 from hsidsl.runtime.fields.frames import Frames, line_up
+from hsidsl.runtime.fields.reading import read_new
 from hsidsl.runtime.fields.stamps import NAMES
 from hsidsl.runtime.fields.timeline import Clock
 
@@ -21,6 +24,7 @@ class Horizon:
     lag: int
     forcings: frozenset[str]  # the keys of the fields that have times and are not fed back
     steady: frozenset[str]  # those of them that never changed in training, whose last value may stay
+    picked: frozenset[str]  # with no lag, those of which the spec picks a time, and which therefore stay
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,22 @@ class Forcing:
             f"{name} is a forcing, and runs out for case {case} after {reach:,} of the {steps:,} steps. Each "
             f"step takes its value at the time that it starts from, so give it along time for "
             f"{(steps - 1) * self.lag + 1:,} frames from the case's start{cure}"
+        )
+
+
+def refuse_to_freeze(given: Column, grid: Grid) -> None:
+    """With no lag, nothing says which of a field's times a later step would take."""
+    layout, channels = given.layout, given.selection.size("channel")
+    if "time" not in given.selection.axes:
+        return
+    every_time = replace(layout, field=replace(layout.field, time=None), series=True, channels=channels)
+    (column,) = read_new([given.source], [every_time], grid, need_time=True)
+    rows = np.frombuffer(column.hashes, "V16")
+    sample = line_up([column], lagged=True).sample
+    if ((rows[1:] != rows[:-1]) & (sample[1:] == sample[:-1])).any():
+        raise UserError(
+            f"{column.name} changes in time, and a rollout would keep it as it is at the start. Train with "
+            "`lag` in place of `time`, so that each step takes its own. Or give it with no axis of time"
         )
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.console import note
-from hsidsl.runtime.data.forcing import Forcing, Horizon
+from hsidsl.runtime.data.forcing import Forcing, Horizon, refuse_to_freeze
 from hsidsl.runtime.data.located_readings import read_located
 from hsidsl.runtime.data.pairs import Cases, Indices, Store
 from hsidsl.runtime.data.sensor_tables import read_tables
@@ -115,6 +115,9 @@ def read_inputs(
     if horizon:
         forcings = {place: _forcing(inputs, place, sources[place], horizon.lag) for place in forced}
         inputs = replace(inputs, forcings=forcings)
+        for column in columns:
+            if column.layout.field.key in horizon.picked:
+                refuse_to_freeze(column, side.grid)
         for place in forced:
             short |= _faults_on_the_way(inputs, place, horizon)
 

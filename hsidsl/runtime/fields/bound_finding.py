@@ -10,6 +10,7 @@ from hsidsl.runtime.fields.transforms import Bound
 GAP = 0.5  # standard deviations; less lets a noisy problem's draws leak across, and more costs accuracy
 ROUNDING = 1e-6  # of the range
 LEAST_MASS = 0.01  # of the values
+HAIR, HUGGING = 1e-3, 0.02  # of the range, and of the values
 FEWEST_VISITS = 5
 NATURAL_LIMITS = (0.0, 1.0, -1.0, 100.0, -100.0)
 FEWEST_INDEPENDENT = 150  # cases, to see an edge in
@@ -37,7 +38,10 @@ def bound_at(value: float, survey: Survey) -> Bound:
     # A field that was scaled to [0, 1] case by case has one value on each bound.
     areas = survey.scalar or moving.sum() > 2 * moving.any(1).sum()
     massive = moving.sum() >= LEAST_MASS * len(survey.values) and areas and not fading
-    return Bound(value, bool(massive or np.mean(survey.lows <= value + near) > 0.1), GAP * bool(massive))
+    # Draws that were reflected at the bound would all miss a plateau that hugs it.
+    hugged = np.mean(survey.values <= value + HAIR / ROUNDING * near) > HUGGING
+    reached = massive or hugged or np.mean(survey.lows <= value + near) > 0.1
+    return Bound(value, bool(reached), GAP * bool(massive))
 
 
 def rounding(survey: Survey) -> float:

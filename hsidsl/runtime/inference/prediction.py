@@ -125,9 +125,11 @@ class Predictor:
         source, stepping = self.bridge.source, self.bridge.stepping
         if not (source and self.rollout):
             return None
-        keys = {source.scales[channel].key for channel in kept(source, self.bridge.target)}
+        keys = frozenset(source.scales[channel].key for channel in kept(source, self.bridge.target))
         timed = {layout.field.key for layout in source.layouts if layout.series and stepping.lag}
-        return Horizon(self.rollout, stepping.lag, frozenset(keys & timed), frozenset(stepping.steady))
+        picked = {one.field.key for one in source.layouts if one.field.time is not None and not stepping.lag}
+        frozen = keys & picked if self.rollout > 1 else frozenset()
+        return Horizon(self.rollout, stepping.lag, keys & timed, frozenset(stepping.steady), frozen)
 
     def whole(self) -> Prediction:
         _refuse_too_many(self.values * (self.rollout or 1), "Let sample.py write them, which holds one step.")
