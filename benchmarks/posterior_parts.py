@@ -95,7 +95,7 @@ PARTS = {
     "small_mean": Part(_around(networks, "build", _whole_mean), "vector", "CRPS"),
     "weight_decay": Part(patch.object(defaults, "VECTOR_WEIGHT_DECAY", Task.weight_decay), "vector", "CRPS"),
     "tie": Part(patch.object(task.BridgeTask, "tie", Task.tie), "vector", LIKELIER),
-    "persistence": Part(
+    "memory": Part(
         _after(Ensembles, "__init__", lambda self, _: setattr(self, "stepping", Stepping(1))),
         "rollout",
         "spread over skill",

@@ -51,8 +51,8 @@ Settings = tuple[Callable[[int], nn.Module], int, float, int]  # its width, rate
 
 # The first of each did best under `--tune`.
 PEERS: dict[str, list[Settings]] = {
-    "FNO": [(fno, 16, 1e-2, 2), (fno, 32, 5e-3, 2), (fno, 16, 1e-2, 1), (fno, 16, 3e-2, 2)],
-    "U-Net": [(UNet, 16, 3e-3, 2), (UNet, 32, 3e-3, 2), (UNet, 16, 1e-2, 2), (UNet, 16, 3e-3, 4)],
+    "FNO": [(fno, 16, 1e-2, 1), (fno, 16, 1e-2, 2), (fno, 32, 5e-3, 2), (fno, 16, 3e-2, 2)],
+    "U-Net": [(UNet, 32, 3e-3, 2), (UNet, 16, 3e-3, 2), (UNet, 16, 1e-2, 2), (UNet, 16, 3e-3, 4)],
 }
 
 

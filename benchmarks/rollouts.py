@@ -2,7 +2,7 @@
 
 python benchmarks/rollouts.py systems [NAME…] [--minutes 1]
 python benchmarks/rollouts.py drifting FOLDER      (it holds AC.mat and KS.mat of maziarraissi/PINNs)
-python benchmarks/rollouts.py turbulence [--minutes 1] [--tune SECONDS]      (needs neuraloperator)
+python benchmarks/rollouts.py turbulence [--size 64] [--tune SECONDS]      (needs neuraloperator)
 """
 
 import itertools
@@ -95,8 +95,8 @@ def drifting(options: Namespace) -> list[Table]:
 
 
 def turbulence(options: Namespace) -> list[Table]:
-    minutes, flows = options.minutes or 1, generate("kolmogorov", 80)["vorticity"]
-    test = generate("kolmogorov", FLOWS, seed=1)["vorticity"]
+    minutes, flows = options.minutes or 1, generate("kolmogorov", 80, size=options.size)["vorticity"]
+    test = generate("kolmogorov", FLOWS, 1, options.size)["vorticity"]
     test = np.concatenate([test[:, start : start + FLOW_STEPS + 1] for start in FLOW_STARTS])
     usual, rows = flows[:64].mean((0, 1, 2)), []
 
@@ -111,7 +111,8 @@ def turbulence(options: Namespace) -> list[Table]:
         print(rows[-1], flush=True)
 
     if "ours" in (names := options.names or ["ours", *rollout_peers.PEERS]):
-        bridge = Experiment("kolmogorov", "forward", [f"training.minutes = {minutes}"], options).load()
+        settings = [f"training.minutes = {minutes}", f"space.D = torus({options.size}, {options.size})"]
+        bridge = Experiment("kolmogorov", "forward", settings, options).load()
         samples = bridge.sample(test[:, 0], draws=8, rollout=FLOW_STEPS).samples
         missed = ((samples.mean(1) - test[:, 1:]) ** 2).mean((0, 2, 3))
         ratios = np.sqrt(samples.var(1, ddof=1).mean((0, 2, 3)) * 9 / 8 / missed)[[0, 9, 29]]
@@ -136,6 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--minutes", type=float, help="of training")
+    parser.add_argument("--size", type=int, default=32, choices=(32, 64), help="of the flow's grid")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--members", type=int, default=MEMBERS)
     parser.add_argument("--tune", type=float, metavar="SECONDS", help="try the peers' settings on validation")
