@@ -108,7 +108,7 @@ def _gino(train, side, width, rate, seconds):
     return score
 
 
-def smithers(folder, minutes=1):
+def smithers(folder, minutes=0.5):
     """The last tenth of each set is the test. Inverse errors are in the parameters' standard deviations."""
     sets = Path(importlib.util.find_spec("smithers").origin).parent / "dataset/datasets"
     for name in ("graetz", "navier_stokes", "elastic_block"):

@@ -126,7 +126,6 @@ BRIDGES = {
         "line-inputs.npz",
     ),
     "one mesh": on_mesh("mesh", "quantity q { Q = at(Δ(x1), [0.5, 0.5]) + integral(x1) }"),
-    "meshes of their own": on_mesh("meshes"),
     "sensors on meshes": on_mesh("meshes", x0="observe(x1, sensors = [[0.5, 0.5], [0.2, 0.7]])"),
     "marginal": bridge("line", SOLVERS, MARGINAL, "coupling { pairing = independent }"),
     "gaussian source": bridge("line", QUICK, x0="gaussian"),

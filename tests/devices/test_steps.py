@@ -47,7 +47,20 @@ def test_the_loss_and_gradient_are_the_cpus(name, device, tmp_path, monkeypatch)
     assert (found[1] - gradient).norm() < 0.1 * gradient.norm()
 
 
-@pytest.mark.parametrize("name", [*ON_DEVICE, "lag", "parameters", "gaussian source", "uno", "unet", "mlp"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *ON_DEVICE,
+        "lag",
+        "parameters",
+        "gaussian source",
+        "uno",
+        "unet",
+        "mlp",
+        "one mesh",
+        "sensors on meshes",
+    ],
+)
 def test_a_step_never_waits_for_the_device(name, device, tmp_path):
     learner = warm_learner(compiled(KINDS[name], tmp_path), device)
     with no_waiting():

@@ -1,6 +1,7 @@
 """A mesh's areas, derivatives, basis and noise, against exact answers."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from scipy.spatial import ConvexHull, Delaunay
 
 from hsidsl.runtime.domains import Covariance, mesh
-from hsidsl.runtime.domains.meshes.cells import CUTS, kind_of, sizes
+from hsidsl.runtime.domains.meshes.cells import kind_of, simplices, sizes
 from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
@@ -55,7 +56,7 @@ CELLS = {
 @pytest.mark.parametrize("kind", CELLS)
 def test_a_cell_is_cut_into_simplices_that_fill_it(kind):
     points, size = CELLS[kind]
-    parts = sizes(points[CUTS[kind]])
+    parts = sizes(points[simplices(points, [(kind, np.arange(len(points))[None])])])
     assert parts.min() > 0.01 and parts.sum() == pytest.approx(size)
 
 
@@ -71,6 +72,15 @@ def test_a_cell_is_cut_into_simplices_that_fill_it(kind):
 )
 def test_weights_add_up_to_the_region(arrays, volume, tolerance):
     assert domain(*arrays).volume == pytest.approx(volume, rel=tolerance)
+
+
+def test_hexahedra_have_no_boundary_between_them_however_they_are_turned():
+    points = np.stack(np.meshgrid(*[np.arange(4.0)] * 3, indexing="ij"), -1).reshape(-1, 3)
+    cells = np.arange(64).reshape(4, 4, 4)[:-1, :-1, :-1].reshape(-1, 1) + [0, 16, 20, 4, 1, 17, 21, 5]
+    cells[::2] = cells[::2][:, [1, 2, 3, 0, 5, 6, 7, 4]]
+    found = geometry(points, cells)
+    np.testing.assert_array_equal(found.boundary, (points % 3 == 0).any(1))
+    assert found.weights.sum() == pytest.approx(27)
 
 
 def test_four_corners_in_space_are_told_apart():
@@ -124,6 +134,22 @@ def test_the_basis_is_orthogonal_and_begins_with_smooth_fields(arrays):
     torch.testing.assert_close(basis.synthesise(modes), fields, atol=1e-5, rtol=0)
     power = basis.analyse((2 * own.points()[None, :, :1]).sin().float()).square().flatten()
     assert power[basis.smooth :].sum() < 1e-3 * power.sum()
+
+
+def test_the_cosines_crowd_where_the_points_do():
+    line = np.sinh(np.linspace(-5, 5, 30))
+    own = domain(skfem.MeshTri.init_tensor(line, line).p.T)
+    bump = (-own.points().square().sum(1) / 8).exp().float()[None, :, None]
+    bases = own.basis(), replace(own, foci=((0.5, 0),) * 2).basis()
+    crowded, even = (basis.analyse(bump)[0, basis.smooth :].square().sum() for basis in bases)
+    assert crowded < even / 5
+
+
+def test_what_cells_leave_out_is_about_the_error_of_interpolating():
+    coarse, fine = domain(*disc(3)), domain(*disc(5))
+    few, many = (own.points().square().sum(1)[None, :, None].float() for own in (coarse, fine))
+    missed = (coarse.move(few, fine) - many).square().mean().sqrt()
+    assert 0.5 < coarse.unresolved(few) / missed < 1.5
 
 
 def test_noise_with_a_kernel_has_that_covariance_at_any_points():

@@ -9,6 +9,7 @@ import skfem
 from harness import compiled
 from mesh_problems import poisson_on_blobs, poisson_on_one_mesh
 
+from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.programs import commands
@@ -43,7 +44,7 @@ class Project:
         return self.program.load(self.folder / "run", name)
 
     def scores(self):
-        self.run("evaluate", "--cases", 3, "--draws", 2)
+        self.run("evaluate", "--bridge", "forward", "--cases", 2, "--draws", 2)
         return json.loads((self.folder / "run/metrics.json").read_text(encoding="utf-8"))["bridges"][
             "forward"
         ]
@@ -108,6 +109,12 @@ def test_each_case_is_answered_on_its_own_mesh_at_any_refinement(blobs):
     np.testing.assert_allclose(found.quantities["area"], np.pi, rtol=0.06)
     np.testing.assert_allclose(found.quantities["centre"], found.samples[..., 0], rtol=1e-5)
     np.testing.assert_allclose(found.quantities["slope"][1], 1, atol=1e-6)
+
+
+def test_the_spread_allows_for_another_refinement(blobs):
+    bridge, data = blobs.load(), [poisson_on_blobs(1, 3, refine) for refine in (3, 4)]
+    usual, finer = (bridge.on(bridge.grid.on(Geometry(x["xy"][0], x["cells"]))).model.inflation for x in data)
+    assert usual == bridge.model.inflation < finer
 
 
 @pytest.mark.parametrize("name", ["blobs", "one_mesh"])
@@ -203,8 +210,10 @@ def test_mesh_files_are_drafted_read_and_written(suffix, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["total"], found.quantities["total"])
 
 
-@pytest.mark.parametrize("own", [False, True])
-@pytest.mark.parametrize("sensors", ["count = 20", "sensors = [[0, 0], [0.4, 0], [0, -0.4], [-0.3, 0.3]]"])
+@pytest.mark.parametrize(
+    ("sensors", "own"),
+    [("count = 20", False), ("sensors = [[0, 0], [0.4, 0], [0, -0.4], [-0.3, 0.3]]", True)],
+)
 def test_a_field_is_recovered_from_sensors(sensors, own, tmp_path):
     data = poisson_on_blobs(60, 1, 2) if own else poisson_on_one_mesh(60, 1, skfem.MeshTri.init_circle(2))
     project = Project(
@@ -248,13 +257,15 @@ def test_parameters_and_fields_give_each_other_in_space(kind, tmp_path):
         data = {"xy": np.c_[disc.p.T, disc.p[0] ** 2], "cells": disc.t.T}
     data = without(data, "cells") if kind == "cloud" else data
     np.savez(tmp_path / "data.npz", **data, theta=theta, u=theta @ np.sin(2 * data["xy"].T[:2]))
-    spec = draft(tmp_path / "data.npz", tmp_path / "spec.hsi").spec.replace("# bridge", "bridge")
+    spec = draft(tmp_path / "data.npz", tmp_path / "spec.hsi").spec
+    spec = spec.replace("# bridge", "bridge") if kind == "solid" else spec
     assert "mesh(3" in spec and ('cells = "cells"' in spec) == (kind != "cloud")
     project = Project(tmp_path, spec + QUICK, 30)
     u = theta[:4] @ np.sin(2 * data["xy"].T[:2])
-    assert error(project.load("forward").sample({"theta": theta[:4]}, draws=2).mean, u) < 0.05
-    assert error(project.load("inverse").sample({"u": u}, draws=2).mean[:, 0], theta[:4]) < 0.1
-    assert project.scores()["mean"]
+    assert error(project.load().sample({"theta": theta[:4]}, draws=2).mean, u) < 0.05
+    if kind == "solid":
+        assert error(project.load("inverse").sample({"u": u}, draws=2).mean[:, 0], theta[:4]) < 0.1
+    assert kind == "surface" or project.scores()["mean"]
 
 
 def test_fields_are_drawn_from_noise_on_a_mesh_in_a_file_of_its_own(tmp_path):

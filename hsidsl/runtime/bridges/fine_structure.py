@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsidsl.runtime.domains import Grid, Mesh
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.transforms import Shaped
 
@@ -15,22 +15,12 @@ EDGE = 3.0  # times the noise: a larger difference is an edge, whatever its heig
 
 
 def fine_channels(grid: Grid, fields: int) -> int:
-    if isinstance(grid, Mesh):
-        return fields * (grid.dimension + 1) * grid.shared
-    return 2 * fields * sum(size > 1 for size in grid.shape)
+    return fields * grid.fine_count
 
 
 def fine_structure(noisy: Tensor, noise: Tensor, grid: Grid) -> list[Tensor]:
     """First and second differences along each axis, in units of the `noise`."""
-    found = []
-    if isinstance(grid, Mesh) and grid.shared:  # A batch of other meshes has no neighbours.
-        slopes, bends = zip(*grid.differences(noisy), strict=True)
-        found = [x / noise for x in (*slopes, bends[0])]
-    for dim, axis in enumerate(grid.axes, 1):
-        if axis.size > 1 and grid.regular:
-            ahead = noisy.diff(dim=dim, append=noisy.narrow(dim, 0 if axis.periodic else -1, 1)) / noise
-            found += [ahead, (ahead - ahead.roll(1, dim)) / 2]
-    return [x * torch.rsqrt(1 + (x / EDGE).square()) for x in found]
+    return [x * torch.rsqrt(1 + (x / EDGE).square()) for x in grid.fine_differences(noisy, noise)]
 
 
 def bounds_of(side: FieldSet) -> Tensor:

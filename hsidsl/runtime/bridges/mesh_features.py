@@ -8,7 +8,6 @@ from hsidsl.runtime.bridges.features import ENVELOPE_MARGIN, Features, mean_fiel
 from hsidsl.runtime.bridges.gaps import Patterns
 from hsidsl.runtime.domains import Grid, Mesh
 from hsidsl.runtime.domains.meshes.mesh import description
-from hsidsl.runtime.domains.meshes.modes import cosines
 from hsidsl.runtime.fields import FieldSet
 
 PLACED_POINTS = 2**15
@@ -104,29 +103,28 @@ class MeshFeatures(Features):
 class Filling(nn.Module):
     """Kriging among the box's smoothest cosines, with the covariance that they have in the training data."""
 
-    vectors: Tensor
     roots: Tensor  # (channel, cosine, cosine), of that covariance
     leftover: Tensor  # the variance of a reading that the cosines do not explain
 
     def __init__(self, mesh: Mesh, channels: int) -> None:
         super().__init__()
         count = min(FILLING_MODES, mesh.trained // 2)
-        self.register_buffer("vectors", mesh.wave_vectors(count).float(), persistent=False)
+        self.cosines = mesh.cosines(count)
         self.register_buffer("roots", torch.eye(count).repeat(channels, 1, 1))
         self.register_buffer("leftover", torch.ones(channels))
 
     def fit(self, clean: Tensor, noise: Tensor, place: Tensor) -> None:
         """Each round takes the covariance of what the last one found in whole fields."""
         step = -(-len(clean) // min(FILLING_CASES, max(2**18 // clean.shape[1], 8)))
-        clean, waves = clean[::step], self._waves(place[::step])
+        clean, waves = clean[::step], self.cosines(place[::step])
         variance = clean.square().nanmean((0, 1)).nan_to_num() + 1e-10
-        roughness = 1 + self.vectors.square().sum(1) / 10
+        roughness = 1 + self.cosines.vectors.float().square().sum(1) / 10
         self.roots.copy_((variance[:, None].sqrt() / roughness).diag_embed())
         self.leftover.copy_(1e-3 * variance)
         for _ in range(2):
             amounts = self._amounts(clean, waves)
             covariance = torch.einsum("bkc,blc->ckl", amounts, amounts).double() / len(clean)
-            own = covariance.diagonal(0, 1, 2) * len(self.vectors) / (4 * len(clean))  # for having few cases
+            own = covariance.diagonal(0, 1, 2) * self.cosines.count / (4 * len(clean))  # for having few cases
             self.roots.copy_(
                 torch.linalg.cholesky(covariance + (own / 100 + 1e-8 * variance[:, None]).diag_embed())
             )
@@ -136,11 +134,8 @@ class Filling(nn.Module):
         self.leftover.mul_(2).add_(noise.square().nanmean((0, 1)).nan_to_num())
 
     def forward(self, x: Tensor, place: Tensor) -> Tensor:
-        waves = self._waves(place)
+        waves = self.cosines(place)
         return waves @ self._amounts(x, waves)
-
-    def _waves(self, place: Tensor) -> Tensor:
-        return cosines(place[..., 1 : 1 + self.vectors.shape[1]], self.vectors)
 
     def _amounts(self, x: Tensor, waves: Tensor) -> Tensor:
         """(batch, cosine, channel)."""

@@ -17,6 +17,7 @@ from hsidsl.runtime.bridges.invariant_finding import fit_invariants
 from hsidsl.runtime.bridges.novelty import with_held_out_novelty
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.physical_mean import fit_physical_mean
+from hsidsl.runtime.bridges.remeshing import fit_remeshing
 from hsidsl.runtime.bridges.remoteness import drifts
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.simulation import Simulator
@@ -146,7 +147,7 @@ class BridgeTask(Task):
             sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
             facts["familiar"] = fit_familiar(model, self.data, given)
         facts["sides"] = {name: side.to_json() for name, side in sides.items()}
-        facts |= fit_physical_mean(model, examples) | fit_invariants(examples)
+        facts |= fit_physical_mean(model, examples) | fit_invariants(examples) | fit_remeshing(examples)
         chunks = []
         if isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative:
             least = max(CALIBRATED_POINTS // self.space.grid.size, 16)

@@ -126,6 +126,33 @@ class Grid:
     def differences(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
         return [differences(x, dim, axis) for dim, axis in enumerate(self.axes, 1)]
 
+    @property
+    def fine_count(self) -> int:
+        """Of the `fine_differences`."""
+        return 2 * sum(size > 1 for size in self.shape)
+
+    def fine_differences(self, x: Tensor, unit: Tensor) -> list[Tensor]:
+        """First and second differences between neighbours, in this unit."""
+        found = []
+        for dim, axis in enumerate(self.axes, 1):
+            if axis.size > 1:
+                ahead = x.diff(dim=dim, append=x.narrow(dim, 0 if axis.periodic else -1, 1)) / unit
+                found += [ahead, (ahead - ahead.roll(1, dim)) / 2]
+        return found
+
+    def steps(self, x: Tensor) -> list[Tensor]:
+        """For each axis of fields (..., *grid, channel), the sizes of the steps between neighbours."""
+        return [
+            x.diff(dim=dim, append=x.narrow(dim, 0, 1) if axis.periodic else None)
+            .abs()
+            .flatten(-1 - self.ndim, -2)
+            for dim, axis in enumerate(self.axes, -1 - self.ndim)
+        ]
+
+    def faces(self) -> list[float]:
+        """The area across which each of those steps is taken."""
+        return [self.volume / axis.length * axis.size / self.size for axis in self.axes]
+
     def move(self, x: Tensor, other: "Grid") -> Tensor:
         return resample_axes(x, self.axes, other.axes)
 

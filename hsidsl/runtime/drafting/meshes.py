@@ -79,7 +79,7 @@ def propose_on_mesh(found: Survey, mesh: MeshGuess) -> Proposal:
     left_out = {
         one.key: "is neither a field on the mesh nor a parameter of its cases"
         for one in others
-        if one.key not in used
+        if one.key not in used and not one.labels.descriptive
     }
     return Proposal(sources, targets, bool(timed), [], found.unusable | left_out, on_mesh=True)
 

@@ -139,6 +139,9 @@ def _mesh(mesh: MeshGuess) -> list[str]:
     kind = "a mesh" if mesh.cells else "a cloud of points"
     return [
         f"# The fields lie on {kind}, which may be each case's own.",
+        f"# To predict from its shape alone, write `x0 = field({_quoted(mesh.points.key)})`.",
+        *["# If each file is one time, write `time` for `sample`, `x0 = x1` and `lag = 1`."]
+        * mesh.in_mesh_file,
         f"space {{ D = mesh({mesh.dimension}{keys}) }}",
     ]
 

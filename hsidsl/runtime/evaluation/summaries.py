@@ -1,13 +1,13 @@
 """Tests of whole draws by their summaries, which draws that are right at each point can still get wrong."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid, Mesh
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.evaluation.evidence import departure
 from hsidsl.runtime.evaluation.ranks import contrasts, coverage, rank_counts
 from hsidsl.runtime.evaluation.scores import Channel, Sums
@@ -16,30 +16,17 @@ SUMMARIES = ("mean", "maximum", "minimum", "roughness")
 ROUNDING = 1e-12  # of sums in float64, which would otherwise break ties such as a two-valued field's
 
 
-def steps(x: Tensor, grid: Grid) -> Iterator[Tensor]:
-    """For each axis of fields (..., *grid, channel), the sizes of the steps between neighbouring points."""
-    if isinstance(grid, Mesh):
-        yield grid.steps(x)
-        return
-    for dim, axis in enumerate(grid.axes, -1 - grid.ndim):
-        closing = x.narrow(dim, 0, 1) if axis.periodic else None
-        yield x.diff(dim=dim, append=closing).abs().flatten(-1 - grid.ndim, -2)
-
-
 def summarise(x: Tensor, grid: Grid) -> Tensor:
     """Of fields (..., *grid, channel), over the points that are not NaN: (..., channel, summary)."""
     values = x.flatten(-1 - grid.ndim, -2)
     missing, weights = values.isnan(), grid.weights().flatten()[:, None].to(x)
-    faces = [grid.volume / axis.length * axis.size / grid.size for axis in grid.axes]
-    if isinstance(grid, Mesh):
-        faces = [(grid.volume / grid.size) ** (1 - 1 / grid.own.rank)]
     summaries = (
         (values * weights).nansum(-2) / (~missing * weights).sum(-2),
         values.masked_fill(missing, -math.inf).amax(-2),
         values.masked_fill(missing, math.inf).amin(-2),
-        torch.stack([face * step.nansum(-2) for face, step in zip(faces, steps(x, grid), strict=True)]).sum(
-            0
-        ),
+        torch.stack(
+            [face * step.nansum(-2) for face, step in zip(grid.faces(), grid.steps(x), strict=True)]
+        ).sum(0),
     )
     return torch.stack(summaries, -1).masked_fill(missing.all(-2)[..., None], math.nan)
 

@@ -11,7 +11,6 @@ from hsidsl.runtime.domains import Grid, radial_spectrum
 from hsidsl.runtime.evaluation.coordinates import Coordinates
 from hsidsl.runtime.evaluation.estimates import Estimate, ratio
 from hsidsl.runtime.evaluation.evidence import Departure, departure
-from hsidsl.runtime.evaluation.summaries import steps
 
 FEWEST_CASES = 8
 TREES = 64
@@ -52,7 +51,7 @@ def _features(x: Tensor, grid: Grid, scalar: Sequence[bool]) -> Tensor:
     features = [Coordinates(x, scalar)(x)]
     if not all(scalar):
         x = x[..., ~torch.tensor(scalar)]
-        features += [_quantiles(part) for part in (x.flatten(1, -2), *steps(x, grid)) if part.numel()]
+        features += [_quantiles(part) for part in (x.flatten(1, -2), *grid.steps(x)) if part.numel()]
         power = radial_spectrum(x.nan_to_num(), grid)[1]
         edges = [2**octave for octave in range((power.shape[1] - 1).bit_length())]
         for octave, shells in enumerate(power.tensor_split(edges, dim=1)):

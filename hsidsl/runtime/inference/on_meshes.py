@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from hsidsl.runtime.console import note
 from hsidsl.runtime.data import Inputs
 from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.domains import Mesh
@@ -20,8 +19,6 @@ from hsidsl.runtime.inference.readings.given import Given
 from hsidsl.runtime.inference.verdicts import Verdicts, verdicts_on
 from hsidsl.runtime.io import write_arrays
 from hsidsl.runtime.io.meshes import POINT, WRITTEN, write_mesh
-
-FINER = 1.5  # times the most points in training
 
 
 def predictor(bridge: Ensembles, *request: Any) -> Predictor:
@@ -39,13 +36,6 @@ class MeshPredictor(Predictor):
         assert whole.cases.meshes
         self._meshes, self._numbers = whole.cases.meshes, whole.cases.mesh_numbers(slice(None))
         longest = max(self._numbers.tolist(), key=lambda number: len(self._meshes.distinct[number]))
-        domain, points = self._meshes.domain, len(self._meshes.distinct[longest])
-        if points > FINER * domain.trained:
-            note(
-                f"a mesh has {points:,} points, and training had up to {domain.trained:,}. "
-                "The model gives what the training data's solver would at its own resolution, and the "
-                "spread leaves that solver's error out"
-            )
         self.bridge = self._trained.on(mesh := self._mesh(longest))
         return whole.on(mesh)
 

@@ -108,8 +108,8 @@ def between_points(x: Tensor, grid: Grid, coarse: Grid) -> Tensor:
 
 def finer_detail(x: Tensor, grid: Grid, fine: Grid, random: Draws) -> Tensor | float:
     """Noise for what lies between x's points, with the energy of the last quarter of its own modes."""
-    if not grid.regular:  # A mesh's modes are in no order of fineness.
-        return 0.0
+    if isinstance(grid, Mesh):  # Its modes are in no order of fineness, so the fields' bends give the size.
+        return between_points(random.normal(*fine.shape, x.shape[-1]), fine, grid) * grid.unresolved(x)
     last = torch.zeros(grid.shape, dtype=torch.bool)
     for dim, (old, new, k) in enumerate(zip(grid.axes, fine.axes, basis_of(grid).components, strict=True)):
         if new.size > old.size:

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from hsidsl.runtime.domains import Mesh
 from hsidsl.runtime.domains.meshes.mesh import description
-from hsidsl.runtime.domains.meshes.modes import cosines
 from hsidsl.runtime.networks.layers import Pointwise
 from hsidsl.runtime.networks.settings import Network
 from hsidsl.runtime.networks.spectral import DAMPED_ENERGY, TIME_FEATURES
@@ -42,14 +41,13 @@ class Block(nn.Module):
 class PointOperator(nn.Module):
     """Where each case has its own mesh, the inputs begin with the points' shares and places."""
 
-    vectors: Tensor
     place: Tensor | None
 
     def __init__(self, mesh: Mesh, inputs: int, outputs: int, settings: Network, timed: bool) -> None:
         super().__init__()
         width = max(settings.width or 32, min(2 * outputs, settings.widest or 2 * outputs))
         modes = settings.modes**mesh.dimension if settings.modes else MODES[mesh.dimension]
-        self.register_buffer("vectors", mesh.wave_vectors(modes).float(), persistent=False)
+        self.cosines = mesh.cosines(modes)
         place = description(mesh, torch.device("cpu")) if mesh.shared else None
         self.register_buffer("place", place, persistent=False)
         self.own = nn.Parameter(torch.zeros(mesh.size, OWN_FEATURES)) if mesh.shared else None
@@ -64,7 +62,7 @@ class PointOperator(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
         place = x.detach() if self.place is None else self.place
-        waves = 1.5 * cosines(place[..., 1 : 1 + self.vectors.shape[1]], self.vectors)
+        waves = 1.5 * self.cosines(place)
         weighted = (waves * (place[..., :1] / x.shape[1])).mT.expand(len(x), -1, -1)
         if self.clock and time is not None:
             time = self.clock(2 * time[:, None, None])

@@ -92,7 +92,7 @@ class BridgeProgram(Setup):
                 found.questions = Questions.about(moved, self.quantities, self.conditions)
                 return found
             own = self._untrained(task, moved, trained).to(device)
-            carry_over(model, own, self.covariance.on(mesh, device))
+            carry_over(model, own, self.covariance.on(mesh, device), trained.facts)
             return self._loaded(name, moved, own, trained, device)
 
         loaded.placing = None if self.grid.regular else placing

@@ -16,12 +16,17 @@ _CUTS = {
     "quad": "012 023",
     "triangle6": "035 314 542 345",
     "tetra": "0123",
-    "pyramid": "0124 0234",
-    "wedge": "0123 1234 2345",
-    "hexahedron": "0126 0236 0376 0746 0456 0516",
     "tetra10": "0467 4158 6529 7893 4678 4568 5689 6789",
 }
-CUTS = {kind: np.array([list(map(int, one)) for one in cuts.split()]) for kind, cuts in _CUTS.items()}
+# The solids that have faces of four corners, by their faces. A triangle repeats its last corner.
+_FACES = {
+    "pyramid": "0123 0144 1244 2344 3044",
+    "wedge": "0122 3455 0143 1254 2035",
+    "hexahedron": "0123 4567 0154 1265 2376 3047",
+}
+PARTS = {
+    kind: np.array([list(map(int, one)) for one in parts.split()]) for kind, parts in (_CUTS | _FACES).items()
+}
 SIMPLICES = {2: "line", 3: "triangle", 4: "tetra"}  # by their corners
 FLAT = 1e-13  # a cell's size, relative to that of a cube as wide: below this it is rounding
 
@@ -43,15 +48,15 @@ def kind_of(cells: np.ndarray, dimension: int) -> str:
 
 def simplices(points: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
     """Of the cells with the most dimensions. Files also list the faces on the boundary, as cells."""
-    if strange := [kind for kind, _ in blocks if kind not in CUTS and kind not in ("vertex", "line3")]:
-        raise UserError(f"it has cells of the kind {strange[0]}. These are read: {', '.join(CUTS)}")
-    blocks = [(kind, cells) for kind, cells in blocks if kind in CUTS and len(cells)]
-    most, found, first = max((CUTS[kind].shape[1] for kind, _ in blocks), default=0), [], 0
+    if strange := [kind for kind, _ in blocks if kind not in PARTS and kind not in ("vertex", "line3")]:
+        raise UserError(f"it has cells of the kind {strange[0]}. These are read: {', '.join(PARTS)}")
+    blocks = [(kind, cells) for kind, cells in blocks if kind in PARTS and len(cells)]
+    most, found, first = max((PARTS[kind].shape[1] for kind, _ in blocks), default=0), [], 0
     if most - 1 > points.shape[1]:
         raise UserError(f"its cells are solids, but its points have {points.shape[1]} coordinates")
     for kind, cells in blocks:
-        if CUTS[kind].shape[1] == most:
-            found.append(_cut(points, cells, CUTS[kind], first))
+        if PARTS[kind].shape[1] == most:
+            found.append(_cut(points, cells, kind, first))
         first += len(cells)
     return np.concatenate(found) if found else np.empty((0, 0), np.int64)
 
@@ -70,7 +75,7 @@ def outer_faces(cells: np.ndarray) -> np.ndarray:
     return faces[counts == 1]
 
 
-def _cut(points: np.ndarray, cells: np.ndarray, cuts: np.ndarray, first: int) -> np.ndarray:
+def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> np.ndarray:
     if (stray := (cells < 0) | (cells >= len(points)) | (cells != np.round(cells))).any():
         cell, corner = np.argwhere(stray)[0]
         hint = ". They seem to count from 1: subtract 1" * bool(
@@ -80,8 +85,9 @@ def _cut(points: np.ndarray, cells: np.ndarray, cuts: np.ndarray, first: int) ->
             f"cell {first + cell} has the corner {cells[cell, corner]:g}, but its points are numbered "
             f"0 to {len(points) - 1}{hint}"
         )
-    pieces = cells.astype(np.int64)[:, cuts]
-    corners, count = points[pieces], cuts.shape[1] - 1
+    pieces = cells.astype(np.int64)[:, PARTS[kind]]
+    pieces = _pulled(points, pieces) if kind in _FACES else pieces
+    corners, count = points[pieces], pieces.shape[2] - 1
     solid = sizes(corners) > FLAT * np.ptp(corners, axis=2).max(-1) ** count
     if not solid.any(1).all():
         cell, size = int(np.argmin(solid.any(1))), ("length", "area", "volume")[count - 1]
@@ -89,6 +95,19 @@ def _cut(points: np.ndarray, cells: np.ndarray, cuts: np.ndarray, first: int) ->
             f"cell {first + cell}, with the corners {cells[cell].astype(int).tolist()}, has no {size}"
         )
     return pieces[solid]  # A cell with a repeated corner stands for one with fewer.
+
+
+def _pulled(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Tetrahedra from each cell's first corner to the halves of its faces (cell, face, corner).
+
+    Corners are ordered by position, so two cells halve the face between them alike, and leave no boundary.
+    """
+    order = np.lexsort(points.T)
+    places = order.argsort()[faces]
+    turned = np.take_along_axis(places, (places.argmin(2)[..., None] + np.arange(4)) % 4, 2)
+    halves = turned[..., [[0, 1, 2], [0, 2, 3]]].reshape(len(faces), -1, 3)
+    tips = np.broadcast_to(places.min((1, 2))[:, None, None], (*halves.shape[:2], 1))
+    return order[np.concatenate([tips, halves], 2)]
 
 
 def _faces(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

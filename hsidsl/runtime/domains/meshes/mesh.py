@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from pydantic import Field, PlainSerializer, PlainValidator
 from torch import Tensor
+from torch.nn import functional
 
 from hsidsl.runtime.domains.axis import Axis
 from hsidsl.runtime.domains.basis import Basis
@@ -17,13 +18,14 @@ from hsidsl.runtime.domains.domain import Covariance, Noise, Subscripts
 from hsidsl.runtime.domains.grid import Grid
 from hsidsl.runtime.domains.meshes import stencils
 from hsidsl.runtime.domains.meshes.geometry import Geometry
-from hsidsl.runtime.domains.meshes.modes import MeshBasis, smoothest
+from hsidsl.runtime.domains.meshes.modes import Cosines, MeshBasis
 from hsidsl.runtime.domains.meshes.noise import MeshNoise
 from hsidsl.runtime.errors import UserError
 
 SMOOTH_MODES = {True: 128, False: 32}  # by whether all cases share the mesh, and so the work on its basis
 LENGTHS = ["size as a length", "thickness", *(f"{end} {x}" for x in "xyz" for end in ("least", "greatest"))]
 MARGIN, LEAST_MARGIN = 0.15, 0.02  # on those, as shares of their range in training and of the box's side
+CROWDED = 0.25  # of a side, if half of the points lie within that
 COARSEST = 0.7  # times the fewest points in training. With fewer, a network's integrals are too rough
 OUTSIDE = 0.5  # cells' widths. Nearer than this, a position may be on a boundary that the cells cut off
 
@@ -42,6 +44,7 @@ class Mesh(Grid):
     keys: tuple[str | None, str | None]  # of the points and the cells, in files of arrays
     lower: tuple[float, ...] = ()  # the box around the training meshes
     sides: tuple[float, ...] = ()
+    foci: tuple[tuple[float, float], ...] = ()  # where its points crowd, as `Cosines` takes them
     trained: int = 0  # the points of a training case
     shared: bool = True
     limits: tuple[
@@ -58,6 +61,10 @@ class Mesh(Grid):
         own = replace(
             self, lower=(*lower.tolist(),), sides=(*sides.tolist(),), trained=size, shared=len(meshes) == 1
         )
+        some = np.concatenate([one.points for one in meshes[:: -(-len(meshes) // 16)]])
+        low, middle, high = np.quantile((some - lower) / sides.max(), [0.25, 0.5, 0.75], axis=0)
+        widths = (high - low) / 2 * (high - low < CROWDED * sides / sides.max())
+        own = replace(own, foci=tuple(zip(middle.tolist(), widths.tolist(), strict=True)))
         measures = np.array([own.measures(one) for one in meshes])
         own = replace(own, limits=tuple(zip(measures.min(0).tolist(), measures.max(0).tolist(), strict=True)))
         return own.on(meshes[0]) if own.shared else own.padded(size)
@@ -137,19 +144,20 @@ class Mesh(Grid):
         return statistic if self.shared else statistic.mean(-2, keepdim=True).expand_as(statistic)
 
     def basis(self) -> Basis:
-        vectors = self.wave_vectors(min(SMOOTH_MODES[self.shared], self.trained // 2, self.size - 1))
+        cosines = self.cosines(min(SMOOTH_MODES[self.shared], self.trained // 2, self.size - 1))
         if self.geometry is None:
-            return MeshBasis(vectors, self.axes[0], self.shared, None)
+            return MeshBasis(cosines, self.axes[0], self.shared, None)
         order = torch.from_numpy(self.geometry.order)
-        return MeshBasis(vectors, self.axes[0], self.shared, self._offsets[:, order], order)
+        return MeshBasis(
+            cosines, self.axes[0], self.shared, functional.pad(self._offsets[:, order], (1, 0)), order
+        )
 
     def offsets(self, positions: Tensor) -> Tensor:
         """From the box's lower corner, in lengths of its longest side."""
         return (positions - positions.new_tensor(self.lower)) / max(self.sides)
 
-    def wave_vectors(self, count: int) -> Tensor:
-        """Of the box's smoothest cosines, in radians for each length of its longest side."""
-        return smoothest([side / max(self.sides) for side in self.sides], count)
+    def cosines(self, count: int) -> Cosines:
+        return Cosines([side / max(self.sides) for side in self.sides], self.foci, count)
 
     def noise(self, covariance: Covariance, device: torch.device | str = "cpu") -> Noise:
         if self.geometry is None:
@@ -222,10 +230,35 @@ class Mesh(Grid):
         around = x[:, torch.from_numpy(self.own.neighbours).to(x.device)].nanmean(2)
         return x.where(~x.isnan(), around.where(~around.isnan(), x.nanmean(1, keepdim=True)))
 
-    def steps(self, x: Tensor) -> Tensor:
+    def unresolved(self, x: Tensor) -> Tensor:
+        """The size of the error of taking these fields as linear in each cell, (batch, 1, channel)."""
+        bend = self.differences(x)[0][1] * self.dimension / self.own.rank
+        return (bend.square() * description(self, x.device)[..., :1]).nanmean(
+            1, keepdim=True
+        ).nan_to_num().sqrt() / 10
+
+    def refinement(self) -> float:
+        """By what share the square of its spacing differs from that of the nearest mesh in training."""
+        fewest, most = self.limits[1]
+        return abs(1 - (min(max(self.size, fewest), most) / self.size) ** (2 / self.own.rank))
+
+    def steps(self, x: Tensor) -> list[Tensor]:
         """Of fields (..., point, channel): how far each value is from its nearest neighbours'."""
         nearest = torch.from_numpy(self.own.neighbours[:, 1 : 1 + self.own.rank]).to(x.device)
-        return (x[..., nearest, :] - x[..., None, :]).abs().flatten(-3, -2)
+        return [(x[..., nearest, :] - x[..., None, :]).abs().flatten(-3, -2)]
+
+    def faces(self) -> list[float]:
+        return [(self.volume / self.size) ** (1 - 1 / self.own.rank)]
+
+    @property
+    def fine_count(self) -> int:
+        return (self.dimension + 1) * self.shared  # A batch of other meshes has no neighbours.
+
+    def fine_differences(self, x: Tensor, unit: Tensor) -> list[Tensor]:
+        if not self.shared:
+            return []
+        slopes, bends = zip(*self.differences(x), strict=True)
+        return [part / unit for part in (*slopes, bends[0])]
 
     @cached_property
     def _offsets(self) -> Tensor:

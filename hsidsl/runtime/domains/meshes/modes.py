@@ -6,6 +6,7 @@ it with functions that each lie nearly on one point.
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -16,50 +17,66 @@ from hsidsl.runtime.domains.basis import Basis
 DEPENDENT = 1e-7  # A cosine that the earlier ones give to within this is replaced by a point's own function.
 
 
-def smoothest(sides: Sequence[float], count: int) -> Tensor:
-    """The angular wave vectors of a box's first cosines, (count, dimension) in float64."""
-    longest = max(sides)
-    reach = longest * (2 * count / math.prod(side for side in sides if side > longest / count)) ** (
-        1 / sum(side > longest / count for side in sides)
-    )
-    axes = [torch.arange(int(reach * side / longest) + 1).double() / max(side, 1e-300) for side in sides]
-    vectors = math.pi * torch.cartesian_prod(*axes)
-    return vectors[vectors.norm(dim=1).float().argsort(stable=True)[:count]]
+class Cosines(nn.Module):
+    """The smoothest of a box whose longest side is 1. They crowd where the points do, as on a graded mesh.
 
+    `foci` has each axis's centre and width. The cosines are even in asinh((x - centre)/width), or in x if the
+    width is 0.
+    """
 
-def cosines(offsets: Tensor, vectors: Tensor) -> Tensor:
-    """(..., point, function), at these offsets from the box's lower corner."""
-    return math.prod(torch.cos(x[..., None] * k) for x, k in zip(offsets.unbind(-1), vectors.T, strict=True))  # type: ignore[return-value]
+    vectors: Tensor  # (cosine, coordinate), in radians for each unit of length
+
+    def __init__(self, sides: Sequence[float], foci: Sequence[tuple[float, float]], count: int) -> None:
+        super().__init__()
+        self.foci, self.count = foci, count
+        ends = self._stretched(torch.tensor([[0.0] * len(sides), sides], dtype=torch.float64))
+        self.starts, spans = ends[0].tolist(), (ends[1] - ends[0]).tolist()
+        self.scales = [side / span if span else 0.0 for side, span in zip(sides, spans, strict=True)]
+        long = [side for side in sides if side > 1 / count]
+        reach = (2 * count / math.prod(long)) ** (1 / len(long))
+        axes = [torch.arange(int(reach * side) + 1).double() / max(side, 1e-300) for side in sides]
+        vectors = math.pi * torch.cartesian_prod(*axes)
+        smoothest = vectors.norm(dim=1).float().argsort(stable=True)[:count]
+        self.register_buffer("vectors", vectors[smoothest], persistent=False)
+
+    def forward(self, place: Tensor) -> Tensor:
+        """(..., point, cosine), from each point's share and its offset from the box's lower corner."""
+        along = self._stretched(place[..., 1 : 1 + len(self.foci)]).unbind(-1)
+        parts = zip(along, self.starts, self.scales, self.vectors.to(place.dtype).T, strict=True)
+        return reduce(
+            torch.mul, (torch.cos((x - start)[..., None] * (scale * k)) for x, start, scale, k in parts)
+        )
+
+    def _stretched(self, offsets: Tensor) -> Tensor:
+        along = zip(offsets.unbind(-1), self.foci, strict=True)
+        return torch.stack(
+            [((x - centre) / width).asinh() if width else x for x, (centre, width) in along], -1
+        )
 
 
 class MeshBasis(Basis):
-    """Without `offsets`, it waits for a batch to say where its points are."""
+    """Without a `place`, it waits for a batch to say where its points are."""
 
-    vectors: Tensor
     order: Tensor | None
     places: Tensor | None
     reflectors: Tensor | None  # (batch or 1, point, reflection)
     mixing: Tensor | None
 
     def __init__(
-        self, vectors: Tensor, axis: Axis, shared: bool, offsets: Tensor | None, order: Tensor | None = None
+        self, cosines: Cosines, axis: Axis, shared: bool, place: Tensor | None, order: Tensor | None = None
     ) -> None:
-        """`offsets` are (batch or 1, point, coordinate). For them and `vectors`, the axis's length is 1."""
         nn.Module.__init__(self)
-        self.axis, self.points, self.shared, self.smooth = axis, axis.size, shared, len(vectors)
-        reflectors, mixing = (
-            (None, None) if offsets is None else _reflections(cosines(offsets.double(), vectors))
-        )
-        buffers = {"vectors": vectors, "order": order, "places": None if order is None else order.argsort()}
+        self.cosines, self.axis, self.shared = cosines, axis, shared
+        self.points, self.smooth = axis.size, cosines.count
+        reflectors, mixing = (None, None) if place is None else _reflections(cosines(place.detach().double()))
+        buffers = {"order": order, "places": None if order is None else order.argsort()}
         for name, x in (buffers | {"reflectors": reflectors, "mixing": mixing}).items():
             self.register_buffer(name, x, persistent=False)
 
     def at(self, place: Tensor | None) -> Basis:
         if self.reflectors is not None or place is None:
             return self
-        return MeshBasis(
-            self.vectors, self.axis, self.shared, place[..., 1 : 1 + self.vectors.shape[1]].detach()
-        )
+        return MeshBasis(self.cosines, self.axis, self.shared, place)
 
     def analyse(self, x: Tensor) -> Tensor:
         return self._reflected(x if self.order is None else x[:, self.order], True) / math.sqrt(self.points)
@@ -76,7 +93,7 @@ class MeshBasis(Basis):
 
     def wave_numbers(self) -> Tensor:
         """The functions that lie on one point count as a little rougher than the last cosine."""
-        smooth = self.vectors.norm(dim=1).cpu() / self.axis.length
+        smooth = self.cosines.vectors.norm(dim=1).cpu() / self.axis.length
         return torch.cat([smooth, (1.5 * smooth[-1]).expand(self.points - self.smooth)])
 
     def _reflected(self, x: Tensor, transposed: bool) -> Tensor:
