@@ -117,6 +117,7 @@ def filters(options: argparse.Namespace) -> Table:
     training, started = training + time.process_time() - started, time.process_time()
     ours = [model.sample(draws=2048, seed=seed).log_density for seed in range(40)]
     our_seconds = (time.process_time() - started) / len(ours)
+    ess = model.sample(draws=8000).quality.ess
     costs = statistics.variance(theirs) * their_seconds, statistics.variance(ours) * our_seconds
     total = training + 30
     rows = [
@@ -143,7 +144,9 @@ def filters(options: argparse.Namespace) -> Table:
         f"in {total:.0f} s with training",
     ]
     return Table(
-        header, rows, f"Of the log density. Training took {training:.0f} s. The filter has {tuning}."
+        header,
+        rows,
+        f"Of the log density. Training took {training:.0f} s, for an ESS of {ess:.2f}. The filter has {tuning}.",
     )
 
 

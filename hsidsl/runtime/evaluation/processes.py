@@ -145,14 +145,10 @@ def measure(
     }
     if observation.event:
         return figures, None
-    states = (chain.tensor(sample.paths[:2000]) - chain.offset) / chain.unit
-    states, wanted = states.reshape(len(states), -1, chain.size).transpose(0, 1), y[:, : observation.numbers]
-    for name, read in {
-        "dist": observation.along(states),
-        "unconditioned_dist": model.observation.along(free),
-    }.items():
-        figures[name] = float((read - wanted).norm(dim=1).mean())
-    visited = torch.cat([states[:, :500].flatten(0, 1), free.flatten(0, 1)])
+    states, wanted = chain.tensor(sample.paths[:2000]).transpose(0, 1), y[:, : observation.numbers]
+    figures["dist"] = float((observation.along(states, physical=True) - wanted).norm(dim=1).mean())
+    figures["unconditioned_dist"] = float((model.observation.along(free) - wanted).norm(dim=1).mean())
+    visited = torch.cat([states[:, :500].reshape(-1, chain.size), free.flatten(0, 1)])
     if not (exact := observation.pinned and exact_bridge(chain, wanted[0], visited)):
         return figures, None
     marginals, log_density = exact

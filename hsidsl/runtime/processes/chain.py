@@ -55,6 +55,7 @@ class Process:
     sphere: Callable[[Tensor, Tensor], Tensor] | None = None  # there, where an increment takes a state
     grid: Grid | None = None  # set when the state is a function on it
     units: tuple[Any, Any] = (0.0, 1.0)  # users see, and observe, units[0] + units[1] * X
+    view: Callable[[Tensor], Tensor] | None = None  # in place of `units`, where they are not affine
     denoising: bool = False  # the drift already aims at the end that it expects, as a generative model's does
     prior: Prior | None = None  # the trained bridge that gives the drift
 
@@ -129,7 +130,8 @@ class Chain:
 
     def physical(self, x: Tensor, held: bool = True) -> Tensor:
         """Flat states as users see them, (..., *shape)."""
-        return self.offset + self.unit * (self.held(x) if held else x).reshape(*x.shape[:-1], *self.shape)
+        x = (self.held(x) if held else x).reshape(*x.shape[:-1], *self.shape)
+        return self.process.view(x) if self.process.view else self.offset + self.unit * x
 
     def drift(self, t: Tensor, x: Tensor) -> Tensor:
         """b, (rows, size)."""

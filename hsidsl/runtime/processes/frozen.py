@@ -69,6 +69,10 @@ class FrozenBridge:
             raise UserError(f"the bridge was trained on a grid of {bridge.grid.shape}, not {self.grid.shape}")
         bridge.model.requires_grad_(False)
         target = bridge.target
+        if len(target.physical_scales) < target.channels:
+            raise UserError(
+                "a bridge whose target has an angle cannot be frozen: condition the bridge itself"
+            )
         fields = (*self.grid.shape, target.channels)
 
         def denoise(noisy: Tensor, sigma: Tensor) -> Tensor:
@@ -77,4 +81,7 @@ class FrozenBridge:
 
         shape = fields if target.channels > 1 else self.grid.shape
         process = denoising_process(denoise, shape, noise_factor(bridge.noise), self.steps, self.step)
-        return replace(process, grid=self.grid, units=(target.mean, target.std), prior=prior)
+        process = replace(process, grid=self.grid, prior=prior)
+        if target.affine:
+            return replace(process, units=(target.mean, target.std))
+        return replace(process, view=lambda x: target.physical(x.reshape(-1, *fields)).double().view_as(x))

@@ -1,17 +1,22 @@
 """Guides: a Gaussian proposal for each conditioned step, in units of the step's standard normal noise ξ."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import torch
+from numpy.polynomial.hermite_e import hermegauss
 from torch import Tensor
 
 from hsidsl.runtime.processes.chain import Chain, Increment
+from hsidsl.runtime.processes.factor import Factor
 from hsidsl.runtime.processes.intervals import as_reading
 from hsidsl.runtime.processes.observation import Observation
 from hsidsl.runtime.processes.proposals import Conditional, Dense, Isotropic, Proposal
 from hsidsl.runtime.processes.statistics import Statistics
 from hsidsl.runtime.processes.stops import Stop
+
+NODES = 9
 
 
 class Aim(NamedTuple):
@@ -68,17 +73,29 @@ class BrownianGuide:
             state = (stop.pick(y).reshape(len(y), *chain.shape) - chain.offset) / chain.unit
             gap = state.reshape(len(y), -1) - x - travel
             return Isotropic(step.factor.solve(gap) / remaining, math.sqrt(1 - 1 / remaining))
-        slope = self.slopes.get(stop.step)
+        slope, residual = self.slopes.get(stop.step), stop.residual(chain, chain.move(x, travel), y)
+        if chain.process.view:
+            residual, slope = self._blurred(stop, x + travel, step.factor * math.sqrt(remaining), y)
         sensitivity = step.factor.after(stop.slope(chain, x, travel, y) if slope is None else slope)
         # The instrument's variance, and what linearising leaves out, which tames the proposal at a flat Y.
-        curvature = stop.pick(self.statistics.curvature[None])[0] * (not stop.charted)
+        curvature = stop.pick(self.statistics.curvature[None])[0] * (not (stop.charted or chain.process.view))
         variance = (stop.deviations**2 + curvature * (1 - (k + 1) / stop.step) ** 2)[: stop.outputs]
         shared = sensitivity @ sensitivity.mT
-        rest, gap = (
-            (remaining - 1) * shared + variance.diag(),
-            -stop.residual(chain, chain.move(x, travel), y),
-        )
+        rest, gap = (remaining - 1) * shared + variance.diag(), -residual
         if stop.interval:
             gap, variance = as_reading(-gap, (rest + shared).diagonal(dim1=1, dim2=2), *stop.interval)
             rest = rest + torch.diag_embed(variance)
         return Conditional(gap, sensitivity, rest)
+
+    def _blurred(self, stop: Stop, end: Tensor, spread: Factor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The residual and its slope, through the view smoothed over the noise that is still to come.
+
+        A view may be flat at a bound, where its own slope would steer nothing.
+        """
+        chain, function = self.observation.chain, self.observation.function
+        width = spread.dense(chain.size).norm(dim=2)
+        nodes, masses = (end.new_tensor(each)[:, None, None] for each in hermegauss(NODES))
+        seen = chain.physical(end + nodes * width).flatten(2) * masses / masses.sum()
+        mean, gain = seen.sum(0), (nodes * seen).sum(0) / width
+        direct = replace(stop, function=lambda x: function(x.view(-1, *chain.shape)).reshape(len(x), -1))
+        return direct.residual(chain, mean, y), direct.slope(chain, mean, 0 * mean, y) * gain[:, None]

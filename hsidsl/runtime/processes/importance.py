@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 HEAVIEST = 0.9  # at 1 the power law has no mean
+HOPELESS = 1e3  # nats below the best path, as for one that must land from where the noise has died
 LOST_PENALTY = 20.0  # nats that a lost path counts below its group's mean
 
 
@@ -55,6 +56,7 @@ def divergence(log_weights: Tensor, counted: Tensor) -> float:
     """
     sound = log_weights.isfinite().any(1)
     groups, counted = log_weights[sound], counted.view_as(log_weights)[sound]
+    groups = groups.where(groups > groups.amax(1, keepdim=True) - HOPELESS, -math.inf)
     found = groups.where(groups.isfinite(), math.nan)
     filled = groups.where(groups.isfinite(), found.nanmean(1, keepdim=True) - LOST_PENALTY)
     typical = filled.where(counted, math.nan).nanmean(1)

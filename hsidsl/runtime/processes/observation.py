@@ -40,7 +40,7 @@ class Observation:
         self.due = self._steps(condition)
         """The step at which each number is read."""
         self.whole = condition.observe is None
-        self.linear = self.whole or (condition.linear and self._seems_linear())
+        self.linear = not chain.process.view and (self.whole or (condition.linear and self._seems_linear()))
         self.stops = self._stops()
         self.ahead = [next(s for s in self.stops if s.step > k) for k in range(self.stops[-1].step)]
         """The next stop after each step. Paths are free beyond the last."""
@@ -56,11 +56,12 @@ class Observation:
         """Y without its noise, were every number read from this state."""
         return self.function(self.chain.physical(x)).reshape(len(x), -1)
 
-    def along(self, states: Tensor) -> Tensor:
-        """Y without its noise, of paths (steps + 1, rows, size)."""
-        y = self(states[self.stops[-1].step if self.any_time else -1])
+    def along(self, states: Tensor, physical: bool = False) -> Tensor:
+        """Y without its noise, of paths (steps + 1, rows, …), which may be as users see them."""
+        y = self.noise.new_zeros(states.shape[1], len(self.noise))
         for step in self.due.unique().tolist():
-            y = y if step == self.chain.steps else self(states[step]).where(self.due == step, y)
+            read = self.function(states[step]).reshape(y.shape) if physical else self(states[step])
+            y = read.where(self.due == step, y)
         return y
 
     def simulate(self, draws: Draws, exploring: Tensor) -> tuple[Tensor, Tensor]:
