@@ -146,7 +146,7 @@ def filters(options: argparse.Namespace) -> Table:
     return Table(
         header,
         rows,
-        f"Of the log density. Training took {training:.0f} s, for an ESS of {ess:.2f}. The filter has {tuning}.",
+        f"Of the log density. Training took {training:.0f} s, for an ESS of {ess:.2f}. The filter: {tuning}.",
     )
 
 

@@ -157,6 +157,29 @@ def test_a_frozen_bridge_is_conditioned_in_physical_units(tmp_path):
         program.load(tmp_path / "run")
 
 
+def test_a_frozen_bridge_keeps_its_datas_zeros(tmp_path):
+    rain = np.random.default_rng(0).normal(size=(400, 4)).clip(0)
+    np.savez(tmp_path / "data.npz", u=rain)
+    prior = """
+        space { D = torus(4) }
+        coupling { data = file("../data.npz"), x0 = gaussian, x1 = field("u") }
+        network { type = mlp, width = 16 }
+        training { steps = 2 }
+    """
+    spec = """
+        space { D = torus(4) }
+        process { bridge = "../prior", run = "../prior/run", steps = 20 }
+        condition { Y = X(T)[0], noise = 0.2, given = 1 }
+        training { steps = 2 }
+    """
+    commands.train(compiled(prior, tmp_path / "prior"), ["--run", str(tmp_path / "prior/run")])
+    model = trained(compiled(spec, tmp_path / "conditioned"), tmp_path / "run")
+    sample, free = model.sample(draws=2000), model.chain.physical(Pilot(model.chain, 8000).states[-1])[:, 0]
+    assert sample.paths.min() == 0 and (sample.paths[:, -1, 1:] == 0).double().mean() > 0.3
+    exact = torch.distributions.Normal(free, 0.2).log_prob(torch.ones(())).exp().mean()
+    assert sample.quality.density == pytest.approx(float(exact), rel=0.12)
+
+
 def test_the_learned_score_is_geometric_brownian_motions(tmp_path):
     spec = "process { dX = 0.3*X*dB, X0 = 1, steps = 50 }\nscore { }\ntraining { steps = 600 }"
     model = trained(compiled(spec, tmp_path), tmp_path / "run")

@@ -44,8 +44,7 @@ class ConditionTask(PoolTask):
         self, name: str, chain: Chain, condition: Condition, network: Perceptron, versions: Json
     ) -> None:
         self.condition, self.written = condition, chain
-        routed = chain.size <= MOST_ROUTED and not (chain.on_sphere or chain.process.denoising)
-        routed = condition.guided and (routed or chain.degenerate or bool(chain.bounds))
+        routed = _has_routes(chain, condition)
         self.choices = {"steps": _steps_for(chain, condition), "guide": "routes" if routed else "brownian"}
         observation = self.observation
         self.given = None if condition.given is None else observation.values(condition.given)
@@ -256,6 +255,19 @@ class ConditionTask(PoolTask):
         rarity = nearest.clamp(0.02, 1).nan_to_num()
         chosen = (rarity / -draws.uniform()[free:].log()).topk(groups).indices
         return noises[:, :free], torch.cat([y[:free], y[free:][chosen]])
+
+
+def _has_routes(chain: Chain, condition: Condition) -> bool:
+    """Routes need a matrix over the state at each step: for each path, unless all paths can share one."""
+    if not condition.guided or chain.on_sphere or chain.process.denoising:
+        return False
+    if chain.size <= MOST_ROUTED or chain.degenerate or chain.bounds:
+        return True
+    shared = len(chain.increment(0, probe_states(chain)).factor.scale) == 1 and not callable(
+        chain.process.matrix
+    )
+    linear = (condition.linear or condition.observe is None) and not condition.event
+    return shared and linear and len(chain.shape) == 1 and not chain.process.grid
 
 
 def _steps_for(chain: Chain, condition: Condition) -> int:

@@ -8,7 +8,6 @@ from torch import Tensor
 from hsidsl.runtime.processes.chain import Chain, Increment
 from hsidsl.runtime.processes.guide import Aim
 from hsidsl.runtime.processes.observation import Observation
-from hsidsl.runtime.processes.proposals import Isotropic
 from hsidsl.runtime.processes.statistics import Statistics
 
 VALIDATION_VALUES = 16
@@ -42,10 +41,6 @@ class Features:
         return 3 + 3 * chain.size + _shown(
             observation, amortised
         ) + extra, 2 + chain.process.denoising + routed
-
-    def still(self, k: int, noise: Tensor) -> Aim:
-        """What Algorithm 1 is shown at its last step, which it does not pin."""
-        return Aim(Isotropic(noise, 1.0), self.statistics.mean[k])
 
     def of(
         self, chain: Chain, k: int, x: Tensor, y: Tensor, step: Increment, aim: Aim

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.processes.chain import Chain, Increment
 from hsidsl.runtime.processes.control import Control
 from hsidsl.runtime.processes.features import Features
-from hsidsl.runtime.processes.guide import Guide
+from hsidsl.runtime.processes.guide import Aim, Guide
 from hsidsl.runtime.processes.landing import enter, land
 from hsidsl.runtime.processes.observation import Observation
 from hsidsl.runtime.processes.proposals import Isotropic, Proposal
@@ -27,6 +28,25 @@ class Record(NamedTuple):
     odds: Tensor
     push: Tensor
     nearness: Tensor | None
+
+
+class Place(NamedTuple):
+    """Where a batch of paths is. The chain has their parameters."""
+
+    chain: Chain
+    k: int
+    x: Tensor
+    step: Increment
+    y: Tensor
+
+
+class Move(NamedTuple):
+    """One step's share of what `Paths` holds."""
+
+    noise: Tensor
+    log_weight: Tensor
+    network_odds: Tensor
+    record: Record | None = None
 
 
 @dataclass
@@ -65,75 +85,82 @@ class Sampler:
         self, guide: Guide, y: Tensor, draws: Draws, replay: Tensor | None = None, unaided: float = 0.0
     ) -> Paths:
         """One path for each row of y. With `replay`, the first rows follow it, and steps are recorded."""
-        observation, root = self.observation, math.sqrt(self.chain.steps)
+        observation = self.observation
         chain, last = observation.chain_for(y), observation.stops[-1].step
-        control = self.control if unaided < 1 or replay is not None else None
         aided = draws.uniform() >= unaided if unaided else y.new_ones(len(y), dtype=torch.bool)
-        x, log_weights, odds = chain.start.expand(len(y), -1), y.new_zeros(len(y)), y.new_zeros(len(y))
-        ends = torch.full_like(odds, 0 if observation.met_at_once else last).long()
+        x, zero = chain.start.expand(len(y), -1), y.new_zeros(len(y))
+        log_weights, odds, ends = zero, zero, zero.long() + (0 if observation.met_at_once else last)
         states, noises, records = [x], [], []
         for k in range(chain.steps):
             with torch.set_grad_enabled(chain.process.denoising and k < last):
                 x = x.detach().requires_grad_(torch.is_grad_enabled())
                 step = chain.increment(k, x)
             if k >= last:
-                noises.append(noise := draws.normal(chain.size).double())
-                states.append(x := chain.move(x, step.at(noise)))
-                continue
-            stop, gained, favoured = observation.ahead[k], 0 * odds, 0 * odds
-            landing = stop.lands and stop.step == k + 1
-            if landing and stop.interval:
-                noise, gained = enter(chain, stop, x, step, draws, guide.aim(chain, k, x, step, y).proposal)
-            elif landing:
-                noise, gained = land(chain, stop, x, step, y, draws, guide.later(k, x, step))
-            if not (landing and self.guided):
-                aim = self.features.still(k, noise) if landing else guide.aim(chain, k, x, step, y)
-                proposal = aim.proposal if self.guided else Isotropic(x.new_zeros(1, chain.size), 1.0)
-                white, alone = draws.normal(chain.size).double(), aim.alone or proposal
-                if control is None or unaided:
-                    noise = alone.mean + alone.colour(white)
-                    proposed = -white.square().sum(1) / 2 - alone.log_volume
-                if control is not None:
-                    inputs, nearness = self.features.of(chain, k, x, y, step, aim)
-                    mean, log_scale, shares = control.heads(*inputs)
-                    push = (mean / root).clamp(-LARGEST_PUSH, LARGEST_PUSH) if self.guided else mean / root
-                    push, log_scale = (
-                        push * self.features.live,
-                        log_scale * self.features.live * self.features.fineness[k],
-                    )
-                    steered = proposal.mean + proposal.colour(push + log_scale.exp() * white)
-                    volume = proposal.log_volume + log_scale.sum(1)
-                    if unaided:
-                        noise = steered.where(aided[:, None], noise)
-                        proposed = -alone.whiten(noise - alone.mean).square().sum(1) / 2 - alone.log_volume
-                        own = (proposal.whiten(noise - proposal.mean) - push) / log_scale.exp()
-                        favoured = -own.square().sum(1) / 2 - volume - proposed
-                    else:
-                        noise, proposed = steered, -white.square().sum(1) / 2 - volume
-                    if replay is not None:
-                        records.append(Record(k, inputs, proposal, shares, push, nearness))
-                if not landing:
-                    gained = -noise.square().sum(1) / 2 - proposed
-            if observation.any_time:  # once it has happened, the process goes its own way
-                seeking = ends > k
-                noise = noise.where(seeking[:, None], draws.normal(chain.size).double() if landing else white)
-                gained, favoured = gained.where(seeking, 0), favoured.where(seeking, 0)
+                move = Move(draws.normal(chain.size).double(), zero, zero)
+            else:
+                move = self._move(guide, Place(chain, k, x, step, y), draws, aided, unaided)
+            noise, gained, favoured, record = move
+            if observation.any_time and k < last:  # once it has happened, the process goes its own way
+                noise = noise.where((ends > k)[:, None], draws.normal(chain.size).double())
+                gained, favoured = gained.where(ends > k, 0), favoured.where(ends > k, 0)
             if replay is not None:
                 noise[: replay.shape[1]] = replay[k]
+                records += [record] if record else []
             x = chain.move(x, step.at(noise)).detach()
-            if observation.any_time:
-                ends = ends.masked_fill(seeking & stop.holds(chain, x, k + 1), k + 1)
-            elif stop.step == k + 1 and not landing:
-                misfit = stop.residual(chain, x, y) / stop.deviations
-                gained = gained - (
-                    misfit.square() / 2 + (stop.deviations * math.sqrt(2 * math.pi)).log()
-                ).sum(1)
+            if k < last and (stop := observation.ahead[k]).step == k + 1 and not stop.lands:
+                gained = gained + stop.log_likelihood(chain, x, y)
+            elif k < last and observation.any_time:
+                ends = ends.masked_fill((ends > k) & stop.holds(chain, x, k + 1), k + 1)
             log_weights, odds = log_weights + gained, odds + favoured
             states.append(x)
             noises.append(noise)
         path = torch.stack(states)
-        sound = log_weights.isfinite() & odds.isfinite() & x.isfinite().all(1)
-        if self.guided:
-            sound = sound & observation.met_inside(path, y)
+        sound = (
+            log_weights.isfinite() & odds.isfinite() & x.isfinite().all(1) & observation.met_inside(path, y)
+        )
         weights = log_weights.where(sound, -math.inf)
         return Paths(path, torch.stack(noises), ends, weights, odds.where(sound, 0), aided, unaided, records)
+
+    def _move(self, guide: Guide, place: Place, draws: Draws, aided: Tensor, unaided: float) -> Move:
+        chain, k, x, step, y = place
+        stop, zero = self.observation.ahead[k], x.new_zeros(len(x))
+        if not (stop.lands and stop.step == k + 1):
+            return self._steer(place, guide.aim(*place), draws, aided, unaided)
+        if stop.interval:
+            return Move(*enter(chain, stop, x, step, draws, guide.aim(*place).proposal), zero)
+        noise, density = land(chain, stop, x, step, y, draws, guide.later(k, x, step))
+        if self.guided:
+            return Move(noise, density, zero)
+        # Algorithm 1 is shown the landing, and pins nothing.
+        aim = Aim(Isotropic(noise, 1.0), self.features.statistics.mean[k])
+        return self._steer(place, aim, draws, aided, unaided)._replace(log_weight=density)
+
+    def _steer(self, place: Place, aim: Aim, draws: Draws, aided: Tensor, unaided: float) -> Move:
+        chain, k, x, step, y = place
+        proposal = aim.proposal if self.guided else Isotropic(x.new_zeros(1, chain.size), 1.0)
+        white, alone, zero = draws.normal(chain.size).double(), aim.alone or proposal, x.new_zeros(len(x))
+        if self.control is None or unaided == 1:
+            noise = alone.mean + alone.colour(white)
+            return Move(noise, _log_normal(noise) - _log_normal(white) + alone.log_volume, zero)
+
+        inputs, nearness = self.features.of(chain, k, x, y, step, aim)
+        mean, log_scale, odds = self.control.heads(*inputs)
+        push = mean / math.sqrt(chain.steps) * self.features.live
+        push = push.clamp(-LARGEST_PUSH, LARGEST_PUSH) if self.guided else push
+        log_scale = log_scale * self.features.live * self.features.fineness[k]
+        noise = proposal.mean + proposal.colour(push + log_scale.exp() * white)
+        volume, record = (
+            proposal.log_volume + log_scale.sum(1),
+            Record(k, inputs, proposal, odds, push, nearness),
+        )
+        if not unaided:
+            return Move(noise, _log_normal(noise) - _log_normal(white) + volume, zero, record)
+
+        noise = noise.where(aided[:, None], alone.mean + alone.colour(white))
+        by_guide = _log_normal(alone.whiten(noise - alone.mean)) - alone.log_volume
+        by_network = _log_normal((proposal.whiten(noise - proposal.mean) - push) / log_scale.exp()) - volume
+        return Move(noise, _log_normal(noise) - by_guide, by_network - by_guide, record)
+
+
+def _log_normal(noise: Tensor) -> Tensor:
+    return -noise.square().sum(1) / 2

@@ -4,6 +4,7 @@ Where noise reaches a number only through the drift, as it does a position throu
 is settled some steps before its time. It is then read at the last step whose noise can still move it.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -66,6 +67,11 @@ class Stop:
         """The residual's Jacobian in this increment, (rows, outputs, size)."""
         x, y = x.repeat(self.outputs, 1), y.repeat(self.outputs, 1)
         return jacobian(lambda z: self.residual(chain, chain.move(x, z), y, step), increment, self.outputs)
+
+    def log_likelihood(self, chain: Chain, x: Tensor, y: Tensor) -> Tensor:
+        """Of a reading whose every number has noise."""
+        misfit = self.residual(chain, x, y) / self.deviations
+        return -(misfit.square() / 2 + (self.deviations * math.sqrt(2 * math.pi)).log()).sum(1)
 
     def holds(self, chain: Chain, x: Tensor, step: int | None = None) -> Tensor:
         assert self.interval
