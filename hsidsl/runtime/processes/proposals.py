@@ -37,6 +37,8 @@ class Isotropic:
 
 def apply(matrix: Tensor, v: Tensor) -> Tensor:
     """(1 or rows, m, n) times (rows, n)."""
+    if len(matrix) > 1 and v.shape[1] == 2:  # a sum over so short an axis is slow
+        return torch.addcmul(matrix[..., 0] * v[:, :1], matrix[..., 1], v[:, 1:])
     return v @ matrix[0].T if len(matrix) == 1 else (matrix * v[:, None]).sum(2)
 
 

@@ -127,12 +127,12 @@ def _twisted(step: Increment, heed: Tensor | None, pull: Tensor, curvature: Tens
     size, factor = pull.shape[3], _factor(step, pull)
     heed = heed if len(pull) > 1 else None
     pull = pull[0] if heed is None else (heed[..., None] * pull).sum(0)
-    if heed is not None and (size <= 2 or max(curvature.shape[2], factor.shape[1]) > 1):
+    if heed is not None and (size == 1 or max(curvature.shape[2], factor.shape[1]) > 1):
         curvature = (heed[..., None, None] * curvature).sum(0, keepdim=True)
     lower = root(_times(factor.mT, _times(curvature, factor)) + torch.eye(size).to(pull))
     roots = [inverse_of_root(lower).mT, lower.mT]
     if heed is not None and len(lower) > 1:  # a factor for each path is slow, so each takes a tube's
-        chosen = heed.argmax(0), torch.arange(len(pull), device=pull.device)[:, None]
+        chosen = heed.max(0).indices, torch.arange(len(pull), device=pull.device)[:, None]
         roots = [each[:, :, 0][chosen] for each in roots]
     elif lower.shape[1:3] != (1, 1):
         roots = [each[0].expand(*pull.shape[:2], -1, -1) for each in roots]
