@@ -36,15 +36,18 @@ def kuramoto_sivashinsky(cases, frames, seed, points=32, length=22, every=1, noi
     return u + noise * random.standard_normal(u.shape)
 
 
+def lorenz_96_step(x):
+    return _runge_kutta(
+        lambda x: (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x + 8, x, 0.05
+    )
+
+
 def lorenz_96(cases, frames, seed, noise=0.0):
     """40 variables with forcing 8, every 0.05. `noise` is the strength of a Brownian forcing."""
     random = np.random.default_rng(seed)
 
-    def rate(x):
-        return (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x + 8
-
     def step(x):
-        return _runge_kutta(rate, x, 0.05) + noise * 0.05**0.5 * random.standard_normal(x.shape)
+        return lorenz_96_step(x) + noise * 0.05**0.5 * random.standard_normal(x.shape)
 
     return _trajectories(step, 8 + random.standard_normal((cases, 40)), 300, frames)
 

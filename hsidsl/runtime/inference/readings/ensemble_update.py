@@ -41,14 +41,17 @@ class EnsembleUpdate:
         self.radii = [radius for radius in radii if radius > 1.4 * finest]
         self.tapers = {radius: [_taper(axis, radius) for axis in axes] for radius in self.radii}
         self.evidence, self.usual = torch.zeros(len(self.radii), dtype=torch.float64), 0.0
-        self.radius, self.factor = math.inf, 1.0
+        self.radius, self.factor, self.suspicion = math.inf, 1.0, torch.zeros_like(SHARES)
 
     def adapt(self, forecast: Forecast) -> float:
         """Sets the radius and the factor, and returns the step's error as a share of the data's variance."""
         innovation = forecast.misfits.mean(0)
         spreads = [self._covariance(forecast, radius) for radius in self.radii]
         known = math.exp(self.usual) * spreads[self.radii.index(self.radius)] + forecast.noise
-        share = unexplained(innovation[None], known, forecast.climate)
+        # An error that no one step shows may show over several, as Page's cumulative sum finds.
+        self.suspicion = (self.suspicion + _gains(innovation[None], known, forecast.climate)).relu()
+        share = _clear_share(self.suspicion)
+        self.suspicion *= not share
         whiten = _whitening(forecast.noise + share * forecast.climate)
         sizes, axes = torch.linalg.eigh(whiten @ torch.stack(spreads) @ whiten.T)
         factors = FACTORS.to(sizes.device) + self.usual
@@ -113,12 +116,20 @@ def _taper(axis: Axis, radius: float) -> Tensor:
 
 def unexplained(misfits: Tensor, covariance: Tensor, climate: Tensor) -> float:
     """The share of `climate` to add to the covariance of these rows. It is 0 unless they clearly need it."""
+    return _clear_share(_gains(misfits, covariance, climate))
+
+
+def _clear_share(gains: Tensor) -> float:
+    return float(SHARES[gains.argmax()]) if gains.max() > SIGNIFICANT else 0.0
+
+
+def _gains(misfits: Tensor, covariance: Tensor, climate: Tensor) -> Tensor:
+    """In a row's log likelihood, from adding each of SHARES."""
     whiten, shares = _whitening(covariance), SHARES.to(misfits.device)
     sizes, axes = torch.linalg.eigh(whiten @ climate @ whiten.T)
     squares = (misfits @ whiten.T @ axes).square().mean(0)
     variances = 1 + shares[:, None] * sizes.clamp_min(0)
-    gains = (squares - squares / variances - variances.log()).sum(1) / 2
-    return float(shares[gains.argmax()]) if gains.max() > SIGNIFICANT else 0.0
+    return (squares - squares / variances - variances.log()).sum(1).cpu() / 2
 
 
 def _whitening(covariance: Tensor) -> Tensor:

@@ -116,7 +116,7 @@ class Filter:
         prior, (batch, forecast) = self._prior(inputs), batches[0]
         misfits = self._misfits(prior, batch, inputs, prior.mean[:, 0])
         each = replace(readings.of(torch.zeros_like(prior.cases)), source=self._known(inputs))
-        return self._stepped(prior, each, unexplained(misfits, forecast.noise, forecast.climate))
+        return self._stepped(prior, each, max(share, unexplained(misfits, forecast.noise, forecast.climate)))
 
     def _smooth(
         self, prior: Prior, readings: Readings, middle: Tensor

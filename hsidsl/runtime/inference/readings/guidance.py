@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.inference.readings.linearisation import Linearisation
+from hsidsl.runtime.inference.readings.linearisation import MOST_OWN, Linearisation
 from hsidsl.runtime.inference.readings.matching import Match, matched
 from hsidsl.runtime.inference.readings.particles import chosen
 from hsidsl.runtime.inference.readings.prior import Prior
@@ -31,7 +31,7 @@ def guided(problem: Problem, draws: int, particles: bool) -> Guided:
         return Guided(states, surprise)
     noisy = states + sigmas[0] * prior.noise(problem.randomness(problem.cases, draws, ("start",)))
     first = torch.zeros_like(problem.cases)
-    if particles and (problem.affine or problem.has_matrix):
+    if particles and (problem.affine or problem.readings.count <= MOST_OWN):
         for cases, level, states in chosen(problem, draws):
             noisy[cases], first[cases] = states, level
     estimate, change, surprise = torch.zeros_like(noisy), torch.zeros_like(noisy), torch.zeros_like(surprise)
@@ -100,9 +100,11 @@ def _relinearised(
     linear = problem.linear(cases, centre, spread)
     for turn in range(1, ROUNDS if going.all() else FIRST_ROUNDS):
         a, system, moving = linear.a, linear.a.system(v, linear.variance), ~going | (turn < ROUNDS)
-        updated = _trusted(prior, centre, denoised + v * a.transpose(system.solve(linear.at(denoised))))
+        updated = _trusted(
+            prior, centre, denoised + v * a.transpose(system.solve(linear.at(denoised), roughly=True))
+        )
         misses = (a.apply(x) + e * linear.variance.sqrt() for x, e in zip(fresh, errors, strict=True))
-        narrowed = fresh - torch.stack([v * a.transpose(system.solve(miss)) for miss in misses])
+        narrowed = fresh - torch.stack([v * a.transpose(system.solve(miss, roughly=True)) for miss in misses])
         centre, spread = updated.where(moving, centre), narrowed.where(moving, spread)
         linear = problem.linear(cases, centre, spread)
     return linear, spread

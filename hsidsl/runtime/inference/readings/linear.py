@@ -21,7 +21,7 @@ class System(Protocol):
     diagonal: Tensor
     log_determinant: Tensor | float  # (case, draw or 1), up to a constant for each case
 
-    def solve(self, b: Tensor) -> Tensor: ...
+    def solve(self, b: Tensor, roughly: bool = False) -> Tensor: ...
 
 
 class Linear(Protocol):
@@ -79,17 +79,17 @@ class Iterated:
     ) -> None:
         self.a, self.v, self.iterations, self.tolerance = a, v, iterations, tolerance
         probes = signs(a.origin.shape[2:], v.device).to(v.dtype)
-        spread = sum(a.apply((v.sqrt() * probe).expand_as(a.origin)).square() for probe in probes) / len(
-            probes
-        )
+        responses = [a.apply((v.sqrt() * probe).expand_as(a.origin)) for probe in probes]
+        spread = torch.stack(responses).square().mean(0)
         self.r = r + RIDGE * spread
-        self.diagonal = spread + self.r
+        # So few probes put some of many variances far too low, and those readings would look impossible.
+        self.diagonal = spread.maximum(spread.mean(2, keepdim=True) / 2) + self.r
 
-    def solve(self, b: Tensor) -> Tensor:
+    def solve(self, b: Tensor, roughly: bool = False) -> Tensor:
         x, direction = torch.zeros_like(b), b / self.diagonal
         energy = dot(b, direction)
         goal = self.tolerance**2 * energy
-        for _ in range(self.iterations):
+        for _ in range(self.iterations // 5 if roughly else self.iterations):
             if not (going := energy > goal).any():
                 break
             image = self.a.apply(self.v * self.a.transpose(direction)) + self.r * direction
@@ -138,7 +138,7 @@ class Factored:
         )
         self._root = root
 
-    def solve(self, b: Tensor) -> Tensor:
+    def solve(self, b: Tensor, roughly: bool = False) -> Tensor:
         columns = b.unflatten(1, (self._root.shape[1], -1)).mT
         return torch.cholesky_solve(columns, self._root).mT.flatten(1, 2)
 

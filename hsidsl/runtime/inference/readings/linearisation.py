@@ -12,7 +12,8 @@ from hsidsl.runtime.inference.readings.linear import Linear, Matrix, Tangent, ma
 from hsidsl.runtime.inference.readings.prior import Prior
 from hsidsl.runtime.inference.readings.stacked import Readings
 
-MOST_SHARED, MOST_OWN = 256, 12  # readings for which a matrix pays, if it is a case's and if it is a draw's
+MOST_SHARED = 512  # readings for which a matrix pays, if a case's draws share it
+MOST_OWN, MOST_OWN_VALUES = 12, 2**16  # if each draw has its own: a few readings, or a small matrix
 LEAST_SLOPE = 0.05  # on a bound, from which nothing else would move a value
 
 
@@ -42,7 +43,9 @@ def is_affine(prior: Prior, readings: Readings) -> bool:
 
 
 def has_matrix(prior: Prior, readings: Readings) -> bool:
-    return readings.count <= (MOST_SHARED if is_affine(prior, readings) and not prior.gaussian else MOST_OWN)
+    if is_affine(prior, readings):
+        return readings.count <= (MOST_OWN if prior.gaussian else MOST_SHARED)
+    return readings.count <= min(max(MOST_OWN, MOST_OWN_VALUES // prior.spectrum.shape[2]), MOST_SHARED // 4)
 
 
 def linearised(

@@ -39,7 +39,7 @@ def matched(
     earlier: list[tuple[Tensor, Tensor, Tensor]] = []
     products = PRODUCTS * learned
     for _ in range(min(products, misfit.shape[2])):
-        direction = system.solve(left)
+        direction = system.solve(left, roughly=True)
         size = dot(direction, left)
         for other, image, curvature in earlier:
             direction = direction - other * dot(direction, image) / curvature

@@ -18,6 +18,7 @@ from hsidsl.runtime.randomness import Draws
 PARTICLES, PARTICLES_IF_CURVED = 3, 16  # for each draw
 ENOUGH = 0.75  # effective particles for each draw
 FEWEST_DRAWS = 16  # that particles are provided for
+FEW_READINGS = 12
 LAST_STEPS = 2  # that are always left to the second stage, where copies of a particle part
 
 
@@ -27,7 +28,9 @@ def chosen(problem: Problem, draws: int) -> Iterator[tuple[Tensor, int, Tensor]]
     count = max(draws, FEWEST_DRAWS) * (PARTICLES if problem.readings.affine else PARTICLES_IF_CURVED)
     random = problem.randomness(problem.cases, count, ("particles",))
     states, z = normal(random, prior.spectrum), prior.noise(random)
-    if not len(cases := problem.cases if prior.shaped else _lasting(problem, states, z, needed)):
+    # A law with shapes has fewer freedoms than its Gaussian, so a few readings may leave it many particles.
+    promising = prior.shaped and problem.readings.count <= FEW_READINGS
+    if not len(cases := problem.cases if promising else _lasting(problem, states, z, needed)):
         return
     noisy = seen = (states + sigmas[0] * z)[cases]
     estimate, change = problem.prior_of(cases).denoised(noisy, sigmas[0]), torch.zeros_like(noisy)

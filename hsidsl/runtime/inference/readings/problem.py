@@ -19,9 +19,9 @@ class Problem:
     def __init__(self, prior: Prior, readings: Readings, randomness: Randomness) -> None:
         self.prior, self.readings, self.randomness = prior, readings, randomness
         self.cases = torch.arange(len(prior.cases), device=prior.mean.device)
-        self.affine, self.has_matrix = is_affine(prior, readings), has_matrix(prior, readings)
+        self.affine = is_affine(prior, readings)
         self._fixed: Linearisation | None = None
-        if self.affine and self.has_matrix:
+        if self.affine and has_matrix(prior, readings):
             self._fixed = linearised(prior, readings, torch.zeros_like(prior.spectrum))
 
     def prior_of(self, cases: Tensor) -> Prior:
