@@ -13,7 +13,8 @@ from hsidsl.checks.analysis.series import steady_sign
 from hsidsl.checks.findings import Failure, Finding, Rule, decide, defined, passes
 from hsidsl.checks.gram import counterexample
 from hsidsl.checks.lattice import Lattice
-from hsidsl.model import Axis, Covariance, Formula, Program, Space, k, r
+from hsidsl.model import Axis, Covariance, Formula, Program, k, r
+from hsidsl.model.named_spaces import spaces_in_use
 
 RULES = (
     Rule(
@@ -42,15 +43,17 @@ Test = Callable[[Formula, Lattice], Failure | None]
 def judge(program: Program) -> Iterator[Finding]:
     if (covariance := program.one(Covariance)) is None:
         return
-    formula, space = covariance.formula, program.one(Space)
+    formula, spaces = covariance.formula, spaces_in_use(program)
     any_box = [Lattice((Axis(2, "neumann", "nodes", S.One),) * dimension) for dimension in (1, 2, 3)]
-    lattices = [Lattice(space.axes)] if space else any_box
+    lattices = [Lattice(space.axes) for space in sorted(spaces, key=lambda s: s.dimension)] or any_box
     if covariance.form == "kernel":
         yield defined(covariance, formula, high=S.Infinity)
     else:
-        yield defined(covariance, formula, high=S.Infinity, search=partial(_outside_domain, lattices[-1]))
+        for lattice in lattices if spaces else lattices[-1:]:
+            yield defined(covariance, formula, high=S.Infinity, search=partial(_outside_domain, lattice))
     for rule, test in (("trace_class", _infinite_trace), ("positive_definite", _not_definite)):
-        yield decide(rule, covariance, formula.span, partial(_in_each, test, formula, lattices))
+        for some in [[lattice] for lattice in lattices] if spaces else [lattices]:
+            yield decide(rule, covariance, formula.span, partial(_in_each, test, formula, some))
 
 
 def _in_each(test: Test, formula: Formula, lattices: list[Lattice]) -> Failure | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from hsidsl.checks.findings import Failure, Finding, Rule, decide
+from hsidsl.checks.named_spaces import couplings_by_space, needs_one_space
 from hsidsl.diagnostics import Label, Span
 from hsidsl.model import (
     Bridge,
@@ -18,6 +19,7 @@ from hsidsl.model import (
     Space,
     Training,
 )
+from hsidsl.model.named_spaces import is_named
 
 RULES = (
     Rule(
@@ -33,6 +35,12 @@ PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2, "kolmogo
 
 def judge(program: Program) -> Iterator[Finding]:
     space, coupling = program.one(Space), program.one(Coupling)
+    if space and is_named(program):
+        yield decide("spaces_agree", space, space.span, partial(needs_one_space, program))
+        for own, part in couplings_by_space(program, coupling) if coupling else ():
+            for test in (_other_dimension, _stray_sensor):
+                yield decide("spaces_agree", part, part.span, partial(test, own, part))
+        return
     if space and space.mesh:
         yield decide("spaces_agree", space, space.span, partial(_needs_grid, program))
     if space and coupling:

@@ -29,6 +29,7 @@ from hsidsl.model import (
 )
 from hsidsl.model.integrals import polynomial
 from hsidsl.model.learning import ARCHITECTURES
+from hsidsl.model.named_spaces import is_named
 
 _LETTERS = {"alpha": "α", "beta": "β", "gamma": "γ"}
 _OPPOSITE = {"alpha": "β", "beta": "α", "gamma": "γ"}
@@ -56,7 +57,8 @@ def write(program: Program, module: Module) -> None:
     module.summary = _summary(program)
 
     module.section("The data")
-    grid, pairs = data.grid(module, space), data.coupling(module, program, coupling)
+    grid = data.host(module, program) if is_named(program) else data.grid(module, space)
+    pairs = data.coupling(module, program, coupling)
 
     module.section("The noise")
     covariance = data.covariance(module, *program.require(Covariance)) if space else data.white_noise(module)

@@ -1,9 +1,10 @@
 """The grid, the noise on it, and the coupling."""
 
 from hsidsl.codegen.functions import define
-from hsidsl.codegen.literals import Call, Code
+from hsidsl.codegen.literals import Call, Code, literal
 from hsidsl.codegen.module import Module, quote
 from hsidsl.model import Coupling, Covariance, Field, File, Observe, Problem, Program, Space
+from hsidsl.model.named_spaces import is_named, space_of, spaces_in_use
 
 _MEANINGS = {
     "kernel": "{}: the covariance of two points a distance r apart.",
@@ -18,13 +19,24 @@ def grid(module: Module, space: Space | None) -> Code:
         return module.assign(
             "GRID", module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)
         )
+    return module.assign("GRID", _of_axes(module, space))
+
+
+def host(module: Module, program: Program) -> Code:
+    """The grid on which the method works, with every named space laid on it."""
+    grids = {space.name: _of_axes(module, space) for space in spaces_in_use(program)}
+    spaces = module.assign("SPACES", module.call("domains.place_spaces", grids))
+    return module.assign("GRID", Code(f"{spaces}[{literal(next(iter(grids)))}].host"))
+
+
+def _of_axes(module: Module, space: Space) -> Call:
     axes = []
     for axis in space.axes:
         length = None if axis.length == 1 else module.scalar(axis.length)
         axes.append(
             module.call("domains.Axis", axis.size, basis=axis.basis, points=axis.points, length=length)
         )
-    return module.assign("GRID", module.call("domains.Grid", tuple(axes)))
+    return module.call("domains.Grid", tuple(axes))
 
 
 def covariance(module: Module, block: Covariance) -> Call:
@@ -46,9 +58,19 @@ def coupling(module: Module, program: Program, block: Coupling) -> Code:
 
     def fields(items: tuple[Field, ...]) -> tuple[Call, ...]:
         return tuple(
-            module.settings("fields.Field", f, f.key, key=None, axes=axes(f), data=source(f.data))
+            module.settings(
+                "fields.Field", f, f.key, key=None, axes=axes(f), data=source(f.data), space=placed(f)
+            )
             for f in items
         )
+
+    def placed(field: Field) -> Code | None:
+        """A scalar may have been left to a space that nothing else is on."""
+        if not is_named(program):
+            return None
+        used = spaces_in_use(program)
+        own = next((space for space in used if space is space_of(field, program)), used[0])
+        return Code(f"SPACES[{literal(own.name)}]")
 
     def axes(field: Field) -> tuple[str, ...] | None:
         """A mesh's points are its arrays' one axis of space."""

@@ -97,7 +97,8 @@ def _code(module: Module, body: Body, step: Array, like: str) -> Code | Call:
     if step.operation == "end":
         return Code(step.settings[0])
     if step.operation == "coordinate":
-        return Call(f"{like}.coordinate", step.settings)
+        space = [Code(f"SPACES[{literal(step.extent.space)}]")] if step.extent.space else []
+        return Call(f"{like}.coordinate", (*step.settings, *space))
     if step.operation in ("stack", "channels"):
         keywords: dict[str, Any] = {"like": Code(like)} | (
             {"channels": True} if step.operation != "stack" else {}

@@ -23,12 +23,15 @@ class Shape:
     axes: tuple[int, ...] = ()
     whole: bool = False  # the axes are the space's, so derivatives and positions apply
     channels: int | None = 1  # None if only the data can tell
+    space: str | None = None  # of a whole field, where the spec names its spaces
 
     def __str__(self) -> str:
         if self.axes == ON_MESH:
             return "a field on a mesh"
         if self.axes:
             sizes = " × ".join(map(str, self.axes))
+            if self.whole and self.space:
+                return f"a field on `{self.space}`"
             return f"a field of {sizes} points" if self.whole else f"{sizes} values"
         return f"{self.channels} channels" if self.channels and self.channels > 1 else "one number"
 
@@ -115,9 +118,8 @@ def extent_of(*values: Expr) -> Shape:
     spatial = [extent for extent in extents if extent.axes]
     counts = {extent.channels for extent in extents} - {1}
     channels = max(filter(None, counts), default=None) if counts else 1
-    return Shape(
-        spatial[0].axes if spatial else (), bool(spatial) and all(e.whole for e in spatial), channels
-    )
+    whole = bool(spatial) and all(e.whole for e in spatial)
+    return Shape(spatial[0].axes if spatial else (), whole, channels, spatial[0].space if whole else None)
 
 
 def is_array(value: Value) -> bool:
@@ -130,6 +132,11 @@ def kept(result: Expr, operands: Sequence[Expr], span: Span) -> Expr:
     if not arrays:
         return result
     extents = [extent_of(array) for array in arrays]
+    if len(spaces := {e.space: e for e in extents if e.whole}) > 1:
+        one, other, *_ = spaces.values()
+        raise fault(
+            "type", f"this combines {one} with {other}", span, "reduce one first, or read it with `at`"
+        )
     for differ in ([e for e in extents if e.axes], [Shape(channels=e.channels) for e in extents]):
         sizes = {(e.axes, 0 if e.axes else e.channels): e for e in differ if e.axes or (e.channels or 1) > 1}
         if len(sizes) > 1:

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, PlainValidator, ValidationInfo, model_validator
 
 from hsidsl.diagnostics import closest, fault, suggestion
+from hsidsl.model.program import program_of
 from hsidsl.model.schema import (
     Block,
     Constructor,
@@ -23,6 +24,7 @@ from hsidsl.model.schema import (
     words,
 )
 from hsidsl.model.term import Term
+from hsidsl.syntax import tree
 
 # Each built-in problem's keys, so that `check` finds a slip without making any data.
 PROBLEMS = {
@@ -85,6 +87,12 @@ def _number_or_none(term: Term) -> float | str:
     return term.word(["none"]) or term.real()
 
 
+def _space_name(term: Term) -> str:
+    if not isinstance(term.node, tree.Name):
+        raise term.expected("the name of a `space` block, without quotes")
+    return term.node.id
+
+
 NumberOrNone = Annotated[float | Literal["none"], PlainValidator(_number_or_none)]
 Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
 Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
@@ -132,6 +140,9 @@ class Field(Constructor):
         None, description="A full turn, if it is an angle, or `none`. Found from the file's attributes."
     )
     data: Data | None = pydantic.Field(None, description="Where it is, if not in the coupling's `data`.")
+    space: Annotated[str, PlainValidator(_space_name)] | None = pydantic.Field(
+        None, description="The name of the `space` that it lives on, if not the default one."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -250,6 +261,16 @@ class Coupling(Block):
         if isinstance(self.x0, Observe):
             return self.x0.of
         return () if self.x0 == "gaussian" else self.x0
+
+    @model_validator(mode="after")
+    def _spaces_exist(self, info: ValidationInfo) -> Self:
+        program = program_of(info)
+        names = program.names.get("space", [])
+        for field in (*self.source_fields, *self.x1):
+            if field.space and field.space not in names:
+                cure = suggestion(field.space, names) if names else f"add space {field.space} {{ D = … }}"
+                raise fault("value", f"there is no space `{field.space}`", field.span_of("space"), cure)
+        return self
 
     @model_validator(mode="after")
     def _keys_exist(self) -> Self:

@@ -1,7 +1,7 @@
 """The built-in names of a formula over fields, on a bridge's ends and on a process's state alike."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -20,18 +20,19 @@ _LINEAR = {"field", "index", "channel", "at", "mean", "integral", "sum", "blocks
 _LINEAR |= {"stack", "channels", "entry", "counted", "joined"}
 
 
-def whole_field(space: Space | None, channels: int | None = 1) -> Shape:
+def whole_field(space: Space | None, channels: int | None = 1, named: bool = False) -> Shape:
     if space and space.mesh:
         return Shape(arrays.ON_MESH, True, channels)
-    return (
-        Shape(tuple(axis.size for axis in space.axes), True, channels) if space else Shape(channels=channels)
-    )
+    if not space:
+        return Shape(channels=channels)
+    return Shape(tuple(axis.size for axis in space.axes), True, channels, space.name if named else None)
 
 
-def names(space: Space | None) -> dict[str, Value]:
-    words = _Words(space)
+def names(space: Space | None, named: Sequence[Space] = ()) -> dict[str, Value]:
+    """The coordinates are those of `space`. Among `named` spaces, each field has its own."""
+    words, extent = _Words(space, named), whole_field(space, named=bool(named))
     axes = AXES[: space.dimension if space else 0]
-    return {axis: Array("coordinate", whole_field(space), settings=(i,)) for i, axis in enumerate(axes)} | {
+    return {axis: Array("coordinate", extent, settings=(i,)) for i, axis in enumerate(axes)} | {
         "at": _each("at", words.at, 2),
         "blocks": _each("blocks", words.blocks, 2),
         "integral": _each("integral", words.integral),
@@ -99,6 +100,7 @@ def _step(value: Expr, span: Span) -> Expr:
 @dataclass(frozen=True)
 class _Words:
     space: Space | None
+    named: Sequence[Space] = ()
 
     def at(self, value: Expr, where: Value, span: Span) -> Expr:
         space = self._space_of("at", value, span)
@@ -140,7 +142,8 @@ class _Words:
 
     def integral(self, value: Expr, span: Span) -> Expr:
         if self.space and not arrays.arrays_in(value):
-            value = Array("filled", whole_field(self.space), names(self.space)["x"], value)
+            x = names(self.space, self.named)["x"]
+            value = Array("filled", extent_of(x), x, value)
         if not _has_volume(value):
             cure = "`sum` adds up any values"
             raise fault("type", "`integral` takes a field, or a slice or blocks of one", span, cure)
@@ -151,7 +154,8 @@ class _Words:
         return parts if len(parts) > 1 else parts[0]
 
     def divergence(self, arguments: list[Value], span: Span) -> Expr:
-        parts, dimension = leaves(arguments), self.space.dimension if self.space else 1
+        parts = leaves(arguments)
+        dimension = space.dimension if (space := self._own(extent_of(*parts))) else 1
         if len(arguments) == 1 and arrays.is_array(arguments[0]) and dimension > 1:
             vector = arrays.counted(arguments[0], dimension, span)
             one = replace(extent_of(vector), channels=1)
@@ -176,7 +180,10 @@ class _Words:
         if not (extent := extent_of(value)).whole:
             cure = "apply it to the whole field, and pick afterwards" * bool(extent.axes)
             raise fault("type", f"`{name}` takes a whole field, and this is {extent}", span, cure)
-        return self.space
+        return self._own(extent) or self.space
+
+    def _own(self, extent: Shape) -> Space | None:
+        return next((space for space in self.named if space.name == extent.space), self.space)
 
 
 def _has_volume(value: Expr) -> bool:

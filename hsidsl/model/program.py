@@ -23,6 +23,7 @@ class Program:
     scope: Scope  # its top level
     blocks: list[Block] = field(default_factory=list)
     declared: frozenset[str] = frozenset()  # the kinds that the spec has, valid or not
+    names: dict[str, list[str]] = field(default_factory=dict)  # of each kind's blocks, likewise
 
     def all(self, kind: type[B]) -> list[B]:
         """The blocks of a kind, the default one first."""

@@ -1,6 +1,7 @@
 """The `quantity` and `condition` blocks of a bridge: what to ask of it once it is trained."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -9,12 +10,13 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, mod
 
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model import arrays, coupling, field_words
-from hsidsl.model.arrays import Array, Shape, extent_of
+from hsidsl.model.arrays import NUMBER, Array, Shape, extent_of
 from hsidsl.model.bridge import Bridge
 from hsidsl.model.coupling import Coupling, Problem
 from hsidsl.model.evaluate import Constructed, Refused
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves, shape_of
+from hsidsl.model.named_spaces import is_named, is_scalar, space_of, spaces_in_use
 from hsidsl.model.program import Program, program_of
 from hsidsl.model.schema import Block, construct, listed
 from hsidsl.model.scope import Scope
@@ -33,27 +35,57 @@ _OUTPUTS |= {"file", "allow_pickle"}  # which NumPy's `savez` takes for its own 
 class _Ends:
     """x0 and x1, and the fields in them."""
 
-    def __init__(self, pairs: Coupling, space: Space | None) -> None:
-        self.pairs, self.space = pairs, space
+    def __init__(self, pairs: Coupling, program: Program) -> None:
+        self.pairs, self.program = pairs, program
+        self.named = spaces_in_use(program) if is_named(program) else []
         # A field that both ends hold, as in a time series or under `observe`, stands for x1's.
         self.fields = {"x1": pairs.x1} | ({"x0": pairs.source_fields} if pairs.source_fields else {})
 
-    def names(self) -> dict[str, Value]:
-        ends = {end: self._end(end) for end in self.fields}
+    def formula(self, term: Term) -> Formula:
+        """Among named spaces, the coordinates are those of the one space that the formula's fields are on."""
+        found, faults = [], []
+        spaces: Sequence[Space | None] = self.named or self.program.all(Space)
+        for space in spaces or [None]:
+            try:
+                formula = term.formula(self.names(space))
+            except SpecError as error:
+                faults.append(error)
+                continue
+            steps = [step for item in leaves(formula.expr) for step in arrays.steps_of(item)]
+            if len(self.named) < 2 or not any(step.operation == "coordinate" for step in steps):
+                return formula
+            read = {step.extent.space for step in steps if step.operation in ("end", "field")}
+            found += [formula] if space and space.name in read else []
+        if len(found) == 1:
+            return found[0]
+        if faults and not found:
+            raise min(faults, key=lambda error: "this combines a field on" in error.diagnostics[0].message)
+        cure = "multiply them by a field, which shows the space, as in integral(x*u)"
+        raise fault("type", "these coordinates could be those of several spaces", term.span, cure)
+
+    def names(self, space: Space | None) -> dict[str, Value]:
+        ends: dict[str, Value] = {end: self._end(end) for end in self.fields}
+        for end in filter(self._is_mixed, self.fields):
+            ends[end] = Refused(
+                f"the fields of {end} are on several spaces: name one, as in u = field(…), and use that"
+            )
         noise = Refused("x0 is Gaussian noise here, so a formula cannot read it")
-        return field_words.names(self.space) | {"x0": noise, "field": Constructed(self._member)} | ends
+        return field_words.names(space, self.named) | {"x0": noise, "field": Constructed(self._member)} | ends
 
     def _end(self, end: str) -> Array:
         extents = [self._extent(field) for field in self.fields[end]]
         counts = [extent.channels for extent in extents]
         channels = sum(filter(None, counts)) if all(counts) else None
-        extent = field_words.whole_field(self.space if any(e.axes for e in extents) else None, channels)
-        return Array("end", extent, settings=(end,))
+        spatial = NUMBER if self._is_mixed(end) else max(extents, key=lambda extent: extent.whole)
+        return Array("end", replace(spatial, channels=channels), settings=(end,))
+
+    def _is_mixed(self, end: str) -> bool:
+        return len({self._extent(field).space for field in self.fields[end]} - {None}) > 1
 
     def _extent(self, field: coupling.Field) -> Shape:
         single = isinstance(field.data or self.pairs.data, Problem) and not field.axes
-        spatial = field.axes is None or any(axis in (*field_words.AXES, "point") for axis in field.axes)
-        return field_words.whole_field(self.space if spatial else None, 1 if single else None)
+        space = None if is_scalar(field) else space_of(field, self.program)
+        return field_words.whole_field(space, 1 if single else None, bool(self.named))
 
     def _member(self, call: tree.Call, scope: Scope) -> Array:
         wanted = construct(Term(call, scope), {"field": coupling.Field})
@@ -82,13 +114,13 @@ def degrees(formula: Formula) -> dict[str, float]:
 
 def _over_fields(term: Term, info: ValidationInfo) -> Formula:
     program = program_of(info)
-    pairs, space = program.one(Coupling), program.one(Space)
+    pairs = program.one(Coupling)
     if Coupling.kind not in program.declared:
         raise fault("missing_block", "this needs a `coupling`", term.span, f"add {Coupling.example()}")
-    if not pairs or (Space.kind in program.declared and not space):
+    if not pairs or len(program.all(Space)) < len(program.names[Space.kind]):
         raise SpecError  # its own fault is reported
     term.followed()  # refuses ∝
-    formula = term.formula(_Ends(pairs, space).names())
+    formula = _Ends(pairs, program).formula(term)
     for item in leaves(formula.expr):
         parts = [item, *(operand for step in arrays.steps_of(item) for operand in step.operands)]
         unreal = any(part.has(sympy.nan, sympy.zoo) for part in parts)  # which the checker names

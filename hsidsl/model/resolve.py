@@ -38,6 +38,7 @@ def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list
     program.declared = frozenset(draft.kind for draft in drafts)
     for kind, schema in kinds_of(program.family).items():
         of_kind = [draft for draft in drafts if draft.kind == kind]
+        program.names[kind] = [draft.name for draft in of_kind]
         if not of_kind and schema.built_in:
             of_kind = [
                 Draft(kind, schema.built_in, Span(Source(DEFAULTS, kind), 0, len(kind)), declared=False)

@@ -141,9 +141,9 @@ def _is_shared(term: Term) -> bool:
 
 
 class Space(Block):
-    """The domain, its grid, and the Hilbert space that the fields live in. Vectors need none."""
+    """A domain, its grid, and the Hilbert space on it. Vectors need none, and fields may name several."""
 
-    kind = "space"
+    kind, several = "space", True
     defaults = "H = L2(D) × L2(D)"
 
     domain: Annotated[tuple[Axis, ...] | Mesh, PlainValidator(_domain)] = Field(
@@ -193,8 +193,10 @@ KERNELS: dict[str, type[Rbf]] = {"rbf": Rbf, "matern": Matern}
 
 
 def _dimension(info: ValidationInfo) -> dict[str, sympy.Integer]:
-    space = info.context and info.context.one(Space)
-    return {"d": sympy.Integer(space.dimension)} if space else {}
+    from hsidsl.model.named_spaces import spaces_in_use
+
+    spaces = spaces_in_use(info.context) if info.context else []
+    return {"d": sympy.Integer(max(space.dimension for space in spaces))} if spaces else {}
 
 
 def _function_of(variable: sympy.Symbol) -> PlainValidator:

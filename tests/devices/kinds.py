@@ -125,6 +125,17 @@ BRIDGES = {
         (),
         "line-inputs.npz",
     ),
+    "named spaces": Kind(
+        f"""space plane {{ D = box(8, 8) }}
+        space edge {{ D = box(4) }}
+        e = field("u", axes = [sample, x, time], time = 0, stride = 2, space = edge)
+        coupling {{ data = file("square.npz"), x0 = field("a"), x1 = [e, field("rate")] }}
+        quantity q {{ Q = integral(x*e) }}
+        network {{ width = 16, depth = 1 }}
+        {QUICK}""",
+        (),
+        "square-inputs.npz",
+    ),
     "one mesh": on_mesh("mesh", "quantity q { Q = at(Δ(x1), [0.5, 0.5]) + integral(x1) }"),
     "sensors on meshes": on_mesh("meshes", x0="observe(x1, sensors = [[0.5, 0.5], [0.2, 0.7]])"),
     "marginal": bridge("line", SOLVERS, MARGINAL, "coupling { pairing = independent }"),

@@ -30,10 +30,8 @@ def test_a_program_trains_resumes_draws_and_is_scored(name, device, tmp_path, ca
     assert {key: a.shape for key, a in found.items()} == {key: a.shape for key, a in on_host.items()}
     for key in found.keys() & {"samples", "paths"}:
         np.testing.assert_array_equal(np.isfinite(found[key]), np.isfinite(on_host[key]))
-    if kind.has_a_mean:
-        error, size = (
-            np.nanmean(abs(a) ** 2) ** 0.5 for a in (found["mean"] - on_host["mean"], found["mean"])
-        )
+    for key in [key for key in found if key.endswith("mean")] if kind.has_a_mean else ():
+        error, size = (np.nanmean(abs(a) ** 2) ** 0.5 for a in (found[key] - on_host[key], found[key]))
         assert error < 0.03 * size  # bfloat16 has 8 bits
 
     run("evaluate", program, tmp_path, device, "--draws", 2)

@@ -150,7 +150,7 @@ def test_every_array_is_used_or_named(tmp_path):
     arrays = {"u": waves(9, 12, 16), "coarse": waves(9, 6, 8), "fewer": waves(7, 12, 16), "Re": 100.0}
     arrays |= {"seed": np.arange(9) ** 2, "none": np.empty(0), "bad\nx0 = 1": noise(9)}
     spec = draft(save(tmp_path, **arrays), tmp_path / "a.hsi").spec
-    assert '"coarse", which is not on the grid' in spec and '"fewer", which does not have the cases' in spec
+    assert 'x0 = field("coarse"' in spec and '"fewer", which does not have the cases' in spec
     assert all(f'"{key}"' in spec for key in ("Re", "seed", "none", "bad?x0 = 1"))
 
 

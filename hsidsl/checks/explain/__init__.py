@@ -10,6 +10,7 @@ from hsidsl.checks.explain.typeset import Document
 from hsidsl.checks.lattice import Lattice
 from hsidsl.diagnostics import Verdict
 from hsidsl.model import Coupling, Covariance, Formula, Process, Program, Schedule, Space
+from hsidsl.model.named_spaces import spaces_in_use
 
 
 def explain_rule(name: str) -> str:
@@ -27,7 +28,8 @@ def explain_program(program: Program, latex: bool = False) -> str:
     if diffusion:
         process.explain_process(page, program, diffusion)
     if (covariance := program.one(Covariance)) and not (diffusion and diffusion.bridge):
-        _noise(page, covariance, program.one(Space), verdicts)
+        largest = max(spaces_in_use(program), key=lambda space: space.dimension, default=None)
+        _noise(page, covariance, largest, verdicts)
     elif program.one(Coupling) and not program.one(Space):
         page.heading("Noise")
         page.say("There is no space, so $C$ is the identity: each standardised entry has its own unit noise.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
+from hsidsl.runtime.bridges.denoiser import Denoiser, evened_noise_power, noise_power
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.difficulty import Difficulty
 from hsidsl.runtime.bridges.features import Features, mean_square
@@ -78,6 +78,8 @@ class ConditionalModel(Objective):
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
         narrow = bool(self.features) and (grid.ndim > 1 or not grid.regular)
         self.denoiser = self.denoiser_type(grid, 1, channels, context, partial(build, narrow=narrow))
+        if target.spaces.copies:
+            self.denoiser.noise_power = torch.ones(*grid.shape, channels)
         self.denoiser.clear = self.clear_gap * self.regression.levels.diff(dim=0)[0]
         self._difficulty = self.difficulty_type()
 
@@ -104,7 +106,11 @@ class ConditionalModel(Objective):
         self.mean_square_error.copy_(self.regression.spread**2)
         grid, few = self.space.grid, few_if_unplaced(self.space.grid)
         self.denoiser.spectra.copy_(self.denoiser.spectra_of(residual[few, None], grid.place_of(given[few])))
-        self.denoiser.noise_power.copy_(noise_power(noise, grid, wanted.device, grid.place_of(given[:1])))
+        self.denoiser.noise_power.copy_(
+            evened_noise_power(noise, self.space.target, wanted.device)
+            if self.space.target.spaces.copies
+            else noise_power(noise, grid, wanted.device, grid.place_of(given[:1]))
+        )
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
         before = self.mean_square_error + 1e-30
@@ -168,12 +174,13 @@ class ConditionalModel(Objective):
 
     def denoise(self, noisy: Tensor, sigma: Tensor, guess: Guess) -> tuple[Tensor, Tensor]:
         """E[r | r + σz] for the residual r = (x1 - μ)/s, and its mean square error for a Gaussian r."""
+        noisy = (evened := self.space.target.spaces.evened)(noisy)
         context = [*guess.context, *self._field(noisy, per_row(sigma, noisy), guess)]
         sigma = sigma.flatten()
         estimate, error = self.denoiser(
             noisy, torch.ones_like(sigma), sigma, self.denoiser.level(sigma), context
         )
-        return estimate[:, 0] * self.varies, error[:, 0]
+        return evened(estimate[:, 0]) * self.varies, error[:, 0]
 
     def difficulty(self, sigma: Tensor) -> Tensor:
         """The denoiser's usual error at this noise, over a Gaussian's."""
@@ -233,7 +240,7 @@ class ConditionalModel(Objective):
         if features is None or shown is None or filled is None:
             return Guess(mean, torch.ones_like(mean), torch.ones_like(mean), [mean], shares)
         logs, profile = (
-            self._logs(mean, shown, shares),
+            self.space.target.spaces.evened(self._logs(mean, shown, shares)),
             (self.profile / _size(self.profile[None])).clamp_min(FLATTEST),
         )
         local = logs.exp()

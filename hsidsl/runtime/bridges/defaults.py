@@ -6,10 +6,9 @@ import torch
 
 from hsidsl.runtime import ranks
 from hsidsl.runtime.bridges.design import Design
-from hsidsl.runtime.bridges.setup import Setup
+from hsidsl.runtime.bridges.setup import FEWEST_POINTS, Setup
 from hsidsl.runtime.training import Training
 
-FEWEST_POINTS = 8  # for a grid's structure to help
 MOST_EPOCHS = 150
 VECTOR_DEPTH, VECTOR_BATCH, VECTOR_WEIGHT_DECAY, VECTOR_EPOCHS = 5, 512, 0.3, 500
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network

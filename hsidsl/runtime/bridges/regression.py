@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.bridges.colouring import Colouring
+from hsidsl.runtime.bridges.crossing import Crossing, OtherWays, same_space
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
 from hsidsl.runtime.bridges.mesh_features import MeshFeatures
@@ -34,6 +35,7 @@ class Regression(nn.Module):
     variance: Tensor  # and about its mean field alone
     temperature: Tensor  # of the two-valued channels' logits
     levels: Tensor
+    joined: Tensor  # the channels that `linear` may join
 
     def __init__(self, space: StateSpace, build: Build, design: Design) -> None:
         super().__init__()
@@ -49,8 +51,12 @@ class Regression(nn.Module):
         self.remoteness = Remoteness((*grid.shape, source.channels)) if source and design.drifting else None
         kind: type[Any] = Features if grid.regular else MeshFeatures
         self.features: Features | None = kind(grid, source, design) if source and space.informative else None
+        self.spaces, self.ways = space.target.spaces, OtherWays(space)
+        self.crossing = Crossing(space) if Crossing.is_needed(space) and not design.stepping else None
         if self.features and source:
-            inputs = self.features.channels + channels
+            inputs = self.features.channels + channels + self.ways.inputs
+            inputs += self.crossing.shown if self.crossing else 0
+            self.register_buffer("joined", same_space(space), persistent=False)
             kinds = [[(c.name, c.is_sine) for c in side.scales] for side in (source, space.target)]
             self.persistence = torch.tensor([[float(old == new) for new in kinds[1]] for old in kinds[0]])
             self.register_buffer("linear", torch.zeros(source.channels, channels))
@@ -59,7 +65,12 @@ class Regression(nn.Module):
                 if on_grid
                 else Orientations(grid, self.features.sloped, inputs)
             )
-            self.network = build(inputs + self.orientations.flags, channels, timed=False, patch=design.patch)
+            self.network = build(
+                inputs + self.orientations.flags,
+                channels + self.ways.outputs,
+                timed=False,
+                patch=design.patch,
+            )
 
     @property
     def continuous(self) -> Tensor:
@@ -75,7 +86,7 @@ class Regression(nn.Module):
                 self.remoteness.fit(filled)
             source = ((filled - self.features.mean) * ~wanted.isnan().all(-1, keepdim=True)).flatten(0, -2)
             x, y = source.double(), anomalies.flatten(0, -2).double()
-            linear = (torch.linalg.pinv(x.T @ x, rtol=1e-8) @ x.T @ y).float()
+            linear = (torch.linalg.pinv(x.T @ x, rtol=1e-8) @ x.T @ y).float() * self.joined
             enough = mean_square(source @ linear) > LINEAR_SHARE * self.variance
             if self.design.drifting:  # a trend would go on for ever where the network knows nothing
                 linear = self.persistence.to(linear.device)
@@ -85,7 +96,10 @@ class Regression(nn.Module):
                 self.colouring.fit_carried((source @ self.linear).view(anomalies.shape), anomalies)
                 carried = self.colouring(carried)
             wanted = wanted - carried
-        self.mean_field.copy_(mean_field(wanted, self.grid, self.design))
+            if self.crossing:
+                self.crossing.fit(filled, (wanted - wanted.nanmean(0)).nan_to_num(), self.continuous)
+                wanted = wanted - self.crossing(filled)[0]
+        self.mean_field.copy_(self.spaces.evened(mean_field(wanted, self.grid, self.design)))
         residual = (wanted - self.mean_field).nan_to_num()
         self.spread.copy_(mean_square(residual).sqrt())
         if self.colouring:
@@ -101,11 +115,16 @@ class Regression(nn.Module):
         if not self.features:
             return Regressed(usual)
         features, filled = self.features(given)
-        output = self.orientations.through(self.network, torch.cat([features, usual], -1), orientation)
+        shown = [features, usual]
+        if self.crossing:
+            anomaly, components = self.crossing(filled)
+            shown = [features, usual := usual + anomaly, components]
+        inputs = torch.cat([*shown, *self.ways.shown(filled)], -1)
+        output = self.ways.summed(self.orientations.through(self.network, inputs, orientation))
         linear, learned = filled @ self.linear, self.spread * output
         mean = self.colouring(linear, learned) + usual if self.colouring else linear + usual + learned
         if self.two_valued:
             low, high = self.levels
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
             mean = torch.where(high > low, low + (high - low) * chance, mean)
-        return Regressed(mean, features, filled)
+        return Regressed(self.spaces.evened(mean), features, filled)

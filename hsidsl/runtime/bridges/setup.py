@@ -9,6 +9,7 @@ from torch import nn
 
 from hsidsl.runtime import networks
 from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.crossing import OnOwnSpace, denoised_on
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.format_2 import Format2Conditional, Format2Marginal
 from hsidsl.runtime.bridges.interpolant import Bridge
@@ -23,6 +24,8 @@ from hsidsl.runtime.fields import FieldSet, Observe
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.runs import Json, probe
 from hsidsl.runtime.training import Training
+
+FEWEST_POINTS = 8  # for a grid's structure to help
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,10 @@ class Setup:
             settings = replace(
                 self.network, type=kind, width=width, depth=depth, patch=patch, widest=design.widest
             )
+            if timed and kind == "spectral" and (at := denoised_on(space)):
+                if at.own.size < FEWEST_POINTS:
+                    settings = replace(settings, type="vectors", width=4 * (width or 16), depth=depth or 3)
+                return OnOwnSpace(networks.build(settings, at.own, inputs, outputs, timed), at)
             return networks.build(settings, self.grid, inputs, outputs, timed, self.spec_folder)
 
         bridge, migrated = self.bridges[name], design.format_2_denoiser

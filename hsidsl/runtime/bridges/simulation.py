@@ -126,8 +126,8 @@ class Simulator:
         return snapped(self.pooled(x), self.target)
 
     def pooled(self, x: Tensor) -> Tensor:
-        if not any(self.target.scalar):
-            return x
+        if self.target.spaces or not any(self.target.scalar):
+            return self.target.spaces.evened(x)
         shares = (
             self.grid.shares(None, x.device) if self.grid.placed and x.shape[-2] == self.grid.size else None
         )

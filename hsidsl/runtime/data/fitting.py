@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from hsidsl.runtime.data.pairs import Cases
+from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, FieldSet, Observe
 from hsidsl.runtime.fields.channels import Channel
 from hsidsl.runtime.fields.envelope import RISK, extremes, fit_envelope
 from hsidsl.runtime.fields.field_set import pack_mask
-from hsidsl.runtime.fields.observations import ReadingNoise, WholeField
-from hsidsl.runtime.fields.sensors import place_sensors
+from hsidsl.runtime.fields.observations import Observation, ReadingNoise, WholeField
+from hsidsl.runtime.fields.sensors import FixedSensors, place_sensors
+from hsidsl.runtime.fields.spaces import sensors_on_host
 from hsidsl.runtime.io import scratch
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
@@ -27,7 +29,8 @@ def fit_field_set(
     held_out: Sequence[Cases],
 ) -> FieldSet:
     grid = cases.grid
-    mask = np.concatenate([np.broadcast_to(mask, (*grid.shape, mask.shape[-1])) for mask in masks], -1)
+    own = zip(cases.stores, masks, strict=True)
+    mask = np.concatenate([store.column.spread(torch.from_numpy(x)[None], grid)[0] for store, x in own], -1)
     mask &= grid.pooled(torch.from_numpy(mask).float()).numpy() == 1
     scales = _named_apart([channel for store in cases.stores for channel in store.channels])
     deviations = tuple(
@@ -41,11 +44,22 @@ def fit_field_set(
         grid,
         layouts=tuple(store.column.layout for store in cases.stores),
         scales=scales,
-        observation=place_sensors(observe, noise, grid, present) if observe else WholeField(noise),
+        observation=_instrument(observe, noise, cases, present) if observe else WholeField(noise),
         gappy=observe is not None or any(store.column.gappy for store in cases.stores),
         packed_mask=pack_mask(mask),
     )
     return with_envelopes(side, cases, *held_out)
+
+
+def _instrument(observe: Observe, noise: ReadingNoise, cases: Cases, present: torch.Tensor) -> Observation:
+    columns = [store.column for store in cases.stores if not store.column.selection.scalar]
+    spaces = list(dict.fromkeys(space for column in columns if (space := column.layout.field.space)))
+    if not spaces:
+        return place_sensors(observe, noise, cases.grid, present)
+    if len(spaces) > 1:
+        raise UserError(f"`observe` reads one space, and not both `{spaces[0].name}` and `{spaces[1].name}`")
+    found = place_sensors(observe, noise, spaces[0].own, spaces[0].picked(present[..., None])[..., 0])
+    return sensors_on_host(found, spaces[0]) if isinstance(found, FixedSensors) else found
 
 
 def _named_apart(channels: list[Channel]) -> tuple[Channel, ...]:

@@ -53,7 +53,7 @@ def standardised(inputs: Any, side: FieldSet) -> Tensor:
     parts = {key: iter(_fields(inputs[key], layouts, side.grid)) for key, layouts in by_key.items()}
     physical = torch.cat([next(parts[layout.field.key]) for layout in side.layouts], -1)
     x = side.standardise(physical.masked_fill(physical.isnan(), math.nan))  # a gap's gradient is then 0
-    return side.observation.usable(side.masked(x, side.grid), side.grid)
+    return side.usable(side.masked(x, side.grid), side.grid)
 
 
 def example_inputs(side: FieldSet) -> dict[str, Tensor]:
@@ -64,6 +64,7 @@ def example_inputs(side: FieldSet) -> dict[str, Tensor]:
     for layout in side.layouts:
         for _ in range(layout.channels):
             value = torch.complex(next(channels), next(channels)) if layout.complex else next(channels)
+            value = layout.field.space.picked(value[..., None])[..., 0] if layout.field.space else value
             found[layout.field.key].append(value if any(layout.stored) else value.flatten(1)[:, 0])
     return {key: torch.stack(parts, -1) if len(parts) > 1 else parts[0] for key, parts in found.items()}
 
@@ -78,6 +79,7 @@ def _by_key(side: FieldSet) -> dict[str, list[Layout]]:
 
 def _fields(x: Tensor, layouts: list[Layout], grid: Grid) -> tuple[Tensor, ...]:
     first, counts = layouts[0], [layout.channels for layout in layouts]
+    space, grid = first.field.space, first.field.grid(grid)
     points = grid.array_shape if any(first.stored) else ()
     shape = (*points, *[sum(counts)] * (sum(counts) > 1))
     if x.ndim == 0 or not len(x) or x.shape[1:] not in (shape, (*points, sum(counts))):
@@ -88,4 +90,5 @@ def _fields(x: Tensor, layouts: list[Layout], grid: Grid) -> tuple[Tensor, ...]:
         raise UserError(f"`{first.field.key}` is complex, but the training data were real")
     x = torch.view_as_real(x.to(torch.complex128)) if first.complex else x.double()
     x = x.reshape(len(x), *(points or [1] * grid.ndim), -1).expand(-1, *grid.shape, -1)
+    x = space.spread(x) if space else x
     return x.split([count * (1 + bool(first.complex)) for count in counts], -1)

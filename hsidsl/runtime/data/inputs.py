@@ -75,7 +75,7 @@ class Inputs:
         x = x[:, : self.grid.shape[0]]  # A mesh may be shorter than others.
         if side.sparse or self.grid == side.grid:
             x = side.masked(x, self.grid)
-        return side.observation.usable(x, self.grid)
+        return side.usable(x, self.grid)
 
 
 def read_inputs(
@@ -86,8 +86,11 @@ def read_inputs(
     """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded."""
     sources = _sources(given, side)
     meshes = new_meshes(_whole(given, sources), side.grid) if isinstance(side.grid, Mesh) else None
-    located = read_located(sources, side)
-    tables = None if located else read_tables(sources, side)
+    instrumented = side.spaces.instrumented(side) if side.spaces and side.sparse else side
+    located = read_located(sources, instrumented)
+    tables = None if located else read_tables(sources, instrumented)
+    for column, layout in zip(located or (), side.layouts, strict=False):
+        column.layout = replace(column.layout, field=replace(column.layout.field, space=layout.field.space))
     columns = (
         located
         or tables
@@ -102,7 +105,11 @@ def read_inputs(
     frames = files_in_order(line_up([column for column in columns if column not in shared], lagged=False))
     grid = meshes.grid if meshes else side.grid
     if tables or not meshes:
-        grid = side.grid.resized(max(c.shape[:-1] for c in tables)) if tables else grid_of(columns, side.grid)
+        grid = (
+            instrumented.grid.resized(max(c.shape[:-1] for c in tables))
+            if tables
+            else grid_of(columns, side.grid)
+        )
     rows = [frames.rows.get(column, frames.sample) for column in columns]
     cases = Cases(
         grid, stores, rows, frames.sample, meshes, meshes.of_frames(frames.rows) if meshes else None
@@ -150,7 +157,7 @@ def _faults_on_the_way(inputs: Inputs, place: int, horizon: Horizon) -> Refusals
     mask = side.mask_on(grid)
 
     def take(part: slice) -> Tensor:
-        x = forcing.store.take(torch.from_numpy(rows[part])).expand(-1, *grid.shape, -1)
+        x = column.spread(forcing.store.take(torch.from_numpy(rows[part])), grid)
         return x if mask is None else x.masked_fill(mask[..., channels], math.nan)
 
     judged = judge(take, len(rows), side, grid, channels, lambda number: column.describe(rows[number]))
@@ -215,6 +222,7 @@ def _unused_readings(inputs: Inputs) -> Iterator[str]:
     step = max(1, scratch.LARGE // 4 // (inputs.grid.size * side.channels))
     for first in range(0, len(inputs), step) if side.sparse and inputs.grid == inputs.cases.grid else ():
         offered, used = (cases.take(slice(first, first + step)) for cases in (inputs.cases, inputs))
+        offered = side.spaces.thinned(offered)
         unused += int((used.isnan() & ~offered.isnan()).sum() - (offered.isnan() & ~used.isnan()).sum())
     if unused > 0:
         yield f"{unused:,} readings are unused: the model is for {side.readings} sensors a case"

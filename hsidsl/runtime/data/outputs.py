@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.data.inputs import Inputs
+from hsidsl.runtime.domains import Domain
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.axis_maps import move
 from hsidsl.runtime.fields.column import Column
@@ -14,6 +15,7 @@ from hsidsl.runtime.fields.coordinates import Match, at_resolution
 from hsidsl.runtime.fields.export import export
 from hsidsl.runtime.fields.layout import SPACE, Layout
 from hsidsl.runtime.io import Coordinate
+from hsidsl.runtime.io.results import Results
 
 
 class Outputs:
@@ -36,6 +38,28 @@ class Outputs:
             )
         self.order = order
         self.scales, self.offsets = torch.tensor(units, dtype=torch.float64).T
+
+    @property
+    def keys(self) -> list[str]:
+        return ["samples", "mean", "std"]
+
+    def arrays(self, mean: Tensor, samples: Tensor) -> dict[str, np.ndarray]:
+        """By `keys`, from physical values."""
+        mean, samples = self.restored(mean), self.restored(samples)
+        variance = self.target.deviations(samples, 1).square().sum(1) / (samples.shape[1] - 1)
+        return {
+            "samples": self.exported(samples),
+            "mean": self.exported(mean),
+            "std": self.exported(variance.sqrt(), spread=True),
+        }
+
+    def on(self, domain: Domain) -> "Outputs":
+        """For a formula's values there."""
+        return self
+
+    def space_of(self, domain: Domain, results: Results) -> tuple[list[str], dict[str, Coordinate]]:
+        """The dimensions of a field there, and those of their coordinates that the results may lack."""
+        return [dim for dim in results.axes["mean"][1:] if dim != "step"][: len(self.matches)], {}
 
     def restored(self, physical: Tensor) -> Tensor:
         """Values (..., *grid, channel) on the user's points."""

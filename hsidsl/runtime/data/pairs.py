@@ -62,7 +62,7 @@ class Cases:
         """(n, *grid, channel), from `later` frames on."""
         frames = self.frames[_positions(indices)] + later
         parts = [
-            store.take(torch.from_numpy(rows[frames])).expand(-1, *self.grid.shape, -1)
+            store.column.spread(store.take(torch.from_numpy(rows[frames])), self.grid)
             for store, rows in zip(self.stores, self.rows, strict=True)
         ]
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0].contiguous()
@@ -70,8 +70,10 @@ class Cases:
     def physical(self, indices: Indices) -> Tensor:
         """The values as they were read, in float64 on the CPU."""
         frames = self.frames[_positions(indices)]
-        parts = (store.column.read(rows[frames]) for store, rows in zip(self.stores, self.rows, strict=True))
-        return torch.cat([torch.from_numpy(x).double().expand(-1, *self.grid.shape, -1) for x in parts], -1)
+        parts = zip((store.column for store in self.stores), self.rows, strict=True)
+        return torch.cat(
+            [c.spread(torch.from_numpy(c.read(rows[frames])).double(), self.grid) for c, rows in parts], -1
+        )
 
     def placed(self, indices: Indices, later: int = 0) -> Tensor:
         """The same, and then the channels that say where its points are, if each case has its own."""

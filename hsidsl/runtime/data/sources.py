@@ -17,8 +17,8 @@ from hsidsl.runtime.io.formats import KEYLESS
 def find_sources(
     coupling: Coupling, fields: Iterable[Field], grid: Grid
 ) -> tuple[dict[Field, Source], dict[Field, Source]]:
-    training = {field: _locate(field.data or coupling.data, field, grid) for field in fields}
-    test = {field: _locate(coupling.test, field, grid) for field in training if coupling.test}
+    training = {field: _locate(field.data or coupling.data, field, field.grid(grid)) for field in fields}
+    test = {field: _locate(coupling.test, field, field.grid(grid)) for field in training if coupling.test}
     for field, held_out in test.items():
         training[field] = _without(training[field], held_out)
     refuse_keyless_twins(training)

@@ -5,6 +5,7 @@ from hsidsl.runtime.domains.basis import Basis, power_spectrum, radial_spectrum,
 from hsidsl.runtime.domains.domain import WHITE_NOISE, Covariance, Domain, Noise, weighed
 from hsidsl.runtime.domains.grid import NO_SPACE, Grid
 from hsidsl.runtime.domains.meshes.mesh import Mesh, StoredGrid, mesh
+from hsidsl.runtime.domains.placement import Placement, place_spaces
 from hsidsl.runtime.domains.values import Values
 
 __all__ = [
@@ -17,10 +18,12 @@ __all__ = [
     "Grid",
     "Mesh",
     "Noise",
+    "Placement",
     "StoredGrid",
     "Values",
     "mesh",
     "nearest",
+    "place_spaces",
     "power_spectrum",
     "radial_spectrum",
     "wave_numbers",

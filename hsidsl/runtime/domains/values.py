@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains.domain import Domain, Subscripts
+from hsidsl.runtime.domains.placement import Placement
 from hsidsl.runtime.errors import UserError
 
 Positions = tuple[tuple[float, ...], ...]
@@ -26,6 +27,7 @@ class Member(NamedTuple):
     key: str
     channels: slice
     scalar: bool  # it has no axis of space
+    space: Placement | None = None
 
 
 def _operators(operation: Callable[..., Tensor]) -> tuple[Callable[..., "Values"], Callable[..., "Values"]]:
@@ -87,15 +89,25 @@ class Values:
     def field(self, which: str | int) -> "Values":
         """One of an end's fields, by its key or its place."""
         place = which if isinstance(which, int) else [member.key for member in self.members].index(which)
-        values = self._channels(self.members[place].channels)
+        values = self._channels(self.members[place].channels).on(self.members[place].space)
         return values.anywhere() if self.members[place].scalar else values
+
+    def on(self, space: Placement | None) -> "Values":
+        """Fields of one named space, on its own points."""
+        if space is None or self.domain == space.named:
+            return self
+        numbers, known, own = space.gathered(self.numbers), space.picked(self.known), space.named
+        weights = _weights(own, numbers.device).to(numbers.dtype)
+        return replace(self, numbers=numbers, known=known, domain=own, declared=own, weights=weights)
 
     def anywhere(self) -> "Values":
         """The one value of a field that is the same at every point."""
         numbers, known = (x.flatten(1, -2)[:, 0] if self.axes else x for x in (self.numbers, self.known))
         return replace(self, numbers=numbers, known=known, weights=None, whole=False)
 
-    def coordinate(self, direction: int) -> "Values":
+    def coordinate(self, direction: int, space: Placement | None = None) -> "Values":
+        if space:
+            return replace(self, domain=space.named, declared=space.named).coordinate(direction)
         points = _points(self.domain, self.numbers.device)[None, ..., direction, None]
         return Values.of(points.to(self.numbers.dtype), self.domain, self.declared)
 
@@ -270,11 +282,12 @@ def _by_element(operation: Callable[..., Tensor], *operands: Any) -> Values:
     numbers = operation(*(next(filled) if isinstance(each, Values) else each for each in operands))
     # Two slices may be shifted against each other, and only a wall's points weigh less than the others.
     weights = [part.weights for part in parts if part.weights is not None and part.weights.ndim]
+    leader = next((part for part in parts if part.whole), parts[0])
     return Values(
         numbers,
         known,
-        parts[0].domain,
-        parts[0].declared,
+        leader.domain,
+        leader.declared,
         functools.reduce(torch.maximum, weights) if weights else None,
         any(part.whole for part in parts),
     )

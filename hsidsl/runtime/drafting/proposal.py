@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,9 @@ class Proposal:
     sides: list[FieldSet]  # none means vectors
     left_out: dict[str, str]  # by key, a clause that says why
     on_mesh: bool = False
+    spaces: dict[tuple[int, ...], list[FieldSet]] = field(
+        default_factory=dict
+    )  # by grid, if there are several
 
     @property
     def spatial(self) -> bool:
@@ -105,7 +108,21 @@ def _of_fields(guesses: list[Guess], entries: list[Entry]) -> Proposal:
         return Proposal(still + parameters, timed, False, sides, {})
     if timed:
         return Proposal(timed + still + parameters, timed, True, sides, {})
+    elsewhere = [g for g in kin if _is_field(g) and g.grid != main.grid and not g.timed][:MOST_FIELDS]
+    if elsewhere:
+        return _of_several_spaces(still + elsewhere, parameters, entries)
     return Proposal(still[:-1] + parameters, still[-1:], False, sides, {})
+
+
+def _of_several_spaces(fields: list[Guess], parameters: list[Guess], entries: list[Entry]) -> Proposal:
+    """The target is the largest field that is not named as a cause."""
+    target = max(reversed(fields), key=lambda g: (not CAUSES.fullmatch(g.entry.name), math.prod(g.grid)))
+    spaces = {
+        grid: [side_of([g for g in fields if g.grid == grid], axis, entries) for axis in SPACE[: len(grid)]]
+        for grid in dict.fromkeys(guess.grid for guess in fields)
+    }
+    sources = [guess for guess in fields if guess is not target] + parameters
+    return Proposal(sources, [target], False, spaces[target.grid], {}, spaces=spaces)
 
 
 def _is_parameter(guess: Guess, main: Guess) -> bool:

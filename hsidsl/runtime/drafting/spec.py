@@ -46,7 +46,7 @@ def draft(data: Path, spec: Path) -> Draft:
         "# Drafted by `hsidsl init`. Check what it assumed:",
         *(f"#   {line}" for line in assumptions + left_out),
         "",
-        *(_mesh(mesh) if mesh else _space(proposal.sides)),
+        *(_mesh(mesh) if mesh else _spaces(proposal)),
         "",
         "coupling {",
         *(f"  {line}" for line in coupling + _ends(proposal)),
@@ -78,9 +78,16 @@ def _readings(proposal: Proposal) -> Iterator[str]:
 
 
 def _sides(proposal: Proposal) -> Iterator[str]:
-    main = proposal.targets[0]
+    if not proposal.spaces:
+        yield from _sides_of(proposal.targets[0], proposal.sides)
+    for grid, sides in proposal.spaces.items():
+        main = next(guess for guess in proposal.targets + proposal.sources if guess.grid == grid)
+        yield from (f"On {_name(grid)}: {line}" for line in _sides_of(main, sides))
+
+
+def _sides_of(main: Guess, sides: list[FieldSet]) -> Iterator[str]:
     dims = dict(zip(main.axes, (not main.entry.tabular and main.entry.dims) or (), strict=False))
-    for axis, side in zip(SPACE, proposal.sides, strict=False):
+    for axis, side in zip(SPACE, sides, strict=False):
         name = axis if dims.get(axis, axis) == axis else f"{axis}, the file's {dims[axis]!r},"
         yield f"{name} is {'not ' * (not side.periodic)}periodic{': ' * bool(side.reason)}{side.reason}."
         if side.repeats:
@@ -112,7 +119,17 @@ def _left_out(reasons: dict[str, str]) -> Iterator[str]:
         yield f"Left out: {listed}, {'each of ' * (len(keys) > 1)}which {reason}."
 
 
-def _space(sides: list[FieldSet]) -> list[str]:
+def _name(grid: tuple[int, ...]) -> str:
+    return f"{('line', 'plane', 'volume')[len(grid) - 1]}_{'x'.join(map(str, grid))}"
+
+
+def _spaces(proposal: Proposal) -> list[str]:
+    blocks = [_space(sides, f"{_name(grid)} ") for grid, sides in proposal.spaces.items()]
+    comments = dict.fromkeys(line for block in blocks for line in block[:-1])
+    return [*comments, *(block[-1] for block in blocks)] or _space(proposal.sides)
+
+
+def _space(sides: list[FieldSet], name: str = "") -> list[str]:
     if not sides:
         return [
             "# These are vectors, so there is no `space`. For values along a line, add one and write `x`."
@@ -129,7 +146,7 @@ def _space(sides: list[FieldSet]) -> list[str]:
     return [
         "# Every side has length 1, and sensors are placed in those units. `length = […]` gives your own.",
         *[BOX_POINTS] * any(not (side.periodic or side.points) for side in sides),
-        f"space {{ D = {' × '.join(factors)} }}",
+        f"space {name}{{ D = {' × '.join(factors)} }}",
     ]
 
 
@@ -149,11 +166,11 @@ def _mesh(mesh: MeshGuess) -> list[str]:
 def _ends(proposal: Proposal) -> list[str]:
     final = not proposal.lagged and "time" in proposal.targets[0].axes
     sparse = "x0 = observe(x1, fraction = 0.05)"
-    lines = [f"x1 = {_fields(proposal.targets, proposal.sides, ', time = -1' * final)}"]
+    lines = [f"x1 = {_fields(proposal.targets, proposal, ', time = -1' * final)}"]
     if not proposal.sources:
         other = f"{sparse}    # or `x0 = gaussian`, to draw new fields like these"
         return [*lines, other if proposal.spatial else "x0 = gaussian"]
-    lines.insert(0, f"x0 = {_fields(proposal.sources, proposal.sides)}")
+    lines.insert(0, f"x0 = {_fields(proposal.sources, proposal)}")
     if proposal.lagged:
         lines.append("lag = 1")
     if final:
@@ -161,17 +178,21 @@ def _ends(proposal: Proposal) -> list[str]:
     lines.append(
         "# If inputs will be noisy, give their field `noise = …`, a standard deviation in its units."
     )
-    if proposal.spatial:
+    if proposal.spatial and not proposal.spaces:
         lines.append(
             f"# To recover x1 from sparse readings, write `{sparse}`{' with no `lag`' * proposal.lagged}."
         )
     return lines
 
 
-def _fields(guesses: list[Guess], sides: list[FieldSet], options: str = "") -> str:
-    cut = f", slice = {[[0, side.size] for side in sides]}" * any(side.repeats for side in sides)
+def _fields(guesses: list[Guess], proposal: Proposal, options: str = "") -> str:
+    def place(grid: tuple[int, ...]) -> str:
+        sides = proposal.spaces.get(grid, proposal.sides)
+        cut = f", slice = {[[0, side.size] for side in sides]}" * any(side.repeats for side in sides)
+        return cut + f", space = {_name(grid)}" * bool(proposal.spaces)
+
     fields = [
-        f"field({_quoted(g.entry.key)}, axes = [{', '.join(g.axes)}]{cut * bool(g.grid)}{options})"
+        f"field({_quoted(g.entry.key)}, axes = [{', '.join(g.axes)}]{place(g.grid) * bool(g.grid)}{options})"
         for g in guesses
     ]
     return fields[0] if len(fields) == 1 else "[\n" + "".join(f"    {field},\n" for field in fields) + "  ]"

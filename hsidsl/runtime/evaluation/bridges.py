@@ -104,7 +104,7 @@ def _examine(setup: Setup, trial: Trial) -> Findings:
         except UserError as error:  # one sampler that diverges should not hide the others
             found.failures[f"sampler `{sampler}`"] = str(error)
 
-    if found.drawn and cases.grid.regular:
+    if found.drawn and cases.grid.regular and not cases.target.spaces.copies:
         found.theory = trial.theory()
     if paired and found.drawn and setup.coupling.lag and cases.sides[0] == "x0":
         sampler, drawn = next(iter(found.drawn.items()))

@@ -110,12 +110,13 @@ class Cases:
         given = truth[..., :0]
         if self.source:
             given = self.inputs(indices)
-        scored = truth.clone()
+        scored, read = truth.clone(), self.source.spaces.copied(given) if self.source else given
         for source, target in (self.gaps < 1e-4).nonzero().tolist():
-            left = scored[..., target].masked_fill(~given[..., source].isnan(), math.nan)
+            left = scored[..., target].masked_fill(~read[..., source].isnan(), math.nan)
             # Noisy readings of every point give nothing away: removing the noise is the task.
             denoising = left.isnan().flatten(1).all(1) & bool(self.source and self.source.noise[source])
             scored[~denoising, ..., target] = left[~denoising]
+        scored = self.target.spaces.thinned(scored, scalars=True)
         return Chunk(first, indices, given, truth, scored, self.domain(indices))
 
     def shown(self, chunk: Chunk) -> Tensor:

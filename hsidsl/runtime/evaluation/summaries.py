@@ -11,6 +11,7 @@ from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.evaluation.evidence import departure
 from hsidsl.runtime.evaluation.ranks import contrasts, coverage, rank_counts
 from hsidsl.runtime.evaluation.scores import Channel, Sums
+from hsidsl.runtime.fields import FieldSet
 
 SUMMARIES = ("mean", "maximum", "minimum", "roughness")
 ROUNDING = 1e-12  # of sums in float64, which would otherwise break ties such as a two-valued field's
@@ -40,6 +41,18 @@ def summary_sums(samples: Tensor, truth: Tensor, grid: Grid) -> Sums:
     ranks = rank_counts(misses.masked_fill(tied, 0)[..., None, :], ~true.isnan()[..., None])
     sums = {"ranks": ranks, "truth": true, "draws": drawn.mean(-1), "miss": misses.abs().mean(-1)}
     return {key: value.cpu() for key, value in sums.items()}
+
+
+def summary_sums_of(side: FieldSet, samples: Tensor, truth: Tensor, grid: Grid) -> Sums:
+    """From standardised values, with each field on its own space."""
+    samples, truth = side.physical(samples), side.physical(truth)
+    if not side.spaces:
+        return summary_sums(samples, truth, grid)
+    parts = []
+    for part in side.spaces.parts:
+        drawn, true = (part.placement.picked(x[..., part.physical]) for x in (samples, truth))
+        parts.append(summary_sums(drawn, true, part.placement.own))
+    return {key: torch.cat([sums[key] for sums in parts], 1) for key in parts[0]}
 
 
 def summary_tests(sums: Sums, channels: Sequence[Channel]) -> dict[str, dict[str, Any]]:

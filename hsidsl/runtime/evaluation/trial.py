@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.domains import Grid, radial_spectrum
@@ -34,7 +35,7 @@ from hsidsl.runtime.evaluation.scores import (
     errors,
     rmse_ratios,
 )
-from hsidsl.runtime.evaluation.summaries import summary_sums, summary_tests
+from hsidsl.runtime.evaluation.summaries import summary_sums_of, summary_tests
 from hsidsl.runtime.evaluation.two_sample import two_sample_test
 from hsidsl.runtime.fields.transforms import wrapped
 from hsidsl.runtime.inference.bridge import TrainedBridge
@@ -215,14 +216,12 @@ class Trial:
         """Angles go back into one fixed turn, since these tests must treat the truth as they treat a draw."""
         cases = self.cases
         periods = samples.new_tensor([channel.period for channel in cases.channels])
-        samples, truth = wrapped(samples, periods), wrapped(chunk.scored, periods)
+        samples, truth = wrapped(samples, periods), wrapped(cases.target.spaces.copied(chunk.scored), periods)
         members = torch.cat([truth[:, None], samples], 1)
         if chunk.grid != cases.grid:
             members = chunk.grid.move(members.flatten(0, 1), cases.grid).unflatten(0, members.shape[:2])
         return {
-            "summaries": summary_sums(
-                cases.target.physical(samples), cases.target.physical(truth), chunk.grid
-            ),
+            "summaries": summary_sums_of(cases.target, samples, truth, chunk.grid),
             "joint": self._joint.sums(given_on_test_grid(cases, chunk), members[:, 1:], members[:, 0]),
         }
 
@@ -253,7 +252,14 @@ class Trial:
 
     def _power(self, x: Tensor, truth: Tensor, grid: Grid) -> Tensor:
         """Every kind of field gets the truth's gaps, so that their edges add the same power to each."""
-        return radial_spectrum(x.masked_fill(truth.isnan(), 0), grid)[1].cpu()
+        x, parts = x.masked_fill(truth.isnan(), 0), self.cases.target.spaces.parts
+        if not parts:
+            return radial_spectrum(x, grid)[1].cpu()
+        powers = [radial_spectrum(part.own(x), part.placement.own)[1].cpu() for part in parts]
+        shells = max(power.shape[1] for power in powers)  # Each space has its own, and NaN fills the rest.
+        return torch.cat(
+            [functional.pad(p, (0, 0, 0, shells - p.shape[1]), value=math.nan) for p in powers], -1
+        )
 
 
 def _shown(chunk: Chunk, mean: Tensor, samples: Tensor, count: int) -> list[tuple[Chunk, Tensor, Tensor]]:

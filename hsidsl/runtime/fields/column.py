@@ -9,7 +9,9 @@ from dataclasses import replace
 from typing import IO
 
 import numpy as np
+from torch import Tensor
 
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import curvilinear
 from hsidsl.runtime.fields.alignment import Alignment
@@ -76,6 +78,11 @@ class Column:
             if block.dtype.kind == "c" and not self.layout.complex:
                 raise UserError(f"{record.name} is complex, but the field's first training data was real")
             self._write(_split_complex(block) if self.layout.complex else block)
+
+    def spread(self, rows: Tensor, grid: Grid) -> Tensor:
+        """Some of its rows, at every point of the model's grid."""
+        space = self.layout.field.space
+        return space.spread(rows) if space else rows.expand(-1, *grid.shape, -1)
 
     def finished(self) -> "Column":
         """After the last record, since only then can a flag be told from a real value."""

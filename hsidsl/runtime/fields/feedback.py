@@ -43,4 +43,11 @@ def feedback(source: FieldSet, target: FieldSet) -> list[int]:
     for old, new in groups:
         for i, place in zip(old, (old + new)[-len(old) :], strict=True):
             places[i] = place
+    spaces = [p.placement for s in (source, target) for p in s.spaces.parts for _ in keys[p.physical]]
+    for i in inputs if spaces else ():
+        if spaces[i] != spaces[places[i]]:
+            raise UserError(
+                f"a rollout feeds the output back in, but `{keys[places[i]]}` is on another space "
+                f"than `{keys[i]}`"
+            )
     return places

@@ -18,6 +18,7 @@ from hsidsl.runtime.fields.envelope import Envelope
 from hsidsl.runtime.fields.layout import Layout
 from hsidsl.runtime.fields.observations import ReadingNoise
 from hsidsl.runtime.fields.sensors import FixedSensors, StoredObservation
+from hsidsl.runtime.fields.spaces import Spaces
 from hsidsl.runtime.fields.timeline import Clock
 from hsidsl.runtime.fields.transforms import Shaped, circular_mean, model_value, wrapped
 from hsidsl.runtime.io import Coordinate
@@ -96,6 +97,14 @@ class FieldSet:
         return self.observation.count
 
     @functools.cached_property
+    def spaces(self) -> Spaces:
+        return Spaces(self.layouts, self.scales)
+
+    def usable(self, readings: Tensor, grid: Grid) -> Tensor:
+        """Of the readings that a user took, those that the model was trained to use."""
+        return self.observation.usable(self.spaces.thinned(readings) if self.sparse else readings, grid)
+
+    @functools.cached_property
     def mask(self) -> Tensor | None:
         """The points, of (*grid, channel), that every training case lacks."""
         if self.packed_mask is None:
@@ -165,10 +174,17 @@ class FieldSet:
             x = self.standardise(self._physical_noise.added(self.physical(x), draws))
         else:
             x = self.observation.noise.added(x, draws)
-        x = self.observation.read(x, grid, draws, vary, place)
+        x = self.spaces.thinned(x) if self.sparse else x
+        x = self.observation.read(
+            self.spaces.copied(x) if self._noisy_copies else x, grid, draws, vary, place
+        )
         if place is not None:
             return torch.cat([x, place], -1)
         return x if grid == self.grid or not self.sparse else self.masked(x, grid)
+
+    @property
+    def _noisy_copies(self) -> bool:
+        return any(self.noise) and not self.sparse
 
     @functools.cached_property
     def _physical_noise(self) -> ReadingNoise:

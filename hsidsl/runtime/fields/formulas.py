@@ -50,9 +50,12 @@ def _values(x: Tensor, side: FieldSet) -> Values:
         (each.channels * (1 + bool(each.complex)) for each in side.layouts), initial=0
     )
     members = tuple(
-        Member(layout.field.key, slice(start, stop), not any(layout.stored))
+        Member(layout.field.key, slice(start, stop), not any(layout.stored), layout.field.space)
         for layout, (start, stop) in zip(side.layouts, itertools.pairwise(edges), strict=True)
     )
     turns = tuple((t.start, t.period) if isinstance(t := c.transform, Angle) else None for c in channels)
     values = replace(Values.of(x, grid, side.grid), members=members, turns=turns)
+    if len(spaces := {member.space for member in members if not member.scalar} or {members[0].space}) == 1:
+        shared = tuple(member._replace(space=None) for member in members)
+        values = replace(values.on(spaces.pop()), members=shared)
     return values.anywhere() if all(member.scalar for member in members) else values

@@ -30,7 +30,8 @@ def read_first(
     meshes: Meshes | None = None,
 ) -> Column:
     """Training data, whose first array settles the layout, on the points of the fields `before` it."""
-    column, grid = None, meshes.stored if meshes else grid
+    column, grid = None, meshes.stored if meshes else field.grid(grid)
+    before = [other for other in before if other.layout.field.space == field.space]
     for record in _records(source, field, labelled, literal, meshes):
         if column is None:
             layout = replace(first_layout(field, record, grid.array_shape, lagged), literal=literal)
@@ -68,6 +69,8 @@ def read_new(
     sizes: list[int | None] = [None] * grid.ndim
     for source, layout in zip(sources, layouts, strict=True):
         columns.append(column := Column(layout, source))
+        if space := layout.field.space:
+            grid, sizes = space.own, list(space.own.shape)
         for record in _records(source, _as_read(layout), layout.labels is not None, layout.literal, meshes):
             column.neighbours = column.neighbours or record.neighbours()
             found = further.as_new(layout, record, grid, sizes, need_time, sparse)
@@ -106,6 +109,17 @@ def first_time(found: Alignment, record: Record) -> Alignment:
 
 def grid_of(columns: Sequence[Column], trained: Grid) -> Grid:
     """The training domain at the resolution of these fields."""
+    for column in columns:
+        if (space := column.layout.field.space) and column.shape[:-1] not in (
+            space.own.shape,
+            (1,) * space.own.ndim,
+        ):
+            raise UserError(
+                f"{column.name} is on a grid of {_sizes(column.shape[:-1])}, and the space `{space.name}` is "
+                f"{_sizes(space.own.shape)}. With named spaces, give each field on its own space's points"
+            )
+    if columns[0].layout.field.space:
+        return trained
     shape = list(trained.shape)
     for i, axis in enumerate(SPACE[: trained.ndim]):
         having = [column for column in columns if axis in column.selection.axes]

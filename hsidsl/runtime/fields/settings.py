@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from hsidsl.runtime.domains import Grid, Placement
+
 Fill = float | tuple[float, ...] | None  # a value that marks a missing one, or a list of all that do
 
 
@@ -42,6 +44,11 @@ class Field:
     upper: float | Literal["none"] | None = None
     transform: Literal["log", "asinh", "none"] | None = None
     period: float | Literal["none"] | None = None
+    space: Placement | None = None  # where the program names its spaces, every field has one
+
+    def grid(self, host: Grid) -> Grid:
+        """That its arrays are on."""
+        return self.space.own if self.space else host
 
     @property
     def limited(self) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch._higher_order_ops.map import map_impl
 from torch.fx.experimental import _config as tracing_settings
 
+from hsidsl.runtime.data.named_outputs import key_of
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import atomic, writing
 from hsidsl.runtime.inference.bridge import TrainedBridge
@@ -27,6 +28,7 @@ class Blocks(nn.Module):
         super().__init__()
         example, bridge = module.example() or {}, module.bridge
         self.keys, self.drawing, self.names = list(example), drawing, list[str]()
+        self.means = {key_of(part, "mean"): part.label for part in bridge.target.spaces.apart} or {"mean": ""}
         # Sparse readings are filled in case by case, so a larger block would only be a larger graph.
         sparse = bridge.source and bridge.source.sparse
         fitting = max(bridge.grid.rows_per_chunk(bridge.device) // 16, 1)
@@ -36,7 +38,7 @@ class Blocks(nn.Module):
             inputs = dict(zip(self.keys, arguments, strict=False)) or None
             found = module.results(inputs, arguments[-1][:, None] if drawing else None)
             self.names = list(found)
-            return [x if name == "mean" else x[:, 0] for name, x in found.items()]
+            return [x if name in self.means else x[:, 0] for name, x in found.items()]
 
         arguments = [x.to(bridge.device).repeat_interleave(self.rows, 0) for x in example.values()]
         graph, constants = recorded(block, arguments + [module.noise(self.rows, 1)[:, 0]] * drawing)
@@ -65,8 +67,10 @@ class Blocks(nn.Module):
         places = table(cases, draws)
         results = map_impl(self.block[0], blocks, list(self.buffers()))
         found = {name: x[places // size, places % size] for name, x in zip(self.names, results, strict=True)}
-        found |= {"mean": found["mean"][:, 0]} if "mean" in found else {}
-        return found if self.drawing else found["mean"]
+        found |= {key: found[key][:, 0] for key in self.means if key in found}
+        if self.drawing:
+            return found
+        return found["mean"] if "mean" in found else {label: found[key] for key, label in self.means.items()}
 
 
 def _converted(x: Tensor, dtype: torch.dtype) -> Tensor:

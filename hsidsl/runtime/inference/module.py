@@ -1,12 +1,14 @@
 """A trained bridge as a `torch.nn.Module` in physical units, differentiable in its inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.data.held_inputs import HeldInputs, example_inputs, standardised
+from hsidsl.runtime.data.named_outputs import key_of
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.export import exported
 from hsidsl.runtime.inference.ensembles import Ensembles
@@ -32,7 +34,8 @@ class BridgeModule(nn.Module):
             raise UserError("a module works on one grid or mesh, but each of this bridge's cases has its own")
         self.bridge, self.sampler, self.check = bridge, sampler, check
         bridge.model.requires_grad_(False)
-        self._layout = NoiseLayout()
+        self._layout, spaces = NoiseLayout(), bridge.target.spaces
+        self._parts = [(part, part.side(bridge.target)) for part in spaces.outputs] if spaces else []
         with torch.no_grad(), every_branch():
             found = self._ensemble(self._given(self.example(), torch.empty(1)), 1, self._layout, {})
         self.has_mean, self.noise_size = found.mean is not None, sum(self._layout.sizes)
@@ -45,17 +48,21 @@ class BridgeModule(nn.Module):
         """The standard normal numbers (case, draw, noise_size) that `.sample` uses with this seed."""
         return self._layout.numbers(seed, cases, draws, self.bridge.device)
 
-    def forward(self, inputs: Inputs = None, noise: Tensor | None = None) -> Tensor:
+    def forward(self, inputs: Inputs = None, noise: Tensor | None = None) -> Any:
+        """A tensor, or one for each field if named spaces hold them apart."""
         if noise is None and not self.has_mean:
             raise UserError("only this bridge's draws can tell its mean: pass `noise`, and average them")
-        return self._results(inputs, noise, {})["mean" if noise is None else "samples"]
+        found, kind = self._results(inputs, noise, {}), "mean" if noise is None else "samples"
+        return {part.label: found[key_of(part, kind)] for part in self.bridge.target.spaces.apart} or found[
+            kind
+        ]
 
     def results(self, inputs: Inputs = None, noise: Tensor | None = None) -> dict[str, Tensor]:
         """`mean` if it needs no draws; and with noise, `samples` and each of the spec's quantities."""
         return self._results(inputs, noise, self.bridge.questions.quantities)
 
     def _results(self, inputs: Inputs, noise: Tensor | None, wanted: Mapping[str, Quantity]) -> Results:
-        bridge, target = self.bridge, self.bridge.target
+        bridge = self.bridge
         given = self._given(inputs, torch.empty(1) if noise is None else noise)
         draws = 0 if noise is None else _draws_in(noise, len(given), self.noise_size)
         seed = 0 if noise is None else GivenNoise(self._layout, noise.to(bridge.device, torch.float32))
@@ -63,14 +70,22 @@ class BridgeModule(nn.Module):
         with differentiating():
             found = self._ensemble(given, draws, seed, disturbed)
             results = {
-                key: exported(
-                    bridge.invariants.exact(target.physical(x), bridge.grid), target.layouts, target.scales
-                )
-                for key, x in (("mean", found.mean), ("samples", found.samples if draws else None))
+                key: values
+                for kind, x in (("mean", found.mean), ("samples", found.samples if draws else None))
                 if x is not None
+                for key, values in self._exported(kind, x)
             }
             ends = member_ends(bridge.simulator, given[:, None], found.samples) if draws and wanted else {}
             return results | {name: quantity.of(ends) for name, quantity in wanted.items() if ends}
+
+    def _exported(self, kind: str, x: Tensor) -> Iterator[tuple[str, Tensor]]:
+        target = self.bridge.target
+        physical = self.bridge.invariants.exact(target.physical(target.spaces.evened(x)), self.bridge.grid)
+        if not target.spaces:
+            yield kind, exported(physical, target.layouts, target.scales)
+        for part, side in self._parts:
+            own = part.placement.picked(physical[..., part.physical])
+            yield key_of(part, kind), exported(own, side.layouts, side.scales)
 
     def _given(self, inputs: Inputs, noise: Tensor) -> Tensor:
         source, device = self.bridge.source, self.bridge.device

@@ -18,6 +18,7 @@ from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.console import note, warn
 from hsidsl.runtime.data import Inputs, read_inputs
 from hsidsl.runtime.data.forcing import Horizon
+from hsidsl.runtime.data.named_outputs import KINDS, NamedOutputs, key_of
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.errors import UserError
@@ -40,18 +41,20 @@ STREAMED_VALUES = 2**27  # in all the steps of a chunk's rollouts, which wait on
 LARGEST_CASE = 2**30  # values in one case's draws that are held at once
 MOST_LISTED = 5
 MOST_FAILURES = 8  # before any case succeeds, after which the fault is taken for the sampler's
-KEYS = ("samples", "mean", "std")
 
 Chunk = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A rollout adds a step axis before the grid. There is a last channel axis only if there are several."""
+    """A rollout adds a step axis before the grid. There is a last channel axis only if there are several.
 
-    samples: np.ndarray  # (case, draw, *grid)
-    mean: np.ndarray  # (case, *grid)
-    std: np.ndarray  # of the draws, so NaN if there is only one
+    Where named spaces hold the target's fields apart, the first three are dictionaries by field.
+    """
+
+    samples: Any  # (case, draw, *grid)
+    mean: Any  # (case, *grid)
+    std: Any  # of the draws, so NaN if there is only one
     refused: dict[int, str]  # the cases whose results are NaN, each with its reason
     _results: Results = field(repr=False)
     quantities: dict[str, np.ndarray] = field(default_factory=dict)  # (case, draw, …), by name
@@ -92,12 +95,15 @@ class Predictor:
         _refuse_too_many(self.values, "Ask for fewer, in several calls with different seeds.")
         self.chunk = max(min(CHUNK_VALUES, STREAMED_VALUES // (rollout or 1)) // self.values, 1)
         self.failures, self.succeeded = 0, False
-        self.outputs = Outputs(bridge.target, self.inputs)
+        named = NamedOutputs(bridge.target, source, self.inputs) if bridge.target.spaces else None
+        self.outputs = named or Outputs(bridge.target, self.inputs)
         asked = given is not None or conditions
         self.given = Given.of(bridge, self.outputs, given, conditions, rollout) if asked else None
         self.count = self.given.count if self.given else self.count
         self.quantities = QuantityOutputs(bridge, self.outputs)
-        self.description = self.quantities.added_to(describe(self.outputs, rollout))
+        self.description = self.quantities.added_to(
+            named.described(rollout) if named else describe(self.outputs, rollout)
+        )
         verdicts = self._verdicts() if self.inputs else Verdicts({}, {})
         self.refused, self.disturbed = verdicts.refused, verdicts.disturbed
         self._refuse_if_none_is_left()
@@ -138,7 +144,10 @@ class Predictor:
         if self.refused:
             warn(self.summary("are NaN, and `refused` has each one's reason"))
         results = replace(self.description, arrays=arrays | (chunks[-1] if self.refused else {}))
-        samples, mean, std = (arrays[key] for key in KEYS)
+        apart = self.bridge.target.spaces.apart
+        samples, mean, std = (
+            {part.label: arrays[key_of(part, kind)] for part in apart} or arrays[kind] for kind in KINDS
+        )
         return Prediction(samples, mean, std, self.refused, results, *self.quantities.among(arrays))
 
     def write(self, path: Path) -> None:
@@ -158,7 +167,8 @@ class Predictor:
 
         def mapped(part: Path) -> Chunk:
             return {
-                key: np.load(part / f"{key}.npy", "r") for key in (*KEYS, *self.quantities.keys, "reason")
+                key: np.load(part / f"{key}.npy", "r")
+                for key in (*self.outputs.keys, *self.quantities.keys, "reason")
             }
 
         with writing(path), workspace(path) as mine:
@@ -232,17 +242,10 @@ class Predictor:
         return joined | {"reason": np.array(reasons)}
 
     def _exported(self, mean: Tensor, samples: Tensor) -> Chunk:
-        target, outputs = self.bridge.target, self.outputs
-        mean, physical = (
-            outputs.restored(self.bridge.invariants.exact(target.physical(x), self.grid))
-            for x in (mean, samples)
+        target, exact = self.bridge.target, self.bridge.invariants.exact
+        return self.outputs.arrays(
+            *(exact(target.physical(target.spaces.evened(x)), self.grid) for x in (mean, samples))
         )
-        squares = target.deviations(physical, 1).square().sum(1)
-        return {
-            "samples": outputs.exported(physical),
-            "mean": outputs.exported(mean),
-            "std": outputs.exported((squares / (self.draws - 1)).sqrt(), spread=True),
-        }
 
     def _with_reasons(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The results have `refused` and `reason` only if some case is refused."""

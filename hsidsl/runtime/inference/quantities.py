@@ -60,7 +60,7 @@ def member_ends(simulator: Simulator, given: Tensor, samples: Tensor) -> dict[st
 
 def _physical(x: Tensor, side: FieldSet) -> Tensor:
     """A field of two values has exactly those, or its rounding would decide a threshold that lies on one."""
-    physical = side.physical(x)
+    physical = side.physical(side.spaces.evened(x))
     for place, channel in enumerate(side.physical_scales):
         for value in channel.transform.values or ():
             own = physical[..., place]

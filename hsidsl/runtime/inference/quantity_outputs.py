@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.data.outputs import Outputs
+from hsidsl.runtime.domains import Domain
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.feedback import advance, kept
 from hsidsl.runtime.fields.formulas import Formula
@@ -29,6 +30,7 @@ class QuantityOutputs:
         self.keys = [key for name, one in self.quantities.items() for key in _keys(name, one)]
         self.axes: dict[str, list[str] | None] = {}  # None for a field
         self.channels: dict[str, list[str]] = {}
+        self.domains: dict[str, Domain] = {}  # of the fields among them
         ends = member_ends(bridge.simulator, *self._placeholders())
         for name, quantity in self.quantities.items():
             count, self.channels[name], whole = quantity.of(ends).ndim - 2, [], False
@@ -38,20 +40,24 @@ class QuantityOutputs:
                 )
                 self.channels[name] = [f"{name}_channel"] * (count - len(values.axes))
                 count, whole = len(values.axes), values.whole
+                self.domains[name] = values.domain
             numbered = [f"{name}_entry" + f"_{axis}" * (count > 1) for axis in range(count)]
             self.axes[name] = None if whole else numbered
 
     def added_to(self, results: Results) -> Results:
         axes, coordinates, labels = dict(results.axes), dict(results.coordinates), dict(results.labels)
-        steps = ["step"] * ("step" in axes["mean"])
-        space = list(axes["mean"][1 + len(steps) :][: len(self.outputs.matches)])
-        further = (*labels["mean"].scalars, *(one for _, one in labels["mean"].auxiliary))
-        taken = {*axes["samples"], *(one.name for one in further)}
+        steps = ["step"] * any("step" in dims for dims in axes.values())
+        further = (one for own in labels.values() for one in (*own.scalars, *(c for _, c in own.auxiliary)))
+        taken = {*(dim for dims in axes.values() for dim in dims), *(one.name for one in further)}
         for name, quantity in self.quantities.items():
+            if name in self.outputs.keys:
+                raise UserError(f"the results have an array `{name}`, so the quantity needs another name")
             if name in taken:
                 raise UserError(f"the results have a coordinate `{name}`, so the quantity needs another name")
-            own = self.axes[name]
-            tail = [*steps, *(space if own is None else own), *self.channels[name]]
+            if (own := self.axes[name]) is None:
+                own, along = self.outputs.space_of(self.domains[name], results)
+                coordinates |= along
+            tail = [*steps, *own, *self.channels[name]]
             axes[name] = ["case", "draw", *tail]
             for key in _keys(name, quantity)[1:]:
                 axes[key], dim = ["case", *tail, f"{name}_threshold"], f"{name}_threshold"
@@ -94,10 +100,8 @@ class QuantityOutputs:
         for name, quantity in self.quantities.items():
             values = quantity.of(ends).cpu()
             if self.axes[name] is None:
-                several = self.channels[name]
-                values = (
-                    self.outputs.moved(values) if several else self.outputs.moved(values[..., None])[..., 0]
-                )
+                several, moved = self.channels[name], self.outputs.on(self.domains[name]).moved
+                values = moved(values) if several else moved(values[..., None])[..., 0]
             arrays[name] = values.numpy()
             for key in _keys(name, quantity)[1:]:
                 arrays[key] = quantity.events(values).mean(1).numpy()

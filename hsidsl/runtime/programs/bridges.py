@@ -161,7 +161,7 @@ class BridgeProgram(Setup):
             check_output(file, read, meshes=not self.grid.regular)
         predictor.write(output)
         written = f"{files[0]} and {len(files) - 1:,} more" if len(files) > 1 else files[0]
-        *keys, last = "samples", "mean", "std", *predictor.quantities.keys
+        *keys, last = *predictor.outputs.keys, *predictor.quantities.keys
         say(f"{written}: {', '.join(keys)} and {last} (cases: {predictor.count:,}, draws: {options.draws:,})")
         if predictor.refused:
             raise UserError(predictor.summary("are NaN, and the output's `reason` says why"))

@@ -80,6 +80,17 @@ def _curves(example: Example) -> dict[str, dict[str, Tensor]]:
     }
 
 
+def row(fields: Mapping[str, Tensor], space: MapAxes) -> "Figure":
+    figure, axes = _sheet(1, len(fields), space)
+    for panel, (title, values) in zip(axes[0], fields.items(), strict=True):
+        panel.set_title(literal(title), fontsize=9)
+        if space.is_line:
+            _draw_curves(panel, {"": values}, space)
+        else:
+            _add_scale(figure, panel, _draw_image(panel, space, values, "viridis", _limits(values)))
+    return figure
+
+
 def evolution(times: Tensor, states: Tensor, space: MapAxes) -> "Figure":
     """Snapshots of one path (time, *grid), evenly spaced in the solver's steps."""
     chosen = np.unique(np.linspace(0, len(times) - 1, SNAPSHOTS).round().astype(int))

@@ -54,7 +54,7 @@ class Conditioner:
     def known_end(self, inputs: Tensor) -> Tensor | None:
         """In physical units, as (case, 1, *grid, channel)."""
         simulator = self.bridge.simulator
-        nothing = inputs.new_zeros(1, 1, simulator.target.channels)
+        nothing = inputs.new_zeros(1, 1, *simulator.grid.shape, simulator.target.channels)
         return member_ends(simulator, inputs[:, None], nothing).get(simulator.bridge.given)
 
     def prior(self, given: Tensor) -> Prior:

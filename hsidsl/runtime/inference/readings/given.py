@@ -199,13 +199,12 @@ class Given:
         if not isinstance(formula := condition.observe, Formula):
             return None
         known, drawn = self._placeholders()
-        if not formula.values(
-            *((known, drawn) if self.bridge.simulator.bridge.given == "x0" else (drawn, known))
-        ).whole:
+        forward = self.bridge.simulator.bridge.given == "x0"
+        if not (values := formula.values(*((known, drawn) if forward else (drawn, known)))).whole:
             return None
-        grid = self.outputs.grid
+        grid = (outputs := self.outputs.on(values.domain)).grid
         places = torch.arange(math.prod(shape), dtype=torch.float64).view(1, *grid.shape, -1)
-        if (moved := self.outputs.moved(places)) is places:
+        if (moved := outputs.moved(places)) is places:
             return None
         if not ((moved - moved.round()).abs() < 1e-6).all():
             raise UserError(
