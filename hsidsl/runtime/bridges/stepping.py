@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.bridges.colouring import ROUNDING
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.features import mean_square
@@ -78,7 +79,7 @@ def fit_stepping(model: Objective, examples: Examples, chunks: Sequence[Pair], s
     sizes = torch.cat([size for (_, size, _), _ in guesses])
     basis = _basis(model, torch.cat([given for given, _ in chunks]))
     amplitudes = (basis.pooled(basis.analyse(errors).square().mean(0)) / sizes.square().mean(0)).sqrt()
-    small = mean_square(errors) <= SMALL_SHARE * model.regression.spread**2
+    small = mean_square(errors) <= SMALL_SHARE * model.regression.spread**2 + ROUNDING**2
     atoms = any(channel.has_gap or channel.transform.values for channel in model.space.target.scales)
     if small.all() and not (model.shaped or atoms) and model.space.grid.placed:
         facts["amplitudes"] = amplitudes.tolist()
