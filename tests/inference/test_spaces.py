@@ -114,6 +114,13 @@ def test_the_inverse_has_one_domain_and_follows_its_inputs_labels(three):
     np.testing.assert_allclose(found.mean, new.a, atol=0.05)
 
 
+def test_a_space_that_is_known_exactly_stays_within_the_range_of_noise(three):
+    program, folder, _ = three
+    model = program.load(folder / "run").model
+    energies = model.denoiser.spectra[0, 0].flatten(0, -2).sum(0)
+    assert model.mean_square_error[0] < 1e-9 and energies.min() > 1e-4 * energies.max()
+
+
 def test_conditions_hold_on_their_own_space(three):
     program, folder, new = three
     bridge, r = program.load(folder / "run"), new.r.values

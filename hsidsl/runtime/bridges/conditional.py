@@ -27,6 +27,7 @@ CALM = 3.0  # times below its case's, where a point's error is scaled on its own
 FLATTEST = 0.03  # of the profile's size
 WIDEST = 1.25  # times the target's own spread, for a case of sparse readings
 LOUDEST = 5.0  # the root mean square of what the denoiser is shown of such a case
+FAINTEST = 0.1  # of the largest channel's residual, on named spaces
 FOLLOWING = 0.05  # a step's part in the running scales
 
 
@@ -101,9 +102,19 @@ class ConditionalModel(Objective):
         """μ's mean square error, kept above rounding so that a loss may be divided by it."""
         return self.mean_square_error + 1e-6 * self.regression.spread**2 + 1e-12
 
+    @property
+    def balance(self) -> Tensor | float:
+        """A part of s. One space may be known a million times better than another, and one range of noise
+        levels must serve both."""
+        if not self.space.target.spaces:
+            return 1.0
+        sizes = (self.mean_square_error + 1e-14).sqrt()
+        return (sizes / (FAINTEST * sizes.max())).clamp_max(1).where(self.regression.continuous, 1)
+
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         residual = self.regression.fit(clean, given, wanted)
         self.mean_square_error.copy_(self.regression.spread**2)
+        residual = residual / self.balance
         grid, few = self.space.grid, few_if_unplaced(self.space.grid)
         self.denoiser.spectra.copy_(self.denoiser.spectra_of(residual[few, None], grid.place_of(given[few])))
         self.denoiser.noise_power.copy_(
@@ -113,11 +124,11 @@ class ConditionalModel(Objective):
         )
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
-        before = self.mean_square_error + 1e-30
+        before = (self.mean_square_error + 1e-30) / self.balance**2
         self.mean_square_error.lerp_(statistics["squares"], FOLLOWING)
         self.profile.lerp_(statistics["profile"], FOLLOWING / 4)
         # A spectrum's size changes faster than its shape.
-        self.denoiser.spectra.mul_((self.mean_square_error + 1e-30) / before)
+        self.denoiser.spectra.mul_((self.mean_square_error + 1e-30) / self.balance**2 / before)
         if "spectra" in statistics:
             self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING / 2)
 
@@ -246,14 +257,15 @@ class ConditionalModel(Objective):
         local = logs.exp()
         # Even but for very calm parts, since an uneven scale blurs what x0 fixes, such as a total.
         scale = profile * _size(weighed(local, shares, 0.5)).minimum(CALM * local).detach() * inflation
+        plain, scale = scale, scale * self.balance
         if not denoising:
             return Guess(mean, profile * local, scale, [], shares)
-        context = [shown, mean.detach(), rescaled(regressed, scale), logs.detach()]
+        context = [shown, mean.detach(), rescaled(regressed, plain), logs.detach()]
         if (
             self.vector
         ):  # a posterior's sharp part often follows x0 in a line, where μ bends away from a bound
             bend = mean.detach() - filled @ self.regression.linear - self.regression.mean_field
-            context.append((bend / (scale * self.usual_error.sqrt())).clamp(-10, 10))
+            context.append((bend / (plain * self.usual_error.sqrt())).clamp(-10, 10))
         return Guess(mean, profile * local, scale, context, shares)
 
     def _logs(self, mean: Tensor, shown: Tensor, shares: Tensor | None) -> Tensor:
@@ -284,7 +296,7 @@ class ConditionalModel(Objective):
     def _field(self, noisy: Tensor, sigma: Tensor, guess: Guess) -> list[Tensor]:
         """x1 + sσz itself, at its own scale and at the noise's."""
         mean, residual, noise = guess.mean.detach(), guess.scale * noisy, guess.scale * sigma
-        signal = (self.usual_error / (self.usual_error + sigma**2)).sqrt()
+        signal = (self.usual_error / (self.usual_error + (sigma * self.balance) ** 2)).sqrt()
         shown = [mean + signal * residual, *fine_structure(mean + residual, noise, self.space.grid)]
         return [*shown, *beyond_bounds(mean + residual, noise, self.bounds)] if self.vector else shown
 
