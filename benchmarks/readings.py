@@ -59,7 +59,7 @@ def row(name: str, question: str, bridge, options: Namespace) -> list:
     scores = [
         sum(crps(x, truth) for truth in exact[:, -100:].unbind(1)) for x in (found, peer, exact[:, :900])
     ]
-    return [*figures, distance(peer, exact), scores[0] / scores[2], scores[1] / scores[2]]
+    return [*figures, distance(peer, exact), *(spread and score / scores[2] for score in scores[:2])]
 
 
 def measure(options: Namespace) -> list[Table]:
