@@ -152,7 +152,7 @@ def filters(options: argparse.Namespace) -> Table:
 
 def recovery(options: argparse.Namespace) -> Table:
     """The likelihood of an Ornstein–Uhlenbeck process's rate, from six readings of one path."""
-    model, _ = trained("unknown_rate", [], options)
+    model, _ = trained("unknown_rate", ["process.steps = 120"], options)
     places, rows = [20 * i + 19 for i in range(6)], []
     for rate in (0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 2.5, 3):
         sample = model.sample(parameters={"a": rate})

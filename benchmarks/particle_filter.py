@@ -79,7 +79,7 @@ def repeated(tuning: Tuning, particles: int, repeats: int, first: int = 0) -> tu
 
 def tuned(exact: float) -> Tuning:
     """By successive halving, on the squared error against the exact answer, which no user would have."""
-    grid = itertools.product((False, True), (5, 15, 25, 40), (0.25, 0.5, 2), (0, 0.5, 0.8), (3, 10))
+    grid = itertools.product((False, True), (15, 25, 40, 60), (0.25, 0.5, 1), (0.5, 0.8, 1), (3, 10))
     left = [Tuning(*each) for each in grid]
     for stage, (particles, repeats, kept) in enumerate([(1000, 2, 16), (2000, 6, 4), (4000, 16, 1)]):
         runs = {each: repeated(each, particles, repeats, 1000 * (stage + 1)) for each in left}

@@ -237,7 +237,8 @@ class TrainedCondition:
                 f"with {len(sample.times) - 1} steps differs from the equation's own answer by about "
                 f"{step}. {cure}"
             )
-        return [f"`{self.name}` {each}" for each in found]
+        where = f", given {self.label(sample.query.y)}," if self.task.varied else ""
+        return [f"`{self.name}`{where} {each}" for each in found]
 
     def parameters(self, given: Mapping[str, float]) -> Tensor:
         ranges = self.chain.process.parameters
