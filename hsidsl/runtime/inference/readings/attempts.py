@@ -44,7 +44,7 @@ def attempt(prior: Prior, readings: Readings, draws: int, keys: Sequence[Key], p
     states, surprise = guided(Problem(prior, readings, randomness), draws, particles)
     inside, random = prior.drawn(states), randomness(torch.arange(len(keys)), draws, ("last",))
     samples = prior.bridge.leaving(Ensemble(None, inside), Regridding(simulator, grid), random).samples
-    samples = met(prior.bridge, grid, readings, samples, random)
+    samples = met(prior, readings, samples, random)
     misfit = readings.misfit(simulator.target.physical(samples))
     good = fitting(readings, misfit) & states.isfinite().all(2)
     return Attempt(samples if grid == simulator.grid else inside, samples, misfit, good, surprise)

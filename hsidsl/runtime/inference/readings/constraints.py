@@ -10,9 +10,9 @@ from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import physical_places
 from hsidsl.runtime.fields.transforms import Shaped, Transform
-from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.readings.linear import Iterated, Tangent
 from hsidsl.runtime.inference.readings.linearisation import gathered, unclipped
+from hsidsl.runtime.inference.readings.prior import Prior
 from hsidsl.runtime.inference.readings.stacked import Readings, signs
 from hsidsl.runtime.randomness import Draws
 
@@ -26,9 +26,9 @@ def missed(readings: Readings, misfit: Tensor) -> Tensor:
     return ~(misfit.abs() <= FURTHEST * readings.noise + 2 * readings.rounding)
 
 
-def met(bridge: Ensembles, grid: Grid, readings: Readings, samples: Tensor, random: Draws) -> Tensor:
+def met(prior: Prior, readings: Readings, samples: Tensor, random: Draws) -> Tensor:
     """The nearest draws that miss no reading, where there are any. Both are in the model's units."""
-    target = bridge.target
+    bridge, grid, target = prior.bridge, prior.grid, prior.bridge.target
     fields = before = target.physical(samples.nan_to_num())
     # A value moves by as much as a like step in the model's units would move it.
     continuous = samples.new_tensor([not pair for pair in target.levels])
@@ -38,20 +38,22 @@ def met(bridge: Ensembles, grid: Grid, readings: Readings, samples: Tensor, rand
     if any(target.levels):
         fields = _flipped(target, grid, readings, fields, sizes, random)
     if continuous.any():
-        fields = _projected(bridge, grid, readings, fields, sizes)
+        fields = _projected(prior, readings, fields, sizes)
     changed = (fields != before)[..., physical_places(target.scales)] & ~samples.isnan()
     return target.standardise(fields).where(changed, samples)
 
 
-def _projected(bridge: Ensembles, grid: Grid, readings: Readings, fields: Tensor, sizes: Tensor) -> Tensor:
+def _projected(prior: Prior, readings: Readings, fields: Tensor, sizes: Tensor) -> Tensor:
     """By Gauss-Newton steps. What lies on a bound stays there, and the data's invariants are kept."""
+    # An input that is in doubt, such as a filter's wrong start, may have the wrong total too.
+    bridge, lawful = prior.bridge, prior.grid == prior.bridge.grid and prior.doubt is None
     lower, upper = fields.new_tensor([_bounds(c.transform) for c in bridge.target.physical_scales]).T
     best, room = torch.full_like(readings.unit[..., :1], math.inf), (FURTHEST - 1) * readings.noise
     std = scales_of(bridge.target, fields)[1]
 
     def change(x: Tensor) -> Tensor:
         moved = bridge.simulator.pooled(sizes * x.view_as(sizes))
-        return (bridge.invariants.allowed(moved / std) * std if grid == bridge.grid else moved)[None]
+        return (bridge.invariants.allowed(moved / std) * std if lawful else moved)[None]
 
     for _ in range(ROUNDS):
         misfit = readings.misfit(fields).nan_to_num()
