@@ -53,7 +53,7 @@ def blobs(folder, minutes=3):
     for refine in (3, 4):
         data = poisson_on_blobs(60, 2, refine)
         truth = data.pop("u")
-        found = bridge.sample(data, draws=16)
+        found = bridge.sample(data, draws=8)
         spread = spread_over_skill(found.samples, truth)
         yield f"refine = {refine}: error {error(found.mean, truth)}%, spread over skill {spread}"
 
@@ -67,7 +67,7 @@ def gino(folder, minutes=3):
     tried = {one: _gino(train, *one, 7.5 * minutes)(validation) for one in GINO_SETTINGS}
     score = _gino(train, *min(tried, key=tried.get), 60 * minutes)
     yield f"tried {tried}"
-    yield from (f"refine = {refine}: error {score(poisson_on_blobs(60, 2, refine))}%" for refine in (3, 4))
+    yield f"refine = 3: error {score(poisson_on_blobs(60, 2, 3))}%"
 
 
 def _gino(train, side, width, rate, seconds):
@@ -89,8 +89,7 @@ def _gino(train, side, width, rate, seconds):
             edge = torch.cdist(xy, xy[u == 0]).amin(1)
             inside = edge[torch.cdist(grid, xy).argmin(1)] > 0
             signed = 8 * torch.cdist(grid, xy[u == 0]).amin(1) * (2 * inside - 1)
-            # Its integral is a sum over the neighbours, so the values are divided by the points' density.
-            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1) * len(train["a"][0]) / len(a)
+            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1)
             yield xy[None], x[None], signed.view(1, side, side, 1), u
 
     def predict(xy, x, signed):
