@@ -6,7 +6,7 @@ import torch
 from exact_answers import trained, waves
 from posterior_problems import Trial, walls
 
-from hsidsl.runtime.bridges.calibration import SIGNIFICANCE, error_over_spread
+from hsidsl.runtime.bridges.calibration import SIGNIFICANCE, error_over_spread, settled
 
 FIELDS = 'coupling { x0 = field("a"), x1 = field("u") }\nspace { D = torus(12) }\nnetwork { width = 16 }\n'
 
@@ -62,3 +62,10 @@ def test_chance_gives_two_modes_no_factor_and_a_real_fault_does():
     assert (error_over_spread(draws[:, 1:], draws[:, 0], sizes) - 1).abs().max() > 0.1
     assert (error_over_spread(draws[:, 1:], draws[:, 0], sizes, SIGNIFICANCE) == 1).all()
     assert (error_over_spread(draws[:, 1:], 2 * draws[:, 0], sizes, SIGNIFICANCE) > 2).all()
+
+
+@pytest.mark.parametrize("power", [0.7, 1, 2.5, 4])
+@pytest.mark.parametrize("right", [0.8, 1.2])
+def test_the_inflation_settles_however_steeply_the_spread_follows_it(power, right):
+    found = settled(lambda inflation: (right / inflation) ** power, torch.ones(1))
+    assert float(found) == pytest.approx(right, rel=0.12)

@@ -1,6 +1,6 @@
 """What held-out cases say of a finished model, since training's residuals understate real ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ Pair = tuple[Tensor, Tensor]
 
 TEMPERATURES = (0.8, 1, 1.2, 1.5, 2, 3, 5)
 LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
-DRAWS, ROUNDS = 3, 2
+DRAWS = 3
 SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
 
@@ -33,13 +33,15 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     sizes = scales.flatten(1, -2).amax(1)
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
     margin = SIGNIFICANCE if model.shaped or model.vector else 0.0
-    # Draws follow the factor less than in proportion, since they keep to their shapes.
-    for _ in range(ROUNDS):
+
+    def lacking(inflation: Tensor) -> Tensor:
+        model.inflation.copy_(inflation.clamp_min(least))
         found = simulator.simulate(
             given, DRAWS, Sampler(step, chooses_epsilon=True), simulator.randomness("calibration")
         )
-        factor = error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
-        model.inflation.mul_(factor).clamp_(min=least)
+        return error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
+
+    model.inflation.copy_(settled(lacking, model.inflation.clone()).clamp_min(least))
     if (
         model.intricate
     ):  # such draws hardly follow it, and more than μ's error warrants only blurs what x0 fixes
@@ -47,6 +49,18 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
         excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
         model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
     return {"inflation": model.inflation.tolist()}
+
+
+def settled(lacking: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    """The inflation at which no factor is `lacking`, from two trials.
+
+    Draws that keep to their shapes follow it less than in proportion, so it takes a second step. Rare flips
+    between two values follow it far more, so a step that overshot is taken back to where the two balance.
+    """
+    first = lacking(start)
+    second = lacking(start * first)
+    before, after = ((1 + factor**2).div(2).log() for factor in (first, second))
+    return start * torch.where(before * after < 0, first ** (before / (before - after)), first * second)
 
 
 def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: float = 0.0) -> Tensor:
