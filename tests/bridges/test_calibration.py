@@ -64,8 +64,23 @@ def test_chance_gives_two_modes_no_factor_and_a_real_fault_does():
     assert (error_over_spread(draws[:, 1:], 2 * draws[:, 0], sizes, SIGNIFICANCE) > 2).all()
 
 
-@pytest.mark.parametrize("power", [0.7, 1, 2.5, 4])
+@pytest.mark.parametrize("power", [0.35, 0.5, 1.65, 2.5])
 @pytest.mark.parametrize("right", [0.8, 1.2])
 def test_the_inflation_settles_however_steeply_the_spread_follows_it(power, right):
-    found = settled(lambda inflation: (right / inflation) ** power, torch.ones(1))
-    assert float(found) == pytest.approx(right, rel=0.12)
+    """The truth's distance from the draws, over their own, has a power of 0.5 if Gaussian, and 1.65
+    for Darcy's permeability."""
+
+    def lacking(inflation):
+        return (2 * (right / inflation) ** (2 * power) - 1).clamp_min(0.2**2).sqrt()
+
+    found = settled(lacking, torch.ones(1))
+    assert float(found) == pytest.approx(right, rel=0.06)
+
+
+def test_a_channel_that_is_known_far_better_than_another_has_its_own_spread(tmp_path):
+    a, z, w = np.random.default_rng(0).standard_normal((3, 1100, 12))
+    u = np.stack([z, a + 1e-4 * w], -1)
+    found = trained(tmp_path, FIELDS + "training { steps = 150 }", a=a[:1000], u=u[:1000])().sample(a[1000:])
+    for channel in range(2):
+        missed = (found.samples.mean(1) - u[1000:])[..., channel]
+        assert rms(found.std[..., channel]) == pytest.approx(rms(missed), rel=0.15)

@@ -16,7 +16,8 @@ Pair = tuple[Tensor, Tensor]
 
 TEMPERATURES = (0.8, 1, 1.2, 1.5, 2, 3, 5)
 LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
-DRAWS = 3
+DRAWS, BISECTIONS = 3, 4
+OVERSHOT = 0.15  # in the factor's logarithm
 SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
 
@@ -42,9 +43,8 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
         return error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
 
     model.inflation.copy_(settled(lacking, model.inflation.clone()).clamp_min(least))
-    if (
-        model.intricate
-    ):  # such draws hardly follow it, and more than μ's error warrants only blurs what x0 fixes
+    # Such draws hardly follow it, and more than μ's error warrants would only blur what x0 fixes.
+    if model.intricate:
         learned = model.denoiser.spectra[0, 0].flatten(0, -2).sum(0) + 1e-30
         excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
         model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
@@ -52,15 +52,20 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
 
 
 def settled(lacking: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
-    """The inflation at which no factor is `lacking`, from two trials.
+    """The inflation at which no factor is `lacking`.
 
     Draws that keep to their shapes follow it less than in proportion, so it takes a second step. Rare flips
-    between two values follow it far more, so a step that overshot is taken back to where the two balance.
+    between two values follow it far more, so a step that overshot is taken back by bisection.
     """
     first = lacking(start)
-    second = lacking(start * first)
-    before, after = ((1 + factor**2).div(2).log() for factor in (first, second))
-    return start * torch.where(before * after < 0, first ** (before / (before - after)), first * second)
+    near, far = start, start * first
+    second = lacking(far)
+    overshot = (first.log() * second.log() < 0) & (second.log().abs() > OVERSHOT)
+    for _ in range(BISECTIONS if overshot.any() else 0):
+        middle = (near * far).sqrt()
+        short = lacking(middle).log() * first.log() > 0
+        near, far = middle.where(short, near), far.where(short, middle)
+    return torch.where(overshot, (near * far).sqrt(), start * first * second)
 
 
 def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: float = 0.0) -> Tensor:

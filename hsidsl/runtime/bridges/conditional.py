@@ -27,7 +27,7 @@ CALM = 3.0  # times below its case's, where a point's error is scaled on its own
 FLATTEST = 0.03  # of the profile's size
 WIDEST = 1.25  # times the target's own spread, for a case of sparse readings
 LOUDEST = 5.0  # the root mean square of what the denoiser is shown of such a case
-FAINTEST = 0.1  # of the largest channel's residual, on named spaces
+FAINTEST = 0.1  # of the largest channel's residual
 FOLLOWING = 0.05  # a step's part in the running scales
 
 
@@ -104,9 +104,9 @@ class ConditionalModel(Objective):
 
     @property
     def balance(self) -> Tensor | float:
-        """A part of s. One space may be known a million times better than another, and one range of noise
-        levels must serve both."""
-        if not self.space.target.spaces:
+        """A part of s. One channel may be known a million times better than another, and one range of
+        noise levels must serve both."""
+        if self.space.channels == 1:
             return 1.0
         sizes = (self.mean_square_error + 1e-14).sqrt()
         return (sizes / (FAINTEST * sizes.max())).clamp_max(1).where(self.regression.continuous, 1)
@@ -126,7 +126,8 @@ class ConditionalModel(Objective):
     def follow(self, statistics: dict[str, Tensor]) -> None:
         before = (self.mean_square_error + 1e-30) / self.balance**2
         self.mean_square_error.lerp_(statistics["squares"], FOLLOWING)
-        self.profile.lerp_(statistics["profile"], FOLLOWING / 4)
+        if "profile" in statistics:
+            self.profile.lerp_(statistics["profile"], FOLLOWING / 4)
         # A spectrum's size changes faster than its shape.
         self.denoiser.spectra.mul_((self.mean_square_error + 1e-30) / self.balance**2 / before)
         if "spectra" in statistics:
@@ -148,18 +149,21 @@ class ConditionalModel(Objective):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """`level` places each row's noise in the denoiser's range, from -1 to 1.
 
-        Without it the denoiser does not learn, and without an `orientation` μ does not.
+        Without it D does not learn, without `z` nor does ℓ, and without an `orientation` μ does not.
         """
         with torch.set_grad_enabled(orientation is not None and torch.is_grad_enabled()):
             regressed = self.regression(given, orientation)
-        guess = self._guess(regressed, denoising=z is not None)
+        scaling, z = z is not None, None if level is None else z
+        with torch.set_grad_enabled(scaling and torch.is_grad_enabled()):
+            guess = self._guess(regressed, denoising=z is not None)
         sigma = None if level is None else per_row(self.denoiser.sigma(level), wanted)
         loss = self.loss(self, guess, wanted, z, sigma)
         with torch.no_grad():
             error = (wanted - guess.mean).nan_to_num()
             squares = mean_square(weighed(error, guess.shares, 0.5))
             statistics = {"loss": squares.mean() if self.features else loss.detach(), "squares": squares}
-            statistics["profile"] = self._profile_of(error, guess, ~wanted.isnan())
+            if scaling:
+                statistics["profile"] = self._profile_of(error, guess, ~wanted.isnan())
             if z is not None:
                 statistics["spectra"] = self.denoiser.spectra_of(
                     (error / guess.scale)[:, None], regressed.features

@@ -10,6 +10,7 @@ from hsidsl.runtime.bridges.objective import Batch
 from hsidsl.runtime.randomness import Draws
 
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
+SCALING_STEPS = 512  # in which ℓ learns at every step. After them, it keeps up at the denoiser's pace
 FIRST_TURNING_EPOCH = 1.0  # until cases repeat, turning them gains nothing
 LEAST_TURNED_EPOCHS = 10  # a shorter run hardly overfits, and would only have more to learn
 TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
@@ -55,7 +56,9 @@ class Curriculum:
         orientation = self.turns[(draws.uniform() * len(self.turns)).long()]
         if stopped and self.device.type == "cpu":
             return given, wanted, None, *denoising
-        return (given, wanted, orientation, *(() if step % self.period else denoising))
+        if step % self.period:
+            denoising = denoising[:1] if step < SCALING_STEPS else []
+        return given, wanted, orientation, *denoising
 
     def state(self) -> dict[str, Tensor]:
         return {"turns": self.turns, "period": torch.tensor(self.period)}

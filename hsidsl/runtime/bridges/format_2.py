@@ -59,6 +59,10 @@ class Format2Conditional(_ResidualAlone, ConditionalModel):
         super().__init__(*parts)
         self.register_buffer("profile", self.profile, persistent=False)
 
+    @property
+    def balance(self) -> float:
+        return 1.0
+
     def calibrate(self, facts: Json) -> None:
         super().calibrate(facts)
         self.case_factors = facts.get("case_factors", ())
