@@ -64,7 +64,8 @@ def line(tmp_path_factory):
     a = normal(82, 12)
     samplers = "sampler ensemble { steps = 3 }\nsampler ode { solver = euler, steps = 4 }\n"
     text = "space { D = box(12) }\n" + PAIRS + samplers
-    return Trained(tmp_path_factory.mktemp("line"), text, a=a, u=280 + 3 * np.roll(a, 1, 1))
+    u = 280 + 3 * np.roll(a, 5, 1) * np.linspace(1, 2, 12)  # no invariant, under which draws would tie
+    return Trained(tmp_path_factory.mktemp("line"), text, a=a, u=u)
 
 
 def values(scores):

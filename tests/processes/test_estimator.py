@@ -53,7 +53,7 @@ def bridge(name):
     """A chain, weighted paths of its bridge to END, and the exact ∇log p(END | X_0)."""
     process, count, score = BRIDGES[name]
     model = untrained(process, given=END)
-    paths = model.sampler.walk(model.value(None).expand(count, -1), Draws([(name,)], count))
+    paths = model.query(model.value(None)).level(model.chain.steps).walk(Draws([(name,)], count), 0.0)
     return model.chain, paths, score()
 
 

@@ -176,7 +176,7 @@ class ConditionalModel(Objective):
         guess = self.guess(given)
         error = (wanted - guess.mean).nan_to_num()
         squares = mean_square(weighed(error, guess.shares, 0.5))
-        growth = (squares.sum() / self.mean_square_error.sum().clamp_min(1e-30)).sqrt()
+        growth = (squares.sum() / self.mean_square_error.sum().clamp_min(1e-30)).sqrt().clamp_min(1e-3)
         sigma, residual = per_row(growth * self.denoiser.sigma(level / 2), z), error / guess.scale
         estimate, _ = self.denoise(residual + sigma * z, sigma, guess)
         # As in a likelihood, s counts by its geometric mean. Otherwise finding its profile would cost.

@@ -173,7 +173,7 @@ class Predictor:
 
         with writing(path), workspace(path) as mine:
             ranks.together(lambda: keep_my_share(mine))
-            parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*-*"))]
+            parts = [part for folder in ranks.gather(mine) for part in sorted(folder.glob("*-*/"))]
             self.refused = ranks.on_first(lambda: write_all(map(mapped, parts)))
 
     def files(self, path: Path) -> list[Path]:
