@@ -49,7 +49,7 @@ def test_wells_match_their_exact_bridges(spec, settings, tmp_path):
 
 def test_one_training_serves_common_and_rare_values_and_refuses_absurd_ones(tmp_path):
     spec = "process { dX = 8*(X - X^3)*dt + dB, X0 = 1, steps = 50 }\ncondition { }"
-    model = trained(compiled(spec, tmp_path, "training.steps = 1800"), tmp_path / "run")
+    model = trained(compiled(spec, tmp_path, "training.steps = 5400"), tmp_path / "run")
     for given in (1.0, -1.0, 1.6):
         found = figures(model, given)
         assert found["mvw2"] <= 0.03 and found["ess"] >= 0.7
