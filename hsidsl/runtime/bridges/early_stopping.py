@@ -15,6 +15,7 @@ from hsidsl.runtime.bridges.regression import Regression
 NOISY_SHARE = 0.1  # of the variance. Where μ leaves less, its error also rises and falls with the rate
 OVERFITTED = 1.1  # times its error in training
 STALLED = 0.99  # times its lowest held-out error so far
+WORSE = 1.02  # the same for a vector, whose small μ goes on finding sharp parts that its error hardly shows
 
 
 class EarlyStopping:
@@ -38,7 +39,7 @@ class EarlyStopping:
             self.lowest, self.best = math.inf, []
             return
         overfitted = ranks.gather(bool((squares > OVERFITTED * model.mean_square_error).any()))[0]
-        self.stopped = overfitted and error > STALLED * self.lowest
+        self.stopped = overfitted and error > (WORSE if model.vector else STALLED) * self.lowest
         if error < self.lowest:
             self.lowest, self.best = error, [p.detach().clone() for p in regression.parameters()]
 
