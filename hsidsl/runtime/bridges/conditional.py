@@ -9,7 +9,7 @@ from torch import Tensor
 from hsidsl.runtime.bridges.denoiser import Denoiser, evened_noise_power, noise_power
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.difficulty import Difficulty
-from hsidsl.runtime.bridges.features import Features, mean_square
+from hsidsl.runtime.bridges.features import Features, case_size, mean_square
 from hsidsl.runtime.bridges.fine_structure import beyond_bounds, bounds_of, fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant
 from hsidsl.runtime.bridges.local_scale import LARGEST_LOG, LocalScale
@@ -256,11 +256,11 @@ class ConditionalModel(Objective):
             return Guess(mean, torch.ones_like(mean), torch.ones_like(mean), [mean], shares)
         logs, profile = (
             self.space.target.spaces.evened(self._logs(mean, shown, shares)),
-            (self.profile / _size(self.profile[None])).clamp_min(FLATTEST),
+            (self.profile / case_size(self.profile[None])).clamp_min(FLATTEST),
         )
         local = logs.exp()
         # Even but for very calm parts, since an uneven scale blurs what x0 fixes, such as a total.
-        scale = profile * _size(weighed(local, shares, 0.5)).minimum(CALM * local).detach() * inflation
+        scale = profile * case_size(weighed(local, shares, 0.5)).minimum(CALM * local).detach() * inflation
         plain, scale = scale, scale * self.balance
         if not denoising:
             return Guess(mean, profile * local, scale, [], shares)
@@ -284,7 +284,7 @@ class ConditionalModel(Objective):
         )
 
     def _profile_of(self, error: Tensor, guess: Guess, known: Tensor) -> Tensor:
-        relative = error.abs() / (_size(guess.local_scale) * self.usual_error.sqrt())
+        relative = error.abs() / (case_size(guess.local_scale) * self.usual_error.sqrt())
         own = relative.where(known & self.varies & self.regression.continuous, self.profile)
         return self.space.grid.pooled(own.mean(0))
 
@@ -310,8 +310,3 @@ def rescaled(regressed: Regressed, scale: Tensor) -> Tensor:
     assert regressed.filled is not None
     both = torch.cat([regressed.mean.detach(), regressed.filled], -1)
     return (both / scale.log().mean(-1, keepdim=True).exp()).clamp(-10, 10)
-
-
-def _size(x: Tensor) -> Tensor:
-    """The root mean square of each case's channels."""
-    return x.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True).sqrt()

@@ -50,6 +50,11 @@ def mean_square(x: Tensor) -> Tensor:
     return x.square().flatten(0, -2).mean(0)
 
 
+def case_size(x: Tensor) -> Tensor:
+    """The root mean square of each case's channels."""
+    return x.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True).sqrt()
+
+
 class Features(nn.Module):
     """The gradients of `sloped` channels come first, a block for each axis, so that they can be turned.
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from hsidsl.runtime.bridges.colouring import ROUNDING
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.examples import Examples
-from hsidsl.runtime.bridges.features import mean_square
+from hsidsl.runtime.bridges.features import case_size, mean_square
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.simulation import snapped
 from hsidsl.runtime.domains.basis import Basis, basis_of
@@ -155,8 +155,4 @@ def _conditioned(model: Objective, given: Tensor) -> tuple[Tensor, Tensor, Tenso
     """μ, the size of its error in each case, and that size at each point relative to the case's."""
     found = model.condition(given)
     assert found.mean is not None and found.scale is not None and found.local_scale is not None
-    return found.mean, _size(found.scale), found.local_scale / _size(found.local_scale)
-
-
-def _size(x: Tensor) -> Tensor:
-    return x.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True).sqrt()
+    return found.mean, case_size(found.scale), found.local_scale / case_size(found.local_scale)
