@@ -1,6 +1,7 @@
 """Stochastic interpolants in Hilbert space: their objectives, models and solvers."""
 
-from hsidsl.runtime.bridges.conditional import ConditionalModel, Guess
+from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.guess import Guess
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Interpolant, Sampler, Schedule
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.published import PublishedModel

@@ -45,7 +45,7 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     model.inflation.copy_(settled(lacking, model.inflation.clone()).clamp_min(least))
     # Such draws hardly follow it, and more than μ's error warrants would only blur what x0 fixes.
     if model.intricate:
-        learned = model.denoiser.spectra[0, 0].flatten(0, -2).sum(0) + 1e-30
+        learned = model.denoiser.variance + 1e-30
         excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
         model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
     return {"inflation": model.inflation.tolist()}

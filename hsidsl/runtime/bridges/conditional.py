@@ -1,7 +1,6 @@
 """The `target` objective for a conditional bridge: E[x1 | x0, x_t] = μ(x0) + s(x0)·a denoised residual."""
 
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +10,13 @@ from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.difficulty import Difficulty
 from hsidsl.runtime.bridges.features import Features, case_size, mean_square
 from hsidsl.runtime.bridges.fine_structure import beyond_bounds, bounds_of, fine_channels, fine_structure
-from hsidsl.runtime.bridges.interpolant import Bridge, Instant
+from hsidsl.runtime.bridges.guess import Guess, rescaled, restrained
+from hsidsl.runtime.bridges.interpolant import Bridge
 from hsidsl.runtime.bridges.local_scale import LARGEST_LOG, LocalScale
 from hsidsl.runtime.bridges.mesh_features import few_if_unplaced
-from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
+from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row
 from hsidsl.runtime.bridges.regression import Regressed, Regression
-from hsidsl.runtime.bridges.solvers.drift import Drift, TargetDrift
+from hsidsl.runtime.bridges.residual_drift import ResidualDrifts
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.domains import Noise, weighed
 from hsidsl.runtime.randomness import Draws
@@ -25,27 +25,8 @@ from hsidsl.runtime.runs import Json
 LEVEL_SPREAD = 0.6  # of the noise levels in training, whose range is -1 to 1
 CALM = 3.0  # times below its case's, where a point's error is scaled on its own
 FLATTEST = 0.03  # of the profile's size
-WIDEST = 1.25  # times the target's own spread, for a case of sparse readings
-LOUDEST = 5.0  # the root mean square of what the denoiser is shown of such a case
 FAINTEST = 0.1  # of the largest channel's residual
 FOLLOWING = 0.05  # a step's part in the running scales
-
-
-class Guess(NamedTuple):
-    """What x0 alone says of x1. Each broadcasts to (batch, *grid, channel)."""
-
-    mean: Tensor  # μ
-    local_scale: Tensor  # ℓ, the size of μ's error at each point, relative to its average over all cases
-    scale: Tensor  # s, which is ℓ evened out over the case
-    context: list[Tensor]  # what the denoiser is shown of x0
-    shares: Tensor | None = None  # of the region that each point of a mesh stands for, with a mean of 1
-
-    def of(self, cases: Tensor) -> "Guess":
-        context, shares = (
-            [x[cases] for x in self.context],
-            None if self.shares is None else self.shares[cases],
-        )
-        return Guess(self.mean[cases], self.local_scale[cases], self.scale[cases], context, shares)
 
 
 class ConditionalModel(Objective):
@@ -202,45 +183,12 @@ class ConditionalModel(Objective):
         return self._difficulty(self.denoiser.level(sigma))
 
     def condition(self, given: Tensor) -> Conditioned:
-        guesses = self._calibrated_guess(
-            self.regression(self.features.familiar(given) if self.features else given)
-        )
-        if self.features and self.features.kriging:
-            guesses = self._restrained(guesses, given)
-        levels, shaped = self.denoiser.levels(), self.shaped
-
-        def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
-            guess = guesses.of(cases)
-            mean = guess.mean.double()
-
-            def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
-                if at.beta * levels.high * 1e4 <= at.gamma:  # also at t = 0, where both vanish
-                    return origin, mean
-                seen = (state - at.alpha * origin) / at.beta
-                if at.gamma <= at.beta * levels.low * 1e-4:
-                    return origin, seen
-                residual, _ = self.denoise((seen - mean).float(), rows(at.gamma / at.beta, state), guess)
-                return origin, mean + residual
-
-            def scatter() -> Tensor:
-                modes = random.normal(*mean.shape[1:]) * self.denoiser.spectra[0, 0].sqrt()
-                return self.denoiser.basis.at(guess.context[0]).synthesise(modes) * self.varies
-
-            return TargetDrift(estimate, origin, False, levels, scatter, refined=True, shaped=shaped)
-
-        return Conditioned(guesses.mean, drift, guesses.scale, guesses.local_scale)
-
-    def _restrained(self, guess: Guess, readings: Tensor) -> Guess:
-        """Kriging magnifies noise without bound, and with it s and what the denoiser is shown."""
-        points = tuple(range(1, readings.ndim - 1))
-        size = readings.square().nanmean((*points, -1), keepdim=True).clamp_min(1)
-        learned = self.denoiser.spectra[0, 0].flatten(0, -2).sum(0)
-        widest = WIDEST * ((size * self.regression.variance + 1e-30) / (learned + 1e-30)).sqrt()
-        context = [
-            x / (x.square().mean(points, keepdim=True) / (size * LOUDEST**2)).sqrt().clamp_min(1)
-            for x in guess.context
-        ]
-        return guess._replace(scale=guess.scale.minimum(widest), context=context)
+        features, denoiser = self.features, self.denoiser
+        guesses = self._calibrated_guess(self.regression(features.familiar(given) if features else given))
+        if features and features.kriging:
+            guesses = restrained(guesses, given, self.regression.variance, denoiser.variance)
+        drifts = ResidualDrifts(guesses, self.denoise, denoiser, self.varies, denoiser.levels(), self.shaped)
+        return Conditioned(guesses.mean, drifts, guesses.scale, guesses.local_scale)
 
     def _calibrated_guess(self, regressed: Regressed) -> Guess:
         """The denoiser judges shapes on the field itself, so a larger s moves draws along them, not off."""
@@ -303,10 +251,3 @@ class ConditionalModel(Objective):
         signal = (self.usual_error / (self.usual_error + (sigma * self.balance) ** 2)).sqrt()
         shown = [mean + signal * residual, *fine_structure(mean + residual, noise, self.space.grid)]
         return [*shown, *beyond_bounds(mean + residual, noise, self.bounds)] if self.vector else shown
-
-
-def rescaled(regressed: Regressed, scale: Tensor) -> Tensor:
-    """μ and x0, divided as the residual is, so that a linear relation between them survives."""
-    assert regressed.filled is not None
-    both = torch.cat([regressed.mean.detach(), regressed.filled], -1)
-    return (both / scale.log().mean(-1, keepdim=True).exp()).clamp(-10, 10)

@@ -62,6 +62,11 @@ class Denoiser(nn.Module):
         modes = self.basis.at(place).analyse(fields.flatten(0, 1)).view(fields.shape)
         return self.basis.pooled((modes[:, None] * modes[:, :, None]).mean(0))
 
+    @property
+    def variance(self) -> Tensor:
+        """The first field's, in each channel."""
+        return self.spectra[0, 0].flatten(0, -2).sum(0)
+
     def levels(self) -> NoiseLevels:
         return NoiseLevels(*(math.exp(level) for level in self._log_range()))
 

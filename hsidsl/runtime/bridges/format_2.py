@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hsidsl.runtime.bridges.conditional import ConditionalModel, Guess, rescaled
+from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.denoiser import TINY, Denoiser
 from hsidsl.runtime.bridges.difficulty import KNOTS, Difficulty
+from hsidsl.runtime.bridges.guess import Guess, rescaled
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.regression import Regressed
 from hsidsl.runtime.domains import Basis, radial_spectrum
