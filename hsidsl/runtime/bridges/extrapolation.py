@@ -5,8 +5,6 @@ same step taken inside the data, as a linear law does, and the rest is in doubt.
 out of range may instead be noise, so each draw also gets the effect of its own noise of that size.
 """
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -15,7 +13,7 @@ from hsidsl.runtime.bridges.objective import Objective, per_row
 from hsidsl.runtime.bridges.ranges import MOST_COMBINED, Description, Ranges
 from hsidsl.runtime.data import Dataset, Pairs
 from hsidsl.runtime.fields.sensors import FixedSensors
-from hsidsl.runtime.randomness import Draws, Key
+from hsidsl.runtime.randomness import Draws, Key, Rows
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.subsets import spread_out
 from hsidsl.runtime.tracing import gradients_on_request, rows_where
@@ -53,19 +51,19 @@ class Extrapolation:
         return self._mean(given, self._clipped(self.description.values(given)))
 
     @gradients_on_request
-    def shifts(self, given: Tensor, keys: Sequence[Key], fed_back: bool = False) -> Tensor | None:
-        """(case, draw, *grid, channel), for draws with these keys. None if every case is familiar.
+    def shifts(self, given: Tensor, key: Key, members: Tensor, fed_back: bool = False) -> Tensor | None:
+        """(case, draw, *grid, channel), for the `members` of each case, or of one. None if all are familiar.
 
         What is `fed_back` in a rollout is noisy by its own spread, so only μ's bend is doubted.
         """
-        own, ranges, draws = self.description.values(given), self.ranges, len(keys) // len(given)
+        own, ranges, draws = self.description.values(given), self.ranges, members.shape[1]
         values, noise = self._clipped(own), ranges.noise(own) * (not fed_back)
         edge = ranges.nearest(values)
         unfamiliar = (edge != values).any(1) | (noise > 0)
         if not len(out := rows_where(unfamiliar)):
             return None
-        chosen = [key for case in out.tolist() for key in keys[case * draws : (case + 1) * draws]]
-        normal = Draws(chosen, 1, given.device).normal(2 + len(ranges.centre)).unflatten(0, (-1, draws))
+        normal = Rows(key, members.flatten(0, 1), given.device).normal(2 + len(ranges.centre))
+        normal = normal.unflatten(0, (-1, draws)).expand(len(given), -1, -1)[out]
         given, values, edge, noise = (x[out] for x in (given, values, edge, noise))
         within = ranges.nearest(2 * edge - values)
         values = 2 * edge - within if fed_back else values

@@ -16,10 +16,10 @@ from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet
-from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.randomness import Draws, Rows
 from hsidsl.runtime.tracing import gradients_on_request, is_tracing
 
-Randomness = Callable[[list[tuple[int, int]]], Draws]  # for rows given as (case, draw)
+Randomness = Callable[[Tensor, Tensor], Draws]  # for rows of these cases and draws
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Ensemble:
 
 
 class Simulator:
+    rows = Rows
+
     def __init__(self, setup: Setup, name: str, model: Objective, device: torch.device) -> None:
         self.name, self.bridge, self.model, self.device = name, setup.bridges[name], model, device
         self.grid, self.noise = setup.grid, setup.covariance.on(setup.grid, device)
@@ -63,8 +65,8 @@ class Simulator:
 
     def randomness(self, seed: int | str, first_case: int = 0) -> Randomness:
         """A draw depends on the seed and its own case and number alone."""
-        return lambda rows: Draws(
-            [("sample", seed, first_case + c, draw) for c, draw in rows], 1, self.device
+        return lambda case, draw: self.rows(
+            ("sample", seed), torch.stack([first_case + case, draw], 1), self.device
         )
 
     @gradients_on_request
@@ -88,7 +90,7 @@ class Simulator:
             rows = torch.arange(len(cases) * distinct)
             for part in rows.split(limit) if distinct else ():
                 case, draw = part // distinct, part % distinct
-                random = randomness(list(zip((first + case).tolist(), draw.tolist(), strict=True)))
+                random = randomness(first + case, draw)
                 drift, self.calls = self.drift(conditioned, cases, case.to(self.device), random), 0
                 times, states = [0.0], [self._wanted(drift.origin)[draw == 0]] if trace else []
                 noise = self._noise(random, self.grid.place_of(cases), case)

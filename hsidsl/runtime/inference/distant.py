@@ -11,6 +11,7 @@ from hsidsl.runtime.data.held_inputs import HeldInputs
 from hsidsl.runtime.fields.transforms import Shaped, physical_value
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
+from hsidsl.runtime.randomness import members
 
 CHUNK_VALUES = 2**20
 PROBES = 16  # draws, the same for every case and seed
@@ -58,9 +59,7 @@ def _faults(bridge: Ensembles, extrapolation: Extrapolation, given: Tensor) -> l
                     f"There the model takes `{channel.name}` past its bounds. If they do not hold there, set "
                     "`lower = none` and `upper = none` in its field. Or train on data like it"
                 )
-    if (
-        shifts := extrapolation.shifts(given, [("probe", n) for n in range(PROBES)] * len(given))
-    ) is not None:
+    if (shifts := extrapolation.shifts(given, ("probe",), members(range(1), PROBES))) is not None:
         doubts = extrapolation.sizes(shifts).square().mean(1).flatten(1).amax(1).sqrt()
         for row in (doubts > LARGEST_DOUBT).nonzero()[:, 0].tolist():
             faults[row] = (

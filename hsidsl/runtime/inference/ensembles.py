@@ -16,7 +16,7 @@ from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.inference.questions import Questions
 from hsidsl.runtime.inference.resolution import Regridding
-from hsidsl.runtime.randomness import Draws, Key
+from hsidsl.runtime.randomness import Draws, Rows, members
 
 
 class Ensembles:
@@ -63,16 +63,15 @@ class Ensembles:
         """By what unfamiliar inputs and another grid leave in doubt. On the training grid, and on `grid`."""
         simulator, outside, draws = self.simulator, Regridding(self.simulator, grid), found.samples.shape[1]
         settings, given = simulator.sampler(sampler), outside.entering(given)
-        extrapolation, doubts = (
+        extrapolation, own = (
             self.doubting(sampler, draws),
-            self.doubts(seed, first_case, len(given), draws),
+            members(range(first_case, first_case + len(given)), draws),
         )
-        if extrapolation and (shifts := extrapolation.shifts(given, doubts)) is not None:
+        if extrapolation and (shifts := extrapolation.shifts(given, ("doubt", seed), own)) is not None:
             found = self.shifted(found, shifts)
         if grid == self.grid or not draws or simulator.repeats(settings):
             return found, self.leaving(found, outside)
-        keys = [("resolution", seed, first_case + case) for case in range(len(given))]
-        random = Draws(keys, draws, self.device)
+        random = Rows(("resolution", seed), own.flatten(0, 1), self.device)
         found = self.shifted(found, outside.unseen_effect(given, draws, random))
         return found, self.leaving(found, outside, random)
 
@@ -93,11 +92,6 @@ class Ensembles:
         """None where there is no spread to widen."""
         repeats = self.simulator.repeats(self.simulator.sampler(sampler))
         return self.extrapolation if draws and not repeats else None
-
-    @staticmethod
-    def doubts(seed: int, first_case: int, cases: int, draws: int) -> list[Key]:
-        """A member keeps these random numbers through a rollout, since the model keeps its errors."""
-        return [("doubt", seed, first_case + case, n) for case in range(cases) for n in range(draws)]
 
     def draw(
         self, given: Tensor, draws: int, sampler: Sampler, randomness: Randomness, trace: bool = False

@@ -46,7 +46,7 @@ class BridgeModule(nn.Module):
 
     def noise(self, cases: int, draws: int, seed: int = 0) -> Tensor:
         """The standard normal numbers (case, draw, noise_size) that `.sample` uses with this seed."""
-        return self._layout.numbers(seed, cases, draws, self.bridge.device)
+        return self._layout.numbers(self.bridge.simulator, seed, cases, draws)
 
     def forward(self, inputs: Inputs = None, noise: Tensor | None = None) -> Any:
         """A tensor, or one for each field if named spaces hold them apart."""

@@ -13,7 +13,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.feedback import advance, kept
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
-from hsidsl.runtime.randomness import Correlated, Draws, Key
+from hsidsl.runtime.randomness import Correlated, Draws, Key, members
 
 Later = Callable[[int], Tensor]  # the cases' inputs at a step, of which only what is not fed back is used
 
@@ -43,6 +43,7 @@ class Rollout:
         # What each member's next step starts from, (case, draw, *grid, channel) on the training grid.
         self.inputs = self.outside.entering(given)[:, None].expand(-1, draws, *[-1] * (given.ndim - 1))
         self._drift = self.inputs.new_zeros(())
+        self._members = members(range(first_case, first_case + len(given)), draws).flatten(0, 1)
         # The random numbers that the next step recalls, and the latest, by the first member of a chunk.
         self._recalled: dict[int, list[Tensor]] = {}
         self._latest: dict[int, list[Tensor]] = {}
@@ -70,17 +71,17 @@ class Rollout:
 
         A member's random numbers are the same however often it is called.
         """
-        bridge, members = self.bridge, self.inputs.shape[:2]
+        bridge, shape = self.bridge, self.inputs.shape[:2]
         sampler, amplitudes = bridge.simulator.sampler(self.sampler), bridge.stepping.amplitudes
         given = (self.inputs if inputs is None else inputs).flatten(0, 1)
         if self.sampler is None and not bridge.simulator.repeats(sampler) and amplitudes is not None:
             each = bridge.finished(self._gaussian(given, amplitudes), given)
         else:
-            each = bridge.draw(given, 1, sampler, self._randomness)
-        mean = None if each.mean is None else each.mean.unflatten(0, members)
+            each = bridge.draw(given, 1, sampler, lambda rows, _: self._randomness(rows))
+        mean = None if each.mean is None else each.mean.unflatten(0, shape)
         if mean is not None:
             mean = mean[:, 0] if self.step == 1 and inputs is None else bridge.target.average(mean, 1)
-        return replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, members))
+        return replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, shape))
 
     def feed(self, samples: Tensor) -> None:
         """Move on to the next step, from these results of this one and with that step's forcing."""
@@ -101,32 +102,32 @@ class Rollout:
 
     def _doubt(self) -> Tensor:
         """Shifts for unfamiliar inputs add up beside the members. Fed back, each would enlarge the next."""
-        bridge, members = self.bridge, self.inputs.shape[:2]
-        if extrapolation := bridge.doubting(self.sampler, self.draws):
-            keys = bridge.doubts(self.seed, self.first_case, *members)
-            if (shifts := extrapolation.shifts(self.inputs.flatten(0, 1), keys, fed_back=True)) is not None:
-                self._drift = extrapolation.limited(self._drift + shifts[:, 0].unflatten(0, members))
+        if extrapolation := self.bridge.doubting(self.sampler, self.draws):
+            # A member keeps its random numbers, since the model keeps its errors.
+            given, key = self.inputs.flatten(0, 1), ("doubt", self.seed)
+            if (
+                shifts := extrapolation.shifts(given, key, self._members[:, None], fed_back=True)
+            ) is not None:
+                self._drift = extrapolation.limited(self._drift + shifts[:, 0].unflatten(0, (-1, self.draws)))
         return self._drift
 
     @torch.no_grad()
     def _gaussian(self, given: Tensor, amplitudes: Tensor) -> Ensemble:
         """Where μ leaves next to nothing, the denoiser would be most of the work, for no gain."""
         parts, rows = [], max(self.bridge.grid.rows_per_chunk(given.device) // 4, 1)
-        for members in torch.arange(len(given)).split(rows):
-            white = self._randomness([(member, 0) for member in members.tolist()]).normal(*amplitudes.shape)
-            parts.append(scattered(self.bridge.model, given[members], amplitudes, white))
+        whites = self._randomness(torch.arange(len(given))).normal(*amplitudes.shape)
+        for part, white in zip(given.split(rows), whites.split(rows), strict=True):
+            parts.append(scattered(self.bridge.model, part, amplitudes, white))
         mean, samples = map(torch.cat, zip(*parts, strict=True))
         return Ensemble(mean, samples[:, None])
 
-    def _randomness(self, rows: list[tuple[int, int]]) -> Draws:
-        numbers, chunk = [self.first_case * self.draws + member for member, _ in rows], rows[0][0]
-        keys: list[Key] = [
-            ("sample", self.seed, *(divmod(number, self.draws) if self.step == 1 else (self.step, number, 0)))
-            for number in numbers
-        ]
-        random = Correlated(
-            keys, self._recalled.get(chunk, ()), self.bridge.stepping.memory, self.bridge.device
-        )
+    def _randomness(self, rows: Tensor) -> Draws:
+        bridge, chunk, numbers = self.bridge, int(rows[0]), self._members[rows]
+        key: Key = ("sample", self.seed)  # so that the first step has the draws that no rollout has
+        if self.step > 1:
+            key, numbers = (*key, self.step), torch.stack([self.first_case * self.draws + rows, 0 * rows], 1)
+        fresh = bridge.simulator.rows(key, numbers, bridge.device)
+        random = Correlated(fresh, self._recalled.get(chunk, ()), bridge.stepping.memory)
         if random.correlation:
             self._latest[chunk] = random.given
         return random

@@ -18,7 +18,7 @@ from hsidsl.runtime.fields.guard import Refusal, Refusals, add, beyond
 from hsidsl.runtime.inference.distant import distant_cases
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.resolution import Regridding
-from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.randomness import Rows, members
 
 CHUNK_VALUES = 2**22
 LEAST_TOLERATED = 0.01  # standard deviations; interpolating from another grid can lose about this much
@@ -74,7 +74,7 @@ def covering(
     """With the model's own noise added to each case's draws, at the size of that case's disturbance."""
     samples, inner = found.samples, tuple(range(1, grid.ndim + 3))
     sizes = samples.new_tensor([disturbed.get(case, 0.0) for case in cases])
-    random = Draws([("disturbed", seed, case) for case in cases], samples.shape[1], bridge.device)
+    random = Rows(("disturbed", seed), members(cases, samples.shape[1]).flatten(0, 1), bridge.device)
     noise = bridge.grid.move(bridge.noise.draw(random, samples.shape[-1]), grid).reshape(samples.shape)
     scales = sizes.view(-1, *[1] * len(inner)) / noise.square().mean(inner, keepdim=True).sqrt()
     widened = bridge.target.confined(bridge.simulator.admissible(samples + scales * noise))

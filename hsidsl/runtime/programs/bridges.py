@@ -35,6 +35,7 @@ from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS
 from hsidsl.runtime.inference.quantities import Quantity
 from hsidsl.runtime.inference.questions import Questions
 from hsidsl.runtime.io import check_output
+from hsidsl.runtime.randomness import Rows, SeededRows
 from hsidsl.runtime.runs import Run, Trained
 
 if TYPE_CHECKING:
@@ -112,6 +113,7 @@ class BridgeProgram(Setup):
         device: torch.device,
     ) -> TrainedBridge:
         simulator = Simulator(self.on(model.space.grid), name, model.to(device).eval(), device)
+        simulator.rows = SeededRows if trained.facts.get("seeded_rows") else Rows
         loaded = TrainedBridge(
             simulator,
             Stepping.of(trained.facts, self.coupling.lag or 0, device),

@@ -18,7 +18,7 @@ from hsidsl.runtime.inference.readings.particles import FEWEST_DRAWS
 from hsidsl.runtime.inference.readings.prior import Prior
 from hsidsl.runtime.inference.readings.stacked import Readings
 from hsidsl.runtime.inference.resolution import Regridding
-from hsidsl.runtime.randomness import Draws, Key
+from hsidsl.runtime.randomness import Draws, Key, members
 
 BATCH_VALUES = 2**18  # in the draws that are made together. Their particles hold several times as many
 FEWEST_GOOD = 0.1  # the share of the draws that must meet the readings, for others to be worth making
@@ -111,7 +111,7 @@ class Conditioner:
         """Widened as plain draws are: for an input beyond the training data, a coarse one, or a noisy one."""
         bridge, shifts = self.bridge, torch.zeros_like(prior.mean)
         if bridge.extrapolation:
-            found = bridge.extrapolation.shifts(given, [("doubt", n) for n in range(DOUBTS)] * len(given))
+            found = bridge.extrapolation.shifts(given, ("doubt",), members(range(1), DOUBTS))
             shifts = shifts if found is None else found
         if self.grid != bridge.grid:
             random = Draws([("doubt",)] * len(given), DOUBTS, bridge.device)

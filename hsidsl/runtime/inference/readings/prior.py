@@ -52,7 +52,7 @@ class Prior:
             mean, scale = conditioned.mean, conditioned.scale * model.varies
             spectrum, power = model.denoiser.spectra[0], model.denoiser.noise_power
         else:
-            same = lambda rows: simulator.randomness("spectrum")([(0, draw) for _, draw in rows])  # noqa: E731
+            same = lambda case, draw: simulator.randomness("spectrum")(0 * case, draw)  # noqa: E731
             noisy = replace(sampler, start="noise")
             plain = simulator.simulate(given, PLAIN_DRAWS, noisy, same).samples
             mean, power = plain.mean(1), noise_power(simulator.noise, simulator.grid, given.device)

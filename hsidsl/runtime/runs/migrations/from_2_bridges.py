@@ -30,5 +30,6 @@ def migrate(contents: Contents) -> None:
     contents.record["settings"]["loss"] = "as compiled"
     if "likeness" in (facts := contents.record.get("facts", {})):
         facts["case_factors"] = facts.pop("likeness")
+    facts["seeded_rows"] = True
     if "persistence" in facts:
         facts["stepping"] = {"memory": math.sqrt(facts.pop("persistence")), "anchored": True}
