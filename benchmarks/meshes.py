@@ -6,6 +6,7 @@ Budgets are in CPU time, so run it on one thread.
 """
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import math
@@ -26,13 +27,19 @@ from exact_answers import A_TO_U, trained
 from mesh_problems import poisson_on_blobs
 from scipy.interpolate import RBFInterpolator
 
+from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.training import loop
 
 loop.time = SimpleNamespace(monotonic=time.process_time)
 peer_models.time = SimpleNamespace(perf_counter=time.process_time)
 
 SPACE = 'space { D = mesh(2, points = "xy", cells = "cells") }\n'
-GINO_SETTINGS = [(12, 32, 3e-3), (12, 32, 1e-3), (16, 32, 3e-3), (12, 16, 1e-2)]  # grid, width and rate
+GINO_LADDERS = {  # The search begins in the middle of each.
+    "rate": (3e-4, 1e-3, 3e-3, 1e-2, 3e-2),
+    "side": (6, 8, 12, 16, 24),
+    "reach": (0.8, 1.2, 1.8, 2.7, 4),  # the radius, in the grid's cells
+    "width": (8, 16, 32, 64, 128),
+}
 
 
 def error(guess, truth):
@@ -59,23 +66,43 @@ def blobs(folder, minutes=3):
 
 
 def gino(folder, minutes=3):
-    """Its settings are chosen on validation cases by trainings an eighth as long."""
+    """Short trainings move each setting in turn, until its neighbours do worse on validation cases."""
     data = poisson_on_blobs(1200, 1, 3)
     train, validation = (
-        {key: data[key][part] for key in ("xy", "a", "u")} for part in (slice(960), slice(960, 1020))
+        data | {key: data[key][part] for key in ("xy", "a", "u")} for part in (slice(960), slice(960, 1020))
     )
-    tried = {one: _gino(train, *one, 7.5 * minutes)(validation) for one in GINO_SETTINGS}
-    score = _gino(train, *min(tried, key=tried.get), 60 * minutes)
-    yield f"tried {tried}"
-    yield f"refine = 3: error {score(poisson_on_blobs(60, 2, 3))}%"
+
+    def settings(rungs):
+        return {key: ladder[rung] for (key, ladder), rung in zip(GINO_LADDERS.items(), rungs, strict=True)}
+
+    @functools.cache
+    def tried(rungs):
+        print(settings(rungs), found := _gino(train, 5 * minutes, **settings(rungs))(validation), flush=True)
+        return found
+
+    best = (2,) * len(GINO_LADDERS)
+    for key in range(len(best)):
+        last = None
+        while best != last:
+            near = [rung for rung in range(5) if abs(rung - best[key]) <= 1]
+            last, best = best, min(((*best[:key], rung, *best[key + 1 :]) for rung in near), key=tried)
+    score = _gino(train, 60 * minutes, **settings(best))
+    yield f"the best of {tried.cache_info().currsize} settings is {settings(best)}"
+    for refine in (3, 4):
+        yield f"refine = {refine}: error {score(poisson_on_blobs(60, 2, refine))}%"
 
 
-def _gino(train, side, width, rate, seconds):
-    """It sees the distance to the edge, on its grid too, as in its paper. A batch must share one mesh."""
+def _gino(train, seconds, rate, side, reach, width):
+    """As in its paper, it sees the distance to the edge, and its sums go by area. A batch shares one mesh."""
+    from neuralop.layers import integral_transform
     from neuralop.models import GINO
 
+    # Without torch_scatter, it would loop over the points in Python.
+    integral_transform.segment_csr = lambda x, splits, reduction, **_: torch.segment_reduce(
+        x, reduction, offsets=splits, axis=splits.ndim - 1, initial=0
+    )
     torch.manual_seed(0)
-    grid, radius = torch.cartesian_prod(*[torch.linspace(0, 1, side)] * 2), 1.8 / side
+    grid, radius = torch.cartesian_prod(*[torch.linspace(0, 1, side)] * 2), reach / side
     model = GINO(
         in_channels=3, out_channels=1, latent_feature_channels=1, gno_coord_dim=2, in_gno_radius=radius,
         out_gno_radius=radius, fno_n_modes=(side // 2 + 2,) * 2, fno_hidden_channels=width, fno_n_layers=3,
@@ -85,11 +112,11 @@ def _gino(train, side, width, rate, seconds):
 
     def cases(data):
         for xy, a, u in zip(*(torch.tensor(data[key]).float() for key in ("xy", "a", "u")), strict=True):
-            xy = xy / 2.5 + 0.5
+            xy, areas = xy / 2.5 + 0.5, torch.tensor(Geometry(xy.numpy(), data["cells"]).weights).float()
             edge = torch.cdist(xy, xy[u == 0]).amin(1)
             inside = edge[torch.cdist(grid, xy).argmin(1)] > 0
             signed = 8 * torch.cdist(grid, xy[u == 0]).amin(1) * (2 * inside - 1)
-            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1)
+            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1) * 45 * areas[:, None]
             yield xy[None], x[None], signed.view(1, side, side, 1), u
 
     def predict(xy, x, signed):

@@ -58,7 +58,7 @@ class ConditionalModel(Objective):
             )
             context += self.features.channels + self._context_channels()
         # Most of the work is μ's. Beyond a line, the denoiser's cost would slow it down.
-        narrow = bool(self.features) and (grid.ndim > 1 or not grid.regular)
+        narrow = bool(self.features) and not grid.is_line
         self.denoiser = self.denoiser_type(grid, 1, channels, context, partial(build, narrow=narrow))
         if target.spaces.copies:
             self.denoiser.noise_power = torch.ones(*grid.shape, channels)

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from hsidsl.runtime.bridges import kriging
 from hsidsl.runtime.bridges.design import FAINT, Design
-from hsidsl.runtime.bridges.gaps import Patterns, Spreading
+from hsidsl.runtime.bridges.gaps import Patterns
 from hsidsl.runtime.domains import Basis, Grid, wave_numbers
 from hsidsl.runtime.domains.basis import lengths
+from hsidsl.runtime.domains.spreading import Spreading
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
 

@@ -257,7 +257,7 @@ def _totals_weights(grid: Grid) -> Tensor:
     """(total, point): the plain average, the integral's, and on a line the values at its ends."""
     rows = [torch.ones(grid.size, dtype=torch.float64) / grid.size]
     weights = grid.weights().flatten()
-    if grid.ndim == 1 and grid.regular and grid.size > 4 and not grid.axes[0].periodic:
+    if grid.is_line and grid.size > 4 and not grid.axes[0].periodic:
         rows += [(torch.arange(grid.size) == end % grid.size).double() for end in (0, 1, -2, -1)]
     elif not torch.allclose(weights, weights[0]):
         rows.append(weights / weights.sum())
@@ -275,7 +275,7 @@ def _totals(side: FieldSet, apart: bool) -> Tensor:
         ).double()
         mixing, weights = (
             mixing / mixing.sum(1, keepdim=True),
-            weights[: 1 if side.grid.ndim == 1 and side.grid.regular else None],
+            weights[: 1 if side.grid.is_line else None],
         )
     rows = torch.einsum("tp,mc->tmpc", weights, mixing)
     rows[1:] *= torch.tensor([not channel.scalar for channel in channels])

@@ -31,6 +31,14 @@ class Noise(Protocol):
         ...
 
 
+class Taper(Protocol):
+    """Multiplies fields (row, *shape) by a Gaussian of the distance between points."""
+
+    finest: float  # the least radius that its points can tell
+
+    def __call__(self, rows: Tensor, radius: float) -> Tensor: ...
+
+
 @dataclass(frozen=True)
 class Covariance:
     """C, by its eigenvalue at each angular wave number or by its kernel at each distance."""
@@ -51,6 +59,10 @@ def weighed(x: Tensor, shares: Tensor | None, power: float = 1.0) -> Tensor:
     return x if shares is None else x * shares**power
 
 
+def spelled(position: list[float]) -> str:
+    return f"[{', '.join(f'{x:g}' for x in position)}]"
+
+
 class Domain(Protocol):
     """A region with a choice of points in it. It is hashable, and equal to another with the same points."""
 
@@ -64,6 +76,11 @@ class Domain(Protocol):
     @property
     def size(self) -> int:
         """The number of points."""
+        ...
+
+    @property
+    def regular(self) -> bool:
+        """Whether neighbours in an array are neighbours in space, so that it can be filtered and flipped."""
         ...
 
     def points(self) -> Tensor:
@@ -114,4 +131,26 @@ class Domain(Protocol):
 
     def move(self, x: Tensor, other: Self) -> Tensor:
         """Fields without gaps, interpolated at other points of the same region."""
+        ...
+
+    def finer_detail(self, x: Tensor, fine: Self, random: Draws) -> Tensor | float:
+        """Noise at the finer points, of the size of what lies between x's own."""
+        ...
+
+    def filled(self, x: Tensor) -> Tensor:
+        """Fields whose gaps have taken the values around them."""
+        ...
+
+    def taper(self) -> Taper: ...
+
+    def refuse_outside(self, positions: Tensor) -> None:
+        """Raises a UserError that begins with the first of (position, dimension) that is not in it."""
+        ...
+
+    def nearest_in(self, place: Tensor, positions: Tensor) -> Tensor:
+        """The numbers (batch, position) of the nearest points, where each case brings its own."""
+        ...
+
+    def roundings(self) -> list[tuple[float, ...]]:
+        """Shifts of a position that lead to the other points to which a user may have rounded it."""
         ...

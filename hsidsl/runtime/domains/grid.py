@@ -12,9 +12,12 @@ from torch import Tensor
 
 from hsidsl.runtime.domains import stencils
 from hsidsl.runtime.domains.axis import Axis, nearest
-from hsidsl.runtime.domains.domain import Covariance, Noise, Subscripts
+from hsidsl.runtime.domains.domain import Covariance, Noise, Subscripts, Taper, spelled
 from hsidsl.runtime.domains.grid_noise import series_noise
 from hsidsl.runtime.domains.resampling import differences, resample_axes
+from hsidsl.runtime.domains.tapers import AxesTaper
+from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import Draws
 
 if TYPE_CHECKING:
     from hsidsl.runtime.domains.basis import Basis
@@ -40,6 +43,10 @@ class Grid:
     @property
     def ndim(self) -> int:
         return len(self.axes)
+
+    @property
+    def is_line(self) -> bool:
+        return self.ndim == 1 and self.regular
 
     @property
     def size(self) -> int:
@@ -103,8 +110,7 @@ class Grid:
 
     def around(self, other: "Grid") -> Tensor:
         """For each point of another grid, the numbers of the points that it lies among: (corner, *shape)."""
-        steps = itertools.product(*((-0.499 * axis.spacing, 0.499 * axis.spacing) for axis in self.axes))
-        return torch.stack([self.nearest(other.points() + torch.tensor(step)) for step in steps])
+        return torch.stack([self.nearest(other.points() + torch.tensor(step)) for step in self.roundings()])
 
     def place_of(self, given: Tensor) -> Tensor | None:
         return None
@@ -155,6 +161,47 @@ class Grid:
 
     def move(self, x: Tensor, other: "Grid") -> Tensor:
         return resample_axes(x, self.axes, other.axes)
+
+    def beyond(self, x: Tensor, coarse: "Grid") -> Tensor:
+        """The part of x that its values at the coarse points do not give."""
+        return x - coarse.move(self.move(x, coarse), self)
+
+    def finer_detail(self, x: Tensor, fine: "Grid", random: Draws) -> Tensor | float:
+        """It has the energy of the last quarter of x's own modes."""
+        from hsidsl.runtime.domains.basis import basis_of, power_spectrum
+
+        last, points = torch.zeros(self.shape, dtype=torch.bool), tuple(range(1, x.ndim - 1))
+        for dim, k in enumerate(basis_of(self).components):
+            if fine.shape[dim] > self.shape[dim]:
+                last |= (k > 0.75 * k.max()).view(-1, *[1] * (self.ndim - dim - 1))
+        if not last.any():
+            return 0.0
+        energy = power_spectrum(x, self)[:, last.to(x.device)].sum(1).view(len(x), *[1] * self.ndim, -1)
+        noise = fine.beyond(random.normal(*fine.shape, x.shape[-1]), self)
+        noise = noise - noise.mean(points, keepdim=True)  # Detail changes no total.
+        return noise * (energy / noise.square().mean(points, keepdim=True)).sqrt()
+
+    def filled(self, x: Tensor) -> Tensor:
+        from hsidsl.runtime.domains.spreading import Spreading
+
+        return torch.where(x.isnan(), Spreading(self, 1).to(x.device)(x)[0][..., 0], x)
+
+    def taper(self) -> Taper:
+        return AxesTaper(self.axes)
+
+    def refuse_outside(self, positions: Tensor) -> None:
+        sides = [axis.length for axis in self.axes]
+        for position in positions.tolist():
+            inside = all(-1e-9 <= x / side <= 1 + 1e-9 for x, side in zip(position, sides, strict=False))
+            if len(position) != self.ndim or not inside:
+                region = " × ".join(f"[0, {side:g}]" for side in sides)
+                raise UserError(f"{spelled(position)} is outside the space {region}: give coordinates")
+
+    def nearest_in(self, place: Tensor, positions: Tensor) -> Tensor:
+        return self.nearest(positions).expand(len(place), -1)
+
+    def roundings(self) -> list[tuple[float, ...]]:
+        return list(itertools.product(*((-0.499 * a.spacing, 0.499 * a.spacing) for a in self.axes)))
 
 
 # A vector is a field on one point, with a channel for each entry, so the models need no case for it.

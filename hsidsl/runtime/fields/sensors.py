@@ -1,7 +1,6 @@
 """Observations at some points only. Nothing that training calls waits for the device."""
 
 import functools
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -9,7 +8,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid, Mesh, StoredGrid
+from hsidsl.runtime.domains import Grid, StoredGrid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.observations import Observation, ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensor_patterns import clusters, tracks
@@ -89,11 +88,7 @@ class FixedSensors:
         # values, though, belong to their own points.
         whole = (~values.isnan()).sum(1, keepdim=True) > len(own)
         readings, spare = values[:, own], values.index_fill(1, own, math.nan).masked_fill(whole, math.nan)
-        for shift in (
-            itertools.product(*((-0.499 * a.spacing, 0.499 * a.spacing) for a in grid.axes))
-            if grid.regular
-            else ()
-        ):
+        for shift in grid.roundings():
             corners = grid.nearest(self._coordinates + self._coordinates.new_tensor(shift))
             readings = torch.where(readings.isnan(), spare[:, corners.to(x.device)], readings)
         return readings
@@ -114,15 +109,8 @@ class FixedSensors:
         return torch.where(self.noise.varying(table.device), fields, table[:, :1]).unflatten(1, grid.shape)
 
     def _nearest_in(self, place: Tensor) -> Tensor:
-        """For a batch of meshes, whose `place` has each point's share and then its offset in their box."""
-        mesh = self.trained
-        assert isinstance(mesh, Mesh)
-        if (key := (mesh, place.device)) not in self._known_points:
-            self._known_points[key] = mesh.offsets(self._coordinates).to(place)
-        apart = (
-            (place[:, None, :, 1 : 1 + mesh.dimension] - self._known_points[key][:, None]).square().sum(-1)
-        )
-        return torch.zeros_like(place[..., 0], dtype=torch.bool).scatter_(1, apart.argmin(2), True)
+        nearest = self.trained.nearest_in(place, self._coordinates)
+        return torch.zeros_like(place[..., 0], dtype=torch.bool).scatter_(1, nearest, True)
 
     def _points(self, grid: Grid, device: torch.device) -> Tensor:
         if (grid, device) not in self._known_points:
@@ -153,8 +141,6 @@ def place_sensors(observe: Observe, noise: ReadingNoise, grid: Grid, present: Te
         if count > available:
             raise UserError(f"`observe` asks for {count:,} points, but the field has {available:,}")
         return RandomSensors(noise, count)
-    if isinstance(grid, Mesh):
-        return _on_mesh(observe.sensors or (), noise, grid)
     stride = (observe.stride,) * grid.ndim if isinstance(observe.stride, int) else observe.stride
     if stride is not None:
         if len(stride) != grid.ndim:
@@ -165,31 +151,15 @@ def place_sensors(observe: Observe, noise: ReadingNoise, grid: Grid, present: Te
         positions = tuple(map(tuple, points.reshape(-1, grid.ndim).tolist()))
     else:
         positions = observe.sensors or ()
-    sides = [axis.length for axis in grid.axes]
-    for position in positions:
-        inside = all(-1e-9 <= x / side <= 1 + 1e-9 for x, side in zip(position, sides, strict=False))
-        if len(position) != grid.ndim or not inside:
-            domain = " × ".join(f"[0, {side:g}]" for side in sides)
-            raise UserError(f"the sensor at {list(position)} is outside the space {domain}: give coordinates")
-    count = int((_marked(torch.tensor(positions, dtype=torch.float64), grid) & present).sum())
+    coordinates = torch.tensor(positions, dtype=torch.float64)
+    try:
+        grid.refuse_outside(coordinates)
+    except UserError as error:
+        raise UserError(f"the sensor at {error}") from None
+    count = int((_marked(coordinates, grid) & present).sum()) if grid.placed else len(positions)
     if not count:
         raise UserError("every sensor lies on a point where the data is missing")
     return FixedSensors(noise, count, grid, positions, stride)
-
-
-def _on_mesh(positions: tuple[tuple[float, ...], ...], noise: ReadingNoise, mesh: Mesh) -> Observation:
-    coordinates = torch.tensor(positions, dtype=torch.float64)
-    if mesh.shared:
-        mesh.corners(coordinates)  # It refuses a position outside.
-        return FixedSensors(noise, int(_marked(coordinates, mesh).sum()), mesh, positions)
-    offsets = mesh.offsets(coordinates)
-    if len(
-        stray := (
-            (offsets < -1e-9) | (offsets * max(mesh.sides) > (1 + 1e-9) * torch.tensor(mesh.sides))
-        ).nonzero()
-    ):
-        raise UserError(f"the sensor at {list(positions[stray[0, 0]])} is outside every mesh")
-    return FixedSensors(noise, len(positions), mesh, positions)
 
 
 def _chances(grid: Grid, draws: Draws) -> tuple[Tensor, ...]:

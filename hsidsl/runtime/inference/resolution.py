@@ -6,10 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.gaps import Spreading
 from hsidsl.runtime.bridges.simulation import Ensemble, Simulator, snapped
-from hsidsl.runtime.domains import Grid, Mesh, nearest, power_spectrum
-from hsidsl.runtime.domains.basis import basis_of
+from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.channels import reshaped
 from hsidsl.runtime.fields.transforms import Shaped
@@ -35,7 +33,7 @@ class Regridding:
             return 0.0
         given, means = given.repeat_interleave(draws, 0), []
         like = features.imitation(random.normal(*given.shape[1:]))
-        guesses = snapped(given + between_points(like, self.own, self.grid), source)
+        guesses = snapped(given + self.own.beyond(like, self.grid), source)
         for fields in (guesses, given[::draws]):
             chunks = [
                 model.condition(chunk).mean for chunk in fields.split(self.own.rows_per_chunk(given.device))
@@ -53,7 +51,7 @@ class Regridding:
             fields = filled(self._masked(x, self.own).flatten(0, -2 - grid.ndim), self.own)
             result = self.own.move(fields, grid)
             if random:
-                result = result + finer_detail(fields, self.own, grid, random)
+                result = result + self.own.finer_detail(fields, grid, random)
             return result.unflatten(0, x.shape[: -1 - grid.ndim])
 
         def moved_mean(x: Tensor) -> Tensor:
@@ -92,50 +90,20 @@ def onto_training_grid(given: Tensor, grid: Grid, side: FieldSet) -> Tensor:
         return given
     if side.sparse:
         return _nearest_readings(given, grid, side.grid)
-    missing = given.isnan()
     moved = snapped(grid.move(filled(given, grid), side.grid), side)
-    if not grid.regular:
-        return moved.masked_fill(missing[:, grid.nearest(side.grid.points()).to(given.device)], math.nan)
-    for dim, (old, new) in enumerate(zip(grid.axes, side.grid.axes, strict=True), 1):
-        missing = missing.index_select(dim, nearest(old, new.coordinates()).to(given.device))
-    return moved.masked_fill(missing, math.nan)
-
-
-def between_points(x: Tensor, grid: Grid, coarse: Grid) -> Tensor:
-    """The part of x that its values on the coarse grid do not give."""
-    return x - coarse.move(grid.move(x, coarse), grid)
-
-
-def finer_detail(x: Tensor, grid: Grid, fine: Grid, random: Draws) -> Tensor | float:
-    """Noise for what lies between x's points, with the energy of the last quarter of its own modes."""
-    if isinstance(grid, Mesh):  # Its modes are in no order of fineness, so the fields' bends give the size.
-        return between_points(random.normal(*fine.shape, x.shape[-1]), fine, grid) * grid.unresolved(x)
-    last = torch.zeros(grid.shape, dtype=torch.bool)
-    for dim, (old, new, k) in enumerate(zip(grid.axes, fine.axes, basis_of(grid).components, strict=True)):
-        if new.size > old.size:
-            last |= (k > 0.75 * k.max()).view(-1, *[1] * (grid.ndim - dim - 1))
-    if not last.any():
-        return 0.0
-    energy = power_spectrum(x, grid)[:, last.to(x.device)].sum(1).view(len(x), *[1] * grid.ndim, -1)
-    noise = between_points(random.normal(*fine.shape, x.shape[-1]), fine, grid)
-    noise = noise - noise.mean(tuple(range(1, x.ndim - 1)), keepdim=True)  # detail changes no total
-    return noise * (energy / noise.square().mean(tuple(range(1, x.ndim - 1)), keepdim=True)).sqrt()
+    nearest = grid.nearest(side.grid.points()).to(given.device)
+    return moved.masked_fill(given.isnan().flatten(1, -2)[:, nearest], math.nan)
 
 
 def filled(x: Tensor, grid: Grid) -> Tensor:
     """Gaps take the values around them, or an interpolant would ring at their edges."""
-    if not x.isnan().any():
-        return x
-    if isinstance(grid, Mesh):
-        return grid.filled(x)
-    return torch.where(x.isnan(), Spreading(grid, 1).to(x.device)(x)[0][..., 0], x)
+    return grid.filled(x) if x.isnan().any() else x
 
 
 def _nearest_readings(given: Tensor, grid: Grid, training_grid: Grid) -> Tensor:
     """Each reading moves to the nearest point, and those that meet are averaged."""
     sums = torch.stack([given.nan_to_num(), (~given.isnan()).to(given.dtype)])
-    for dim, (old, new) in enumerate(zip(grid.axes, training_grid.axes, strict=True), 2):
-        moved = sums.new_zeros(*sums.shape[:dim], new.size, *sums.shape[dim + 1 :])
-        homes = nearest(new, old.coordinates()) if grid.regular else training_grid.nearest(grid.points())
-        sums = moved.index_add(dim, homes.to(given.device), sums)
-    return sums[0] / sums[1]
+    homes = training_grid.nearest(grid.points()).flatten().to(given.device)
+    moved = sums.new_zeros(2, len(given), training_grid.size, given.shape[-1])
+    totals, counts = moved.index_add(2, homes, sums.flatten(2, -2))
+    return (totals / counts).unflatten(1, training_grid.shape)

@@ -14,13 +14,15 @@ from torch.nn import functional
 
 from hsidsl.runtime.domains.axis import Axis
 from hsidsl.runtime.domains.basis import Basis
-from hsidsl.runtime.domains.domain import Covariance, Noise, Subscripts
+from hsidsl.runtime.domains.domain import Covariance, Noise, Subscripts, Taper, spelled
 from hsidsl.runtime.domains.grid import Grid
 from hsidsl.runtime.domains.meshes import stencils
 from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.domains.meshes.modes import Cosines, MeshBasis
 from hsidsl.runtime.domains.meshes.noise import MeshNoise
+from hsidsl.runtime.domains.tapers import PointsTaper
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.randomness import Draws
 
 SMOOTH_MODES = {True: 128, False: 32}  # by whether all cases share the mesh, and so the work on its basis
 LENGTHS = ["size as a length", "thickness", *(f"{end} {x}" for x in "xyz" for end in ("least", "greatest"))]
@@ -192,8 +194,7 @@ class Mesh(Grid):
         """A position outside the mesh has no share in any point, and so no value."""
         points, shares, outside = stencils.corners(self.own, positions.numpy(force=True))
         if self.shared and (outside > OUTSIDE).any():
-            place = ", ".join(f"{x:g}" for x in positions[outside.argmax()].tolist())
-            raise UserError(f"[{place}] is outside the mesh")
+            raise UserError(f"{spelled(positions[outside.argmax()].tolist())} is outside the mesh")
         return torch.from_numpy(points), torch.from_numpy(shares * (outside <= OUTSIDE)[:, None])
 
     def derivative(self, x: Tensor, known: Tensor, direction: int) -> tuple[Tensor, Tensor]:
@@ -229,6 +230,28 @@ class Mesh(Grid):
         """A gap's edge takes the average of the values around it, and its inside that of the whole field."""
         around = x[:, torch.from_numpy(self.own.neighbours).to(x.device)].nanmean(2)
         return x.where(~x.isnan(), around.where(~around.isnan(), x.nanmean(1, keepdim=True)))
+
+    def finer_detail(self, x: Tensor, fine: Grid, random: Draws) -> Tensor:
+        """Its modes are in no order of fineness, so the fields' bends give the size."""
+        return fine.beyond(random.normal(*fine.shape, x.shape[-1]), self) * self.unresolved(x)
+
+    def taper(self) -> Taper:
+        return PointsTaper(self.points())
+
+    def refuse_outside(self, positions: Tensor) -> None:
+        if self.shared:
+            self.corners(positions)
+        offsets = (positions - positions.new_tensor(self.lower)) / positions.new_tensor(self.sides)
+        for position in () if self.shared else positions[((offsets - 0.5).abs() > 0.5 + 1e-9).any(1)]:
+            raise UserError(f"{spelled(position.tolist())} is outside every mesh")
+
+    def nearest_in(self, place: Tensor, positions: Tensor) -> Tensor:
+        """`place` has each point's share, and then its offset in the box."""
+        offsets = _offsets_of(self, positions, place.device)
+        return (place[:, None, :, 1 : 1 + self.dimension] - offsets[:, None]).square().sum(-1).argmin(2)
+
+    def roundings(self) -> list[tuple[float, ...]]:
+        return []
 
     def unresolved(self, x: Tensor) -> Tensor:
         """The size of the error of taking these fields as linear in each cell, (batch, 1, channel)."""
@@ -283,6 +306,12 @@ def repeated(geometry: Geometry, size: int) -> np.ndarray:
 def description(domain: Mesh, device: torch.device) -> Tensor:
     """Of its one mesh, (1, point, channel)."""
     return domain.described(domain.own)[None].to(device)
+
+
+@lru_cache(maxsize=16)
+def _offsets_of(domain: Mesh, positions: Tensor, device: torch.device) -> Tensor:
+    """Kept for each tensor of positions, so that a training step copies nothing to the device."""
+    return domain.offsets(positions).float().to(device)
 
 
 @lru_cache(maxsize=8)

@@ -9,9 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Axis, Grid
-from hsidsl.runtime.domains.meshes.taper import MeshTaper
-from hsidsl.runtime.domains.waves import along
+from hsidsl.runtime.domains import Grid
 
 FACTORS = torch.linspace(-1, 3, 201, dtype=torch.float64)  # logarithms of those tried on the covariance
 FACTOR_SPREAD = 0.2  # of that logarithm, about its usual value
@@ -34,12 +32,9 @@ class Forecast(NamedTuple):
 
 class EnsembleUpdate:
     def __init__(self, grid: Grid) -> None:
-        self.on_mesh = MeshTaper(grid.points()) if not grid.regular else None
-        axes, widest = grid.axes if grid.regular else (), max(axis.length for axis in grid.axes)
-        finest = self.on_mesh.finest if self.on_mesh else min(axis.spacing for axis in axes)
+        self._tapered, widest = grid.taper(), max(axis.length for axis in grid.axes)
         radii = [math.inf, *(widest / 2 ** (n / 2) for n in range(3, 13))]
-        self.radii = [radius for radius in radii if radius > 1.4 * finest]
-        self.tapers = {radius: [_taper(axis, radius) for axis in axes] for radius in self.radii}
+        self.radii = [radius for radius in radii if radius > 1.4 * self._tapered.finest]
         self.evidence, self.usual = torch.zeros(len(self.radii), dtype=torch.float64), 0.0
         self.radius, self.factor, self.suspicion = math.inf, 1.0, torch.zeros_like(SHARES)
 
@@ -96,22 +91,6 @@ class EnsembleUpdate:
         anomalies, footprints = forecast.misfits - forecast.misfits.mean(0), forecast.footprints
         taper = self._tapered(footprints, radius).flatten(1) @ footprints.flatten(1).T
         return anomalies.T @ anomalies * taper / (len(anomalies) - 1)
-
-    def _tapered(self, footprints: Tensor, radius: float) -> Tensor:
-        if self.on_mesh:
-            return self.on_mesh(footprints, radius)
-        for dim, taper in enumerate(self.tapers[radius], 1):
-            footprints = along(taper.to(footprints), footprints, dim)
-        return footprints
-
-
-def _taper(axis: Axis, radius: float) -> Tensor:
-    """A Gaussian of the distance, which on a circle is the chord, so that it is a covariance."""
-    distances = axis.coordinates()[:, None] - axis.coordinates()
-    if axis.periodic:
-        distances = (distances * math.pi / axis.length).sin() * axis.length / math.pi
-    exponents = (distances / radius).square() / 2
-    return (-exponents).exp().where(exponents < 20, 0.0)
 
 
 def unexplained(misfits: Tensor, covariance: Tensor, climate: Tensor) -> float:
