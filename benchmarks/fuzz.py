@@ -33,7 +33,7 @@ NOISE = [
     "(" * 60,
     *EXTREMES,
 ]
-FUNCTIONS = ["sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "abs"]
+FUNCTIONS = ["sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "abs", "sinh", "cosh", "asinh", "atan", "erf"]
 
 
 class TooSlow(BaseException):

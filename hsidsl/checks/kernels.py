@@ -15,6 +15,7 @@ from hsidsl.checks.analysis.trees import build, derivative, in_lowest_terms, sub
 from hsidsl.model import k, r
 
 HIGHEST_POWER = 8  # of r, in an exact transform
+AVERAGES = (sympy.tanh, sympy.atan, sympy.asinh, sympy.erf)  # for which f(r)/r is a mixture of Gaussians
 DESCENTS = 3  # enough for Wendland's C⁶ kernel
 
 
@@ -37,7 +38,7 @@ def _for_distances(expr: Expr) -> Expr:
 def _grade(kernel: Expr, dimension: int, periodic: bool) -> Grade:
     if not symbols_in(kernel):
         return Grade.SEMIDEFINITE if ball(kernel) > 0 else Grade.UNKNOWN
-    if _is_mixture_of_gaussians(kernel):
+    if _is_mixture_of_gaussians(kernel) or _is_classical(kernel):
         return Grade.DEFINITE
     if kernel.func is sympy.cos and dimension == 1 and not symbols_in(kernel.args[0] / r):
         return Grade.SEMIDEFINITE
@@ -57,7 +58,8 @@ def _ways_to_combine(kernel: Expr) -> list[tuple[Expr, ...]]:
     if kernel.is_Mul:
         # A Matérn kernel's polynomial is not positive definite without its exponential.
         matern = Mul(*(f for f in kernel.args if f.is_polynomial(r) or _decay(f, 1) is not None))
-        return [kernel.args] + ([(matern, kernel / matern)] if matern not in (kernel, 1) else [])
+        pairs = [f * by for f in kernel.args for by in (r, 1 / r) if _is_classical(f * by)]
+        return [kernel.args] + [(part, kernel / part) for part in (matern, *pairs) if part not in (kernel, 1)]
     if kernel.is_Pow and kernel.exp.is_Integer and kernel.exp > 0:
         return [(kernel.base,)]
     if kernel.func is sympy.exp:
@@ -76,6 +78,15 @@ def _is_mixture_of_gaussians(kernel: Expr) -> bool:
     if symbols_in(kernel.exp) or not ball(kernel.exp) < 0 or not _is_bernstein(kernel.base):
         return False
     return not Function(kernel.base, r, 0, S.Infinity).end(0).below(())
+
+
+def _is_classical(kernel: Expr) -> bool:
+    """More mixtures of Gaussians: f(ar)/r for the `AVERAGES`, r/sinh(ar), cosh(ar)^-p and 1 - erf(ar)."""
+    forms = [(kernel * r, AVERAGES), (r / kernel, (sympy.sinh,)), (1 - kernel, (sympy.erf,))]
+    if kernel.is_Pow and not symbols_in(kernel.exp) and ball(kernel.exp) < 0:
+        forms.append((kernel.base, (sympy.cosh,)))
+    rates = (form.args[0] / r for form, functions in forms if form.func in functions)
+    return any(not symbols_in(rate) and ball(rate) > 0 for rate in rates)
 
 
 def _is_bernstein(expr: Expr) -> bool:

@@ -7,11 +7,12 @@ from sympy import Expr
 
 from hsidsl.checks.analysis.balls import Sealed
 from hsidsl.diagnostics import fault
+from hsidsl.model.arithmetic import FUNCTIONS
 
 SUM, PRODUCT, POWER, CALL, ATOM = range(5)  # how tightly a piece of code binds
 Piece = tuple[str, int]
 
-_FUNCTIONS = {"exp", "log", "sin", "cos", "tan", "tanh"}
+_FUNCTIONS = FUNCTIONS.keys() - {"abs", "min", "max"}  # which torch and math call by the same names
 
 
 def number(value: Expr) -> str:
@@ -97,7 +98,7 @@ class Printer:
         if name in ("min", "max") and tensor:
             return self._extreme(name, arguments), CALL
         inside = ", ".join(map(self.code, arguments))
-        if name in _FUNCTIONS | {"sqrt"} or (tensor and name in ("abs", "sign")):
+        if name in _FUNCTIONS or (tensor and name in ("abs", "sign")):
             return f"{'torch' if tensor else 'math'}.{name}({inside})", CALL
         if name in ("abs", "min", "max"):
             return f"{name}({inside})", CALL

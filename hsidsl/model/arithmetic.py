@@ -28,6 +28,11 @@ def _left_as_written(function: type[sympy.Function]) -> Callable[..., Expr]:
     return apply
 
 
+def _of_reals(function: type[sympy.Function]) -> Callable[[Expr], Expr]:
+    """SymPy would answer atan(1/0) with an interval, and asinh(sqrt(-1)) with a function that specs lack."""
+    return lambda value: sympy.nan if value.has(sympy.nan, sympy.zoo, sympy.I) else function(value)
+
+
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sqrt": lambda value: power(value, sympy.S.Half),
     "exp": sympy.exp,
@@ -36,6 +41,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "cos": sympy.cos,
     "tan": sympy.tan,
     "tanh": sympy.tanh,
+    **{name: _of_reals(getattr(sympy, name)) for name in ("sinh", "cosh", "asinh", "atan", "erf")},
     "abs": _left_as_written(sympy.Abs),
     "min": _left_as_written(sympy.Min),
     "max": _left_as_written(sympy.Max),
@@ -59,6 +65,8 @@ def substitute(expr: Expr, values: Mapping[sympy.Symbol, Expr]) -> Expr:
     arguments = [substitute(argument, values) for argument in expr.args]
     if isinstance(expr, sympy.Abs | sympy.Min | sympy.Max):
         return _left_as_written(expr.func)(*arguments)
+    if isinstance(expr, sympy.asinh | sympy.atan | sympy.erf):
+        return _of_reals(expr.func)(*arguments)
     return power(*arguments) if expr.is_Pow else expr.func(*arguments)
 
 
@@ -139,6 +147,8 @@ def _measure(expr: Expr) -> _Measure:
         # A tower such as exp(exp(exp(9))) must stop at its first huge floor.
         if not excess and expr.is_number and _is_huge(abs(expr.evalf(5, maxn=20))):
             excess = _DIGITS
+    elif not excess and isinstance(expr, sympy.sinh | sympy.cosh) and expr.is_number:
+        excess = _DIGITS if _is_huge(abs(expr.evalf(5, maxn=20))) else None
     return _Measure(nodes, depth, excess)
 
 

@@ -201,7 +201,7 @@ class Evaluation:
                 self._require("logarithm", values[0], call.span)
             elif name == "tan":
                 self._require("denominator", sympy.cos(values[0]), call.span)
-            elif name == "exp":
+            elif name in ("exp", "sinh", "cosh"):
                 guard_power(sympy.E, values[0], call.span)
             return FUNCTIONS.get(name, sympy.Add)(*values)
 

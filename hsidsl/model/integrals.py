@@ -7,13 +7,13 @@ import sympy
 from sympy import Expr
 
 from hsidsl.diagnostics import Span, fault
-from hsidsl.model.arithmetic import size
+from hsidsl.model.arithmetic import FUNCTIONS, size
 
 _HIGHEST_DEGREE = 60
 _MOST_PARTS = 200
 _OF_MANY = {"Add": mpmath.fsum, "Mul": mpmath.fprod, "Min": min, "Max": max}
 _OF_FEW = {"Pow": mpmath.power, "Abs": abs} | {
-    name: getattr(mpmath, name) for name in ("exp", "log", "sin", "cos", "tan", "cot", "tanh", "sign")
+    name: getattr(mpmath, name) for name in (*FUNCTIONS, "cot", "sign") if name not in ("abs", "min", "max")
 }
 
 

@@ -15,11 +15,14 @@ from hsidsl.checks.analysis.budget import PRECISION, Undecided, remembered, spen
 x = sympy.Symbol("<x>")
 
 NAN = arb("nan")
-SMOOTH = {sympy.exp: "exp", sympy.sin: "sin", sympy.cos: "cos"}
+SMOOTH = {sympy.exp: "exp", sympy.sin: "sin", sympy.cos: "cos", sympy.atan: "atan", sympy.erf: "erf"}
 POINTWISE: dict[type, Any] = {  # these never reach a Taylor series, since `pieces` rewrites them first
     sympy.tan: arb.tan,
     sympy.cot: arb.cot,
     sympy.tanh: arb.tanh,
+    sympy.sinh: arb.sinh,
+    sympy.cosh: arb.cosh,
+    sympy.asinh: arb.asinh,
     sympy.sign: arb.sgn,
     sympy.Abs: abs,
     sympy.Min: lambda *values: functools.reduce(arb.min, values),

@@ -11,7 +11,7 @@ from sympy import Add, Expr, Mul, S
 
 from hsidsl.checks.analysis.balls import Root, Sealed, ball, excludes_zero, symbols_in, x
 from hsidsl.checks.analysis.budget import PRECISION, Undecided, remembered, spend
-from hsidsl.checks.analysis.trees import NODE, build, derivative, power, size, substitute
+from hsidsl.checks.analysis.trees import NODE, build, derivative, in_exponentials, power, size, substitute
 
 LARGEST_SEPARATION = 16_000  # bits
 
@@ -120,6 +120,8 @@ def multiplied_out(expr: Expr) -> Expr:
         return expr
     if expr.func is Sealed:
         return multiplied_out(expr.args[0])
+    if (plainer := in_exponentials(expr)) is not None:
+        return multiplied_out(plainer)
     parts = [multiplied_out(argument) for argument in expr.args]
     if expr.is_Mul:
         return functools.reduce(_distribute, parts)

@@ -18,12 +18,12 @@ from hsidsl.checks.analysis.balls import (
 )
 from hsidsl.checks.analysis.budget import Undecided, remembered
 from hsidsl.checks.analysis.exact import compare, is_zero
-from hsidsl.checks.analysis.trees import build, power
+from hsidsl.checks.analysis.trees import build, in_exponentials, power
 from hsidsl.checks.analysis.zeros import in_order, inside, sign_at, zeros
 
 
 class Piece(NamedTuple):
-    """An open interval, and a formula of + * ^ exp log sin cos. NaN stands for no real value."""
+    """An open interval, and a formula of + * ^ exp log sin cos atan erf. NaN stands for no real value."""
 
     start: Expr
     end: Expr
@@ -59,13 +59,11 @@ def _rewritten(expr: Expr) -> Expr | None:
     if expr.func in (sympy.tan, sympy.cot):
         ratio = build(sympy.sin, [argument]) / build(sympy.cos, [argument])
         return ratio if expr.func is sympy.tan else 1 / ratio
-    if expr.func is sympy.tanh:
-        return 1 - 2 / (1 + build(sympy.exp, [2 * argument]))
     if expr.func in (sympy.Min, sympy.Max) and len(expr.args) > 2:
         half = len(expr.args) // 2
         halves = (expr.args[:half], expr.args[half:])
         return build(expr.func, [build(expr.func, part) if len(part) > 1 else part[0] for part in halves])
-    return None
+    return in_exponentials(expr)
 
 
 def _overlaid(partitions: Sequence[tuple[Piece, ...]]) -> Iterator[tuple[Expr, Expr, tuple[Expr, ...]]]:
@@ -97,6 +95,8 @@ def _branch(function: type, parts: tuple[Expr, ...], cell: Piece, side: int) -> 
         if side == 0 and not symbols_in(parts[1]):
             return parts[1]
         return parts[0] if (side > 0) == (function is sympy.Max) or side == 0 else parts[1]
+    if function is sympy.asinh:  # by its sign, so that nothing cancels in the logarithm
+        return side * build(sympy.log, [side * parts[0] + power(1 + power(parts[0], S(2)), S.Half)])
     if function is sympy.log:
         return build(sympy.log, parts) if side > 0 else S.NaN
     if function is not sympy.Pow:

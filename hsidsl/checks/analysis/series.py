@@ -93,9 +93,10 @@ class Expansion:
             return self.plus(*parts)
         if expr.is_Mul:
             return functools.reduce(self.times, parts)
-        if expr.func is sympy.exp:
-            return self.exp(parts[0])
-        return self.log(parts[0]) if expr.func is sympy.log else self.wave(expr.func, parts[0])
+        if expr.func in (sympy.sin, sympy.cos):
+            return self.wave(expr.func, parts[0])
+        functions = {sympy.exp: self.exp, sympy.log: self.log, sympy.atan: self.atan, sympy.erf: self.erf}
+        return functions[expr.func](parts[0])
 
     def _polynomial(self, polynomial: fmpq_poly) -> Series:
         values = enumerate(polynomial.coeffs())
@@ -184,6 +185,36 @@ class Expansion:
         coefficients = [cycle[n % 4] / math.factorial(n) for n in range(self.length)]
         return self._taylor([*coefficients, Rational(1, math.factorial(self.length))], small, arb(1))
 
+    def atan(self, argument: Series) -> Series:
+        if side := _escapes(argument):
+            inverse = self.atan(self.power(argument, S.NegativeOne))
+            return self.plus(
+                self.constant(side * sympy.pi / 2), self.times(self.constant(S.NegativeOne), inverse)
+            )
+        _, c, small = self._separated(argument)
+        coefficients = [build(sympy.atan, [c])]
+        for n in range(1, self.length):  # (-1)^(n - 1) Im (c + i)^n / n(1 + c²)^n, which is at most 1/n
+            top = Add(*((-1) ** (j // 2) * math.comb(n, j) * c ** (n - j) for j in range(1, n + 1, 2)))
+            coefficients.append(Rational((-1) ** (n - 1), n) * top / (1 + c**2) ** n)
+        return self._taylor([*coefficients, Rational(1, self.length)], small, arb(1))
+
+    def erf(self, argument: Series) -> Series:
+        """Far out, the asymptotic series of 1 - erf errs by less than its first omitted term."""
+        if side := _escapes(argument):
+            inverse = self.power(argument, S.NegativeOne)
+            odd = [Rational(math.prod(range(1, 2 * n, 2)), (-2) ** n) for n in range(self.length + 1)]
+            bell = self.exp(functools.reduce(self.times, [self.constant(S.NegativeOne), argument, argument]))
+            tail = [self.constant(-1 / sympy.sqrt(sympy.pi)), bell, inverse]
+            tail.append(self._taylor(odd, self.times(inverse, inverse), arb(1)))
+            return self.plus(self.constant(S(side)), functools.reduce(self.times, tail))
+        _, c, small = self._separated(argument)
+        slope = 2 * build(sympy.exp, [-(c**2)]) / sympy.sqrt(sympy.pi)
+        coefficients = [build(sympy.erf, [c])]
+        for n in range(self.length - 1):
+            hermite = Add(*(weight * (-c) ** j for (j,), weight in sympy.hermite_poly(n, polys=True).terms()))
+            coefficients.append(slope * hermite / math.factorial(n + 1))
+        return self._taylor([*coefficients, S(2)], small, arb(1))  # Cramér's bound keeps each below 2.
+
     def _factored(self, series: Series) -> tuple[Term, Series]:
         """The leading term, and the s in series = leading term * (1 + s)."""
         if not series.terms or not steady_sign(series.terms[0][1]):
@@ -223,6 +254,15 @@ class Expansion:
                 if powered.remainder and coefficient != 0:
                     bounds.append((powered.remainder[0], powered.remainder[1] * abs(spread(coefficient))))
         return self.gather(products, bounds)
+
+
+def _escapes(series: Series) -> int:
+    """Its sign if it tends to infinity, and else 0."""
+    if not series.terms or order(series.terms[0][0]) <= 0:
+        return 0
+    if not (side := steady_sign(series.terms[0][1])):
+        raise Cancelled
+    return side
 
 
 @remembered

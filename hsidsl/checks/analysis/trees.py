@@ -18,7 +18,7 @@ def build(function: type, arguments: Sequence[Expr]) -> Expr:
     spend(NODE + len(arguments))
     if function is Pow:
         return power(*arguments)
-    if function in (sympy.exp, sympy.sin, sympy.cos):
+    if function in (sympy.exp, sympy.sin, sympy.cos, sympy.sinh, sympy.cosh):
         # SymPy asks mpmath for the sign of what it builds.
         constant = Add(*(term for term in Add.make_args(arguments[0]) if not symbols_in(term)))
         if not abs(ball(constant)) < 2**100:
@@ -27,7 +27,19 @@ def build(function: type, arguments: Sequence[Expr]) -> Expr:
         return _exponential(arguments[0])
     if function in (sympy.Abs, sympy.Min, sympy.Max, sympy.sign):
         return function(*arguments, evaluate=all(argument.is_Rational for argument in arguments))
+    if function in (sympy.atan, sympy.asinh, sympy.erf) and arguments[0].has(S.NaN, S.ComplexInfinity):
+        return S.NaN
     return function(*arguments)
+
+
+def in_exponentials(expr: Expr) -> Expr | None:
+    """A hyperbolic function, as the analysis knows it."""
+    if expr.func is sympy.tanh:
+        return 1 - 2 / (1 + build(sympy.exp, [2 * expr.args[0]]))
+    if expr.func in (sympy.sinh, sympy.cosh):
+        rising, falling = (build(sympy.exp, [side * expr.args[0]]) for side in (1, -1))
+        return (rising + falling if expr.func is sympy.cosh else rising - falling) / 2
+    return None
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

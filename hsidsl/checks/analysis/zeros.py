@@ -75,7 +75,7 @@ def zeros(formula: Expr, start: Expr, end: Expr) -> tuple[Expr, ...]:
         if not sign(formula):
             raise Undecided("a factor of it is zero throughout")
         return ()
-    if formula.is_Mul or formula.func is Sealed:
+    if formula.is_Mul or formula.func in (Sealed, sympy.atan, sympy.erf):
         return in_order(zero for factor in formula.args for zero in zeros(factor, start, end))
     if formula.is_Pow:
         return zeros(formula.base, start, end) if formula.exp.is_Integer and formula.exp > 0 else ()
