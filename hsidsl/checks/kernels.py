@@ -11,7 +11,7 @@ from hsidsl.checks.analysis.balls import ball, symbols_in
 from hsidsl.checks.analysis.budget import STEPS, spend
 from hsidsl.checks.analysis.exact import multiplied_out
 from hsidsl.checks.analysis.function import real
-from hsidsl.checks.analysis.trees import build, derivative, in_lowest_terms, substitute
+from hsidsl.checks.analysis.trees import build, derivative, in_lowest_terms, power, substitute
 from hsidsl.model import k, r
 
 HIGHEST_POWER = 8  # of r, in an exact transform
@@ -27,7 +27,20 @@ class Grade(IntEnum):
 
 def is_definite(kernel: Expr, dimension: int, periodic: bool) -> bool:
     """On a torus the Fourier transform must be positive everywhere; on a box, on any open set."""
-    return _grade(_for_distances(kernel), dimension, periodic) == Grade.DEFINITE
+    return _grade(in_cosines(_for_distances(kernel)), dimension, periodic) == Grade.DEFINITE
+
+
+def in_cosines(expr: Expr) -> Expr:
+    """With |sin|, |cos| and their even powers written in the cosine of twice the angle."""
+    if not symbols_in(expr) or not expr.args:
+        return expr
+    is_even = expr.func is sympy.Abs or (expr.is_Pow and expr.exp.is_even)
+    if is_even and (wave := expr.args[0]).func in (sympy.sin, sympy.cos):
+        side = 1 if wave.func is sympy.cos else -1
+        square = (1 + side * build(sympy.cos, [2 * wave.args[0]])) / 2
+        return power(square, expr.exp / 2 if expr.is_Pow else S.Half)
+    parts = tuple(map(in_cosines, expr.args))
+    return expr if parts == expr.args else build(expr.func, parts)
 
 
 def _for_distances(expr: Expr) -> Expr:
@@ -63,7 +76,7 @@ def _ways_to_combine(kernel: Expr) -> list[tuple[Expr, ...]]:
     if kernel.is_Pow and kernel.exp.is_Integer and kernel.exp > 0:
         return [(kernel.base,)]
     if kernel.func is sympy.exp:
-        return [(Add(*filter(symbols_in, Add.make_args(kernel.args[0]))),)]
+        return [(Add(*filter(symbols_in, Add.make_args(sympy.expand_mul(kernel.args[0], deep=False)))),)]
     return [kernel.args] if kernel.is_Add else []
 
 

@@ -19,9 +19,9 @@ from hsidsl.checks.analysis.budget import spend
 from hsidsl.checks.findings import Failure
 from hsidsl.checks.ranges import ranges_of, throughout
 from hsidsl.model import Condition, Process, t
-from hsidsl.model.arithmetic import size, substitute
+from hsidsl.model.arithmetic import by_differential, size, substitute
 from hsidsl.model.lists import leaves
-from hsidsl.model.process import Coefficients, by_differential
+from hsidsl.model.process import Coefficients
 from hsidsl.model.state import MEAN
 
 Field = tuple[Expr, ...]  # a vector field, with an entry for each coordinate that matters

@@ -17,7 +17,6 @@ from hsidsl.codegen.module import Module, quote
 from hsidsl.model import (
     Bridge,
     Coupling,
-    Covariance,
     Formula,
     Network,
     Program,
@@ -61,7 +60,7 @@ def write(program: Program, module: Module) -> None:
     pairs = data.coupling(module, program, coupling)
 
     module.section("The noise")
-    covariance = data.covariance(module, *program.require(Covariance)) if space else data.white_noise(module)
+    covariance = data.covariance(module, program) if space else data.white_noise(module)
     noise = module.assign("COVARIANCE", covariance)
 
     (training,) = program.require(Training)

@@ -1,10 +1,12 @@
 """The grid, the noise on it, and the coupling."""
 
+from hsidsl.checks.periodic_kernels import periods
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code, literal
 from hsidsl.codegen.module import Module, quote
 from hsidsl.model import Coupling, Covariance, Field, File, Observe, Problem, Program, Space
 from hsidsl.model.named_spaces import is_named, space_of, spaces_in_use
+from hsidsl.model.space import Part
 
 _MEANINGS = {
     "kernel": "{}: the covariance of two points a distance r apart.",
@@ -39,10 +41,31 @@ def _of_axes(module: Module, space: Space) -> Call:
     return module.call("domains.Grid", tuple(axes))
 
 
-def covariance(module: Module, block: Covariance) -> Call:
-    formula = block.formula
-    function = define(module, block.form, formula, quote(formula, _MEANINGS[block.form]))
-    return module.call("domains.Covariance", **{block.form: function}, unit_variance=formula.proportional)
+def covariance(module: Module, program: Program) -> Call:
+    (block,) = program.require(Covariance)
+    proportional = block.parts[0].formula.proportional
+
+    def of_part(part: Part, unit_variance: bool | None = None) -> Call:
+        meaning = ("A term of " if len(block.parts) > 1 else "") + _MEANINGS[part.form]
+        meaning += " Each axis has its own unit of length." if part.lengths else ""
+        periodic = bool(periods(part, spaces_in_use(program)))
+        return module.call(
+            "domains.Covariance",
+            **{
+                part.form: define(
+                    module, part.form, part.formula, quote(part.formula, meaning), role=part.form
+                )
+            },
+            unit_variance=unit_variance,
+            lengths=tuple(map(module.scalar, part.lengths)) or None,
+            periodic=periodic or None,
+        )
+
+    if len(block.parts) == 1:
+        return of_part(block.parts[0], proportional)
+    return module.call(
+        "domains.Covariance", terms=tuple(map(of_part, block.parts)), unit_variance=proportional
+    )
 
 
 def white_noise(module: Module) -> Code:

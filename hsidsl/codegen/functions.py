@@ -53,4 +53,6 @@ def _never_negative(expr: Expr) -> bool:
         return bool(expr.exp.is_even or not expr.exp.is_Integer) or _never_negative(expr.base)
     if expr.is_Add or expr.is_Mul:
         return all(map(_never_negative, expr.args))
-    return isinstance(expr, sympy.exp | sympy.cosh | sympy.Abs) or bool(expr.is_number and expr.is_nonnegative)
+    return isinstance(expr, sympy.exp | sympy.cosh | sympy.Abs) or bool(
+        expr.is_number and expr.is_nonnegative
+    )

@@ -12,7 +12,7 @@ from hsidsl.codegen.literals import Call, Code
 from hsidsl.codegen.module import Module, quote
 from hsidsl.codegen.printer import number
 from hsidsl.diagnostics import fault
-from hsidsl.model import Condition, Covariance, Formula, Network, Process, Program, Score, Space, Training, t
+from hsidsl.model import Condition, Formula, Network, Process, Program, Score, Space, Training, t
 from hsidsl.model.arithmetic import substitute
 from hsidsl.model.arrays import arrays_in
 from hsidsl.model.formula import Value
@@ -132,8 +132,7 @@ def _process(module: Module, program: Program, process: Process, grid: Code | No
         settings["bounds"] = _bounds(process)
         return module.call("processes.Process", **settings, start=_numbers(state.start), **step)
 
-    (covariance,) = program.require(Covariance)
-    noise = data.covariance(module, covariance)
+    noise = data.covariance(module, program)
     assert state.profile
     start = _on_grid(module, "start", state.profile, state, grid)
     step = process_method.step(module, process)

@@ -1,5 +1,6 @@
 """Exact arithmetic within the stated limits. SymPy evaluates eagerly, so each guard comes before its call."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
@@ -81,6 +82,25 @@ def differentiated(expr: Expr, variable: sympy.Symbol) -> Expr:
     """With abs, min and max differentiated through `sign`, which the checker and the generated code know."""
     slope = expr.replace(sympy.Abs, _RealAbs).diff(variable).replace(_RealAbs, FUNCTIONS["abs"])
     return slope.replace(sympy.Heaviside, lambda side, *_: (1 + sympy.sign(side, evaluate=False)) / 2)
+
+
+def by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, Expr] | None:
+    """Each differential's coefficient, with 1 for a term that has none. None unless it is plainly linear."""
+    if expr in differentials:
+        return {expr: sympy.S.One}
+    moving = [part for part in expr.args if not part.free_symbols.isdisjoint(differentials)]
+    if not moving:
+        return {sympy.S.One: expr}
+    if not (expr.is_Add or (expr.is_Mul and len(moving) == 1)):
+        return None
+    factor = sympy.Mul(*(part for part in expr.args if part is not moving[0])) if expr.is_Mul else sympy.S.One
+    terms = defaultdict(list)
+    for part in moving if expr.is_Mul else expr.args:
+        if (inner := by_differential(part, differentials)) is None:
+            return None
+        for differential, coefficient in inner.items():
+            terms[differential].append(factor * coefficient)
+    return {differential: sympy.Add(*parts) for differential, parts in terms.items()}
 
 
 def guard_power(base: Expr, exponent: Expr, span: Span) -> None:

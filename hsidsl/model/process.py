@@ -1,6 +1,5 @@
 """The `process` block, whose equation is split into a drift and a diffusion."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -11,6 +10,7 @@ from sympy import Expr
 
 from hsidsl import limits
 from hsidsl.diagnostics import SpecError, fault
+from hsidsl.model.arithmetic import by_differential
 from hsidsl.model.arrays import arrays_in
 from hsidsl.model.field_state import field_equation
 from hsidsl.model.formula import Formula, Value
@@ -56,25 +56,6 @@ class Coefficients:
     def pairwise(self) -> bool:
         """Whether σ is a formula for each pair of landmarks."""
         return self.diffusion[0][0].has(DISTANCE, IDENTITY)
-
-
-def by_differential(expr: Expr, differentials: frozenset[Expr]) -> dict[Expr, Expr] | None:
-    """Each differential's coefficient, with 1 for a term that has none. None unless it is plainly linear."""
-    if expr in differentials:
-        return {expr: sympy.S.One}
-    moving = [part for part in expr.args if not part.free_symbols.isdisjoint(differentials)]
-    if not moving:
-        return {sympy.S.One: expr}
-    if not (expr.is_Add or (expr.is_Mul and len(moving) == 1)):
-        return None
-    factor = sympy.Mul(*(part for part in expr.args if part is not moving[0])) if expr.is_Mul else sympy.S.One
-    terms = defaultdict(list)
-    for part in moving if expr.is_Mul else expr.args:
-        if (inner := by_differential(part, differentials)) is None:
-            return None
-        for differential, coefficient in inner.items():
-            terms[differential].append(factor * coefficient)
-    return {differential: sympy.Add(*parts) for differential, parts in terms.items()}
 
 
 def _start(term: Term, info: ValidationInfo) -> State:

@@ -9,12 +9,12 @@ from sympy import Expr
 from hsidsl import limits
 from hsidsl.diagnostics import Span, fault
 from hsidsl.model import arrays
-from hsidsl.model.arithmetic import substitute
+from hsidsl.model.arithmetic import by_differential, substitute
 from hsidsl.model.field_state import is_picked, state_field, words
 from hsidsl.model.field_words import degree, refuse_steps
 from hsidsl.model.formula import Formula, Value, t
 from hsidsl.model.lists import leaves
-from hsidsl.model.process import MOST_STEPS, Process, by_differential
+from hsidsl.model.process import MOST_STEPS, Process
 from hsidsl.model.space import Space
 from hsidsl.model.state import MEAN, MOST_POINTS, numbered_like, shape_of
 from hsidsl.model.term import Term

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.fields import FieldInfo
 
 from hsidsl.diagnostics import Diagnostic, Label, Source, Span, SpecError, closest, fault, suggestion
+from hsidsl.model.formula import Formula
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
 from hsidsl.syntax import parse, tree
@@ -207,6 +208,9 @@ class Block(Schema):
             if info.is_required() and key not in cls.default_bindings()
         ]
         return f"`{cls.kind} {{ {', '.join(f'{key} = …' for key in needed)} }}`"
+
+    def formulas(self) -> list[Formula]:
+        return [value for _, value in self if isinstance(value, Formula)]
 
     def idle_keys(self) -> dict[str, str]:
         """The keys that are set but have no effect, each with the reason."""

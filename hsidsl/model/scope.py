@@ -34,8 +34,10 @@ _CURES = {
     **dict.fromkeys(["atanh", "arctanh"], "write log((1 + x)/(1 - x))/2"),
     **dict.fromkeys(["acosh", "arccosh"], "write log(x + sqrt(x^2 - 1))"),
     "parameter": "a parameter(…) may be used only in a process's `dX`",
-    "rbf": "rbf(…) must be the whole of `C`; to scale or combine kernels, write k(r) = …",
-    "matern": "matern(…) must be the whole of `C`; to scale or combine them, write spectrum(k) = …",
+    **dict.fromkeys(
+        ["rbf", "matern"], "it belongs in a covariance's `C`, as in C = rbf(0.1) + matern(0.02)/9"
+    ),
+    "periodic": "on a torus of length 1, write k(r) = exp(-2*sin(pi*r)^2/ℓ^2)",
 }
 
 

@@ -87,6 +87,7 @@ BRIDGES = {
     "3d": bridge("cube", QUICK),
     "finer input": bridge("holes", QUICK, x0='[field("a"), field("sign")]', inputs="finer"),
     "coarser input": bridge("line", QUICK, "covariance { C = rbf(0.2) }", inputs="coarser"),
+    "sum of kernels": bridge("square", QUICK, "covariance { C ∝ rbf(0.2) + matern([0.1, 0.2])/2 }"),
     "smooth source": bridge("smooth", QUICK),
     "uneven errors": bridge("uneven", QUICK, "coupling { split = [20, 70, 4] }"),
     "kriged": bridge("square", QUICK, x0="observe(x1, count = 20, noise = 0.1)", inputs="finer-readings"),

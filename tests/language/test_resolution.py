@@ -41,7 +41,7 @@ def test_parameters_then_the_block_then_the_top_level():
 
 def test_a_top_level_name_captures_neither_a_default_nor_a_word():
     spec = program("d = 9\nnoise = 2\nspace { D = box(8, 8) }\nsampler { start = noise, ε = noise*d }")
-    assert spec.one(Covariance).formula.expr == (2500 + k**2) ** sympy.Rational(-11, 10)
+    assert spec.one(Covariance).parts[0].formula.expr == (2500 + k**2) ** sympy.Rational(-11, 10)
     assert (spec.one(Sampler).start, spec.one(Sampler).epsilon.expr) == ("noise", 18)
 
 
@@ -92,7 +92,7 @@ def test_spaces():
 
 def test_covariances():
     def covariance(binding):
-        return program(f"space {{ D = box(8) }}\ncovariance {{ {binding} }}").one(Covariance)
+        return program(f"space {{ D = box(8) }}\ncovariance {{ {binding} }}").one(Covariance).parts[0]
 
     assert covariance("C = (9 - Δ)^(-2)").formula.expr == (9 + k**2) ** -2
     assert (covariance("C = rbf(0.5)").formula.expr, covariance("C = rbf(1)").form) == (
@@ -135,7 +135,7 @@ def test_a_file_extends_its_base(tmp_path):
     training, coupling = child.one(Training), child.one(Coupling)
     assert diagnostics == []
     assert (training.steps, training.minutes, training.batch) == (9, None, 3)
-    assert (child.one(Covariance).form, names(child.all(Sampler))) == ("spectrum", ["b", "a"])
+    assert (child.one(Covariance).parts[0].form, names(child.all(Sampler))) == ("spectrum", ["b", "a"])
     assert (coupling.data.path, coupling.test.path) == (tmp_path / "bases/d.npz", tmp_path / "t.npz")
 
 

@@ -8,9 +8,11 @@ from hsidsl.checks.analysis import Function, number
 from hsidsl.checks.explain import bridge, estimates, process, questions
 from hsidsl.checks.explain.typeset import Document
 from hsidsl.checks.lattice import Lattice
+from hsidsl.checks.periodic_kernels import periods
 from hsidsl.diagnostics import Verdict
-from hsidsl.model import Coupling, Covariance, Formula, Process, Program, Schedule, Space
+from hsidsl.model import Coupling, Covariance, Process, Program, Schedule, Space
 from hsidsl.model.named_spaces import spaces_in_use
+from hsidsl.model.space import Part
 
 
 def explain_rule(name: str) -> str:
@@ -28,8 +30,7 @@ def explain_program(program: Program, latex: bool = False) -> str:
     if diffusion:
         process.explain_process(page, program, diffusion)
     if (covariance := program.one(Covariance)) and not (diffusion and diffusion.bridge):
-        largest = max(spaces_in_use(program), key=lambda space: space.dimension, default=None)
-        _noise(page, covariance, largest, verdicts)
+        _noise(page, covariance, spaces_in_use(program), verdicts)
     elif program.one(Coupling) and not program.one(Space):
         page.heading("Noise")
         page.say("There is no space, so $C$ is the identity: each standardised entry has its own unit noise.")
@@ -42,36 +43,52 @@ def explain_program(program: Program, latex: bool = False) -> str:
 
 
 def _constants(page: Document, program: Program) -> None:
-    formulas = [value for block in program.blocks for _, value in block if isinstance(value, Formula)]
+    formulas = [formula for block in program.blocks for formula in block.formulas()]
     if constants := {symbol: value for each in formulas for symbol, value in each.constants.items()}:
         page.heading("Constants")
     for symbol, value in constants.items():
         page.show("{} = {}", symbol, value)
 
 
-def _noise(page: Document, covariance: Covariance, space: Space | None, verdicts: list[Verdict]) -> None:
+def _noise(page: Document, covariance: Covariance, spaces: list[Space], verdicts: list[Verdict]) -> None:
     page.heading("Noise")
-    formula, relation = covariance.formula, "∝" if covariance.formula.proportional else "="
-    is_kernel = covariance.form == "kernel"
-    page.say("$C$ has the kernel" if is_kernel else "At the wave number $k$, $C$ has the eigenvalue")
-    page.show(f"{'k(r)' if is_kernel else 'λ(k)'} {relation} {{}}", formula.named)
+    parts, space = covariance.parts, max(spaces, key=lambda space: space.dimension, default=None)
     verdict = next(each.verdict for each in verdicts if each.rule == "trace_class")
+    if len(parts) > 1:
+        page.say(f"The noise is the sum of {len(parts)} independent fields, each with a $C$ of its own.")
+    for part in parts:
+        _part(page, part, space if verdict == "proved" else None, bool(periods(part, spaces)))
     if verdict != "proved":
         page.say("Its trace is infinite." if verdict == "refuted" else "Its trace is not known to be finite.")
-    elif space:
-        with page.attempt("The trace"):
-            if is_kernel:
-                variance = Function(formula.expr, formula.variable, 0, S.Infinity).end(0).limit() or S.Zero
-                volume = sympy.prod(axis.length for axis in space.axes)
-                page.show(f"tr C = |D| k(0) = {number(variance * volume)}")
-                if any(axis.basis == "fourier" for axis in space.axes):
-                    page.say("On a torus, the kernel's periodic images add to this.")
-            else:
-                page.show(f"tr C ≈ {number(estimates.trace(formula.expr, Lattice(space.axes)), 3)}")
     if space and space.mesh:
         page.say("On a mesh, $C$ is that of the cube around it, whose side is the unit of length.")
-    if formula.proportional:
+    if parts[0].formula.proportional:
         page.say("That is before scaling: training scales $C$ to unit pointwise variance on its grid.")
+
+
+def _part(page: Document, part: Part, space: Space | None, periodic: bool) -> None:
+    """With a `space`, its trace there too."""
+    formula, is_kernel = part.formula, part.form == "kernel"
+    page.say("$C$ has the kernel" if is_kernel else "At the wave number $k$, $C$ has the eigenvalue")
+    page.show(f"{'k(r)' if is_kernel else 'λ(k)'} {'∝' if formula.proportional else '='} {{}}", formula.named)
+    if part.lengths:
+        page.say("Along each axis, lengths are measured in units of")
+        page.show(",  ".join(["{}"] * len(part.lengths)), *part.lengths)
+    if periodic:
+        page.say("It has the torus's period. On several axes $C$ is its product over them, scaled to $k(0)$.")
+    if not space:
+        return
+    with page.attempt("The trace"):
+        if is_kernel:
+            variance = Function(formula.expr, formula.variable, 0, 1).end(0).limit() or S.Zero
+            volume = sympy.prod(axis.length for axis in space.axes)
+            page.show(f"tr C = |D| k(0) = {number(variance * volume)}")
+            if any(axis.basis == "fourier" for axis in space.axes) and not periodic:
+                page.say("On a torus, the kernel's periodic images add to this.")
+        else:
+            page.show(
+                f"tr C ≈ {number(estimates.trace(formula.expr, Lattice(part.measured(space.axes))), 3)}"
+            )
 
 
 def _verdicts(page: Document, verdicts: list[Verdict]) -> None:

@@ -1,7 +1,8 @@
 """What the rest of the runtime asks of a domain. Fields on one are tensors of (batch, *shape, channel)."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import torch
@@ -41,14 +42,49 @@ class Taper(Protocol):
 
 @dataclass(frozen=True)
 class Covariance:
-    """C, by its eigenvalue at each angular wave number or by its kernel at each distance."""
+    """C, by its eigenvalue at each angular wave number, by its kernel at each distance, or as a sum."""
 
     spectrum: Formula | None = None
     kernel: Formula | None = None
     unit_variance: bool = False
+    lengths: tuple[float, ...] = ()  # the formula's unit of length along each axis, if they differ
+    periodic: bool = False  # the kernel has the torus's period, and C is its product over the axes
+    terms: tuple["Covariance", ...] = ()
 
     def on(self, domain: "Domain", device: torch.device | str = "cpu") -> Noise:
-        return domain.noise(self, device)
+        if not self.terms:
+            return domain.noise(self, device)
+        noises = [term.on(domain, device) for term in self.terms]
+        if not self.unit_variance:
+            return SumOfNoises(noises)
+        # A term's variance on this domain is what its eigenvalues are divided by to make it 1.
+        units = (replace(term, unit_variance=True).on(domain) for term in self.terms)
+        variances = (
+            own.eigenvalues.sum() / unit.eigenvalues.sum() for own, unit in zip(noises, units, strict=True)
+        )
+        return SumOfNoises(noises, float(sum(variances)) ** -0.5)
+
+
+class SumOfNoises:
+    """Independent fields, added up and multiplied by `scale`."""
+
+    def __init__(self, terms: list[Noise], scale: float = 1.0) -> None:
+        self.terms, self.scale = terms, scale
+        self.eigenvalues = scale**2 * torch.cat(
+            [term.eigenvalues.flatten() for term in terms]
+        )  # of each term
+
+    def draw(self, draws: Draws, channels: int) -> Tensor:
+        return self.scale * torch.stack([term.draw(draws, channels) for term in self.terms]).sum(0)
+
+    def at(self, place: Tensor | None) -> Noise:
+        placed = copy.copy(self)
+        placed.terms = [term.at(place) for term in self.terms]
+        return placed
+
+    def power_in(self, basis: Any) -> Tensor | None:
+        powers = [power for term in self.terms if (power := term.power_in(basis)) is not None]
+        return self.scale**2 * torch.stack(powers).sum(0) if len(powers) == len(self.terms) else None
 
 
 WHITE_NOISE = Covariance(spectrum=torch.ones_like, unit_variance=True)

@@ -40,13 +40,18 @@ class SeriesNoise:
 
 
 def series_noise(covariance: Covariance, axes: Sequence[Axis], device: torch.device | str) -> SeriesNoise:
-    if covariance.kernel is not None:
-        waves, eigenvalues = _embed(covariance.kernel, axes)
+    units = covariance.lengths or (1.0,) * len(axes)
+    if covariance.kernel is not None and covariance.periodic:
+        waves, eigenvalues = [Waves(axis) for axis in axes], _product_over_axes(covariance.kernel, axes)
+    elif covariance.kernel is not None:
+        waves, eigenvalues = _embed(covariance.kernel, axes, units)
     elif covariance.spectrum is not None:
         if any(a.basis == "dirichlet" and a.cells + (a.points == "centres") < 2 for a in axes):
             raise UserError("a Dirichlet side needs a point between its walls, where the noise is not zero")
         waves = [Waves(axis) for axis in axes]
-        eigenvalues = covariance.spectrum(lengths([axis.wave_numbers for axis in waves]))
+        eigenvalues = covariance.spectrum(
+            lengths([axis.wave_numbers * unit for axis, unit in zip(waves, units, strict=True)])
+        )
     else:
         raise UserError("a covariance needs a spectrum or a kernel")
     if not (eigenvalues.isfinite().all() and eigenvalues.min() >= 0 and eigenvalues.sum() > 0):
@@ -62,23 +67,39 @@ def series_noise(covariance: Covariance, axes: Sequence[Axis], device: torch.dev
     return SeriesNoise(waves, eigenvalues, device)
 
 
-def _embed(kernel: Formula, axes: Sequence[Axis]) -> tuple[list[Waves], Tensor]:
+def _product_over_axes(kernel: Formula, axes: Sequence[Axis]) -> Tensor:
+    eigenvalues = variance = kernel(torch.zeros(1, dtype=torch.float64))[0]
+    for axis in axes:
+        own = torch.fft.fft(kernel(axis.coordinates()) / variance).real.clamp_min(0) * axis.spacing
+        eigenvalues = eigenvalues[..., None] * own
+    return eigenvalues
+
+
+def _embed(kernel: Formula, axes: Sequence[Axis], units: Sequence[float]) -> tuple[list[Waves], Tensor]:
     """Diagonalise a kernel on a torus so wide that a box inside it does not feel the periodic images.
 
     Summing over images keeps every eigenvalue nonnegative, with no jitter.
     """
-    reach = _reach(kernel, axes)
-    sizes = [a.size if a.periodic else a.size + math.ceil(reach / a.spacing) for a in axes]
+    reach = _reach(kernel, min(a.spacing / unit for a, unit in zip(axes, units, strict=True)))
+    reaches = [reach * unit for unit in units]
+    sizes = [
+        a.size + (0 if a.periodic else math.ceil(far / a.spacing))
+        for a, far in zip(axes, reaches, strict=True)
+    ]
     circles = [Axis(n, "fourier", "left", n * a.spacing) for n, a in zip(sizes, axes, strict=True)]
-    laps = [range(-math.ceil(reach / c.length), math.ceil(reach / c.length)) for c in circles]
+    counts = [math.ceil(far / c.length) for c, far in zip(circles, reaches, strict=True)]
+    laps = [range(-count, count) for count in counts]
     if math.prod(sizes) * math.prod(map(len, laps)) > LARGEST_EMBEDDING:
         raise UserError(
-            f"the covariance's kernel is still above {KERNEL_TAIL:g} of k(0) at a distance of {reach:.3g}, "
-            "which is too far for this grid. Shorten its length, or give the covariance as a spectrum."
+            f"the covariance's kernel is still above {KERNEL_TAIL:g} of k(0) at a distance of "
+            f"{max(reaches):.3g}, which is too far for this grid. Shorten it, or give a spectrum."
         )
     values = torch.zeros(sizes, dtype=torch.float64)
     for image in itertools.product(*laps):
-        offsets = [c.coordinates() + lap * c.length for c, lap in zip(circles, image, strict=True)]
+        offsets = [
+            (c.coordinates() + lap * c.length) / unit
+            for c, lap, unit in zip(circles, image, units, strict=True)
+        ]
         values += kernel(lengths(offsets))
     eigenvalues = torch.fft.fftn(values).real.clamp_min(0) * math.prod(c.spacing for c in circles)
 
@@ -91,8 +112,8 @@ def _embed(kernel: Formula, axes: Sequence[Axis]) -> tuple[list[Waves], Tensor]:
     return waves, eigenvalues
 
 
-def _reach(kernel: Formula, axes: Sequence[Axis]) -> float:
+def _reach(kernel: Formula, spacing: float) -> float:
     """A distance past which the kernel is negligible, with a margin that lets a fast tail vanish entirely."""
-    distances = min(a.spacing for a in axes) * torch.logspace(0, 8, 4000, dtype=torch.float64)
+    distances = spacing * torch.logspace(0, 8, 4000, dtype=torch.float64)
     felt = distances[kernel(distances).abs() > KERNEL_TAIL * kernel(distances.new_zeros(1))]
     return 1.3 * float(felt[-1] if len(felt) else distances[0])

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Axis, Covariance, Grid
-from hsidsl.runtime.domains.grid_noise import SeriesNoise, series_noise
+from hsidsl.runtime.domains import Axis, Covariance, Grid, Noise
+from hsidsl.runtime.domains.domain import SumOfNoises
+from hsidsl.runtime.domains.grid_noise import SeriesNoise
 from hsidsl.runtime.domains.waves import Waves, along
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.chain import Chain, Coefficient, Process, Step
@@ -33,7 +34,7 @@ class FieldProcess:
     parameters: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def chain(self, device: torch.device | str = "cpu") -> Chain:
-        matrix = noise_factor(series_noise(self.covariance, self.grid.axes, "cpu"))
+        matrix = noise_factor(self.covariance.on(self.grid))
         process = Process(
             self.drift,
             self.start,
@@ -49,13 +50,21 @@ class FieldProcess:
         return process.chain(device)
 
 
-def noise_factor(noise: SeriesNoise) -> Tensor:
-    """A square F with F Fᵀ = C at the grid's points, whose columns are C's eigenfunctions."""
+def _series(noise: Noise) -> Tensor:
+    """A column for each term √λ e of the noise's series, at the grid's points."""
+    if isinstance(noise, SumOfNoises):
+        return noise.scale * torch.cat([_series(term) for term in noise.terms], 1)
+    assert isinstance(noise, SeriesNoise)
     deviations = noise.eigenvalues.sqrt()
     modes = deviations.flatten().diag().reshape(-1, *deviations.shape).float().to(noise.deviations.device)
     for dim, waves in enumerate(noise.waves, 1):
         modes = waves.synthesise(modes, dim)
-    factor = modes.flatten(1).T.double().cpu()
+    return modes.flatten(1).T.double().cpu()
+
+
+def noise_factor(noise: Noise) -> Tensor:
+    """A square F with F Fᵀ = C at the grid's points, whose columns are C's eigenfunctions."""
+    factor = _series(noise)
     basis, sizes, _ = torch.linalg.svd(factor, full_matrices=False)
     if len(sizes) < len(factor) or sizes[0] > LARGEST_CONDITION * sizes[-1]:
         raise UserError(

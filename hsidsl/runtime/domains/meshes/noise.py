@@ -21,6 +21,7 @@ from hsidsl.runtime.randomness import Draws
 MODES = {2: 48, 3: 14}  # along each axis. Those beyond are drawn as independent at each point
 MOST_TERMS, CHUNK_VALUES = 2**17, 2**22
 ROUNDING = 1e-6
+DIRECTIONS = 254
 FARTHEST = 1e100  # of the wave numbers that are added up
 
 
@@ -101,7 +102,8 @@ def _series(covariance: Covariance, dimension: int) -> tuple[Tensor, float, list
         signs = torch.where(own.indices > own.orders, -1, 1)
         waves.append(torch.stack([amplitudes.abs(), signs * own.wave_numbers.float(), amplitudes.angle()]))
     if covariance.kernel is not None:  # Its series has all the variance, but none that is finer than a cell.
-        total, near = covariance.kernel(torch.tensor([0, axis.spacing / 4], dtype=torch.float64)).tolist()
+        step = axis.spacing / 4 / min(covariance.lengths, default=1)
+        total, near = covariance.kernel(torch.tensor([0, step], dtype=torch.float64)).tolist()
         eigenvalues, rest = eigenvalues * near / total, max(total - near, 0)
     else:
         rest = _beyond(covariance, dimension)
@@ -117,4 +119,14 @@ def _beyond(covariance: Covariance, dimension: int) -> float:
     start = 2 * math.pi * MODES[dimension] / ball ** (1 / dimension)
     logs = torch.linspace(math.log(start), math.log(FARTHEST), 4000, dtype=torch.float64)
     density = dimension * ball * (logs.exp() / (2 * math.pi)) ** dimension
-    return float(torch.trapezoid((covariance.spectrum(logs.exp()) * density).nan_to_num(0, 0).relu(), logs))
+    values = covariance.spectrum(_stretches(covariance.lengths)[:, None] * logs.exp()) * density
+    return float(torch.trapezoid(values.nan_to_num(0, 0).relu().mean(0), logs))
+
+
+def _stretches(lengths: tuple[float, ...]) -> Tensor:
+    """What these units make of a wave number of 1, in directions that are spread evenly."""
+    if not lengths:
+        return torch.ones(1, dtype=torch.float64)
+    shares = torch.quasirandom.SobolEngine(len(lengths)).draw(DIRECTIONS + 2, dtype=torch.float64)[2:]
+    directions = torch.nn.functional.normalize(torch.special.ndtri(shares))
+    return (directions * directions.new_tensor(lengths)).norm(dim=1)
