@@ -67,9 +67,8 @@ class Extrapolation:
         given, values, edge, noise = (x[out] for x in (given, values, edge, noise))
         within = ranges.nearest(2 * edge - values)
         values = 2 * edge - within if fed_back else values
-        mean, at_edge, halfway, inside = (
-            self._mean(given, x) for x in (values, edge, (edge + within) / 2, within)
-        )
+        stops = torch.cat([values, edge, (edge + within) / 2, within])
+        mean, at_edge, halfway, inside = self._mean(torch.cat([given] * 4), stops).chunk(4)
         # How μ bends on the way out, and how that differs from its bend inside, are two separate doubts.
         outer, inner = mean - 2 * at_edge + inside, 4 * (at_edge - 2 * halfway + inside)
         doubts = torch.stack([outer, outer - inner], 1)

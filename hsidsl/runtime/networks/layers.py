@@ -9,6 +9,21 @@ from torch.nn import functional
 
 from hsidsl.runtime.domains import Basis, Grid
 
+CONVOLVED_FROM = 64  # rows
+
+
+def is_convolved(x: Tensor) -> bool:
+    """Whether these are many lines to sample on a CPU, whose convolutions may take half its products' time.
+
+    PyTorch gives the two to different libraries. Few rows would not repay a kernel's being built for them.
+    """
+    return x.ndim == 3 and len(x) >= CONVOLVED_FROM and x.shape[1] > 1 and x.is_cpu and not torch.is_grad_enabled()
+
+
+def _convolved(x: Tensor, weight: Tensor, bias: Tensor, padding: int = 0) -> Tensor:
+    kernel = weight.view(len(weight), 1, -1, x.shape[-1]).movedim(-1, 1)
+    return functional.conv2d(x[:, None].movedim(-1, 1), kernel, bias, padding=(0, padding)).movedim(1, -1)[:, 0]
+
 
 class Pointwise(nn.Linear):
     def __init__(self, inputs: int, outputs: int, gain: float = 1.0) -> None:
@@ -17,7 +32,8 @@ class Pointwise(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+        apply = _convolved if is_convolved(x) else functional.linear
+        return apply(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
 
 
 class Stencil(Pointwise):
@@ -31,6 +47,8 @@ class Stencil(Pointwise):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias, padding = self.weight.to(x.dtype), self.bias.to(x.dtype), self.padding
+        if is_convolved(x):
+            return _convolved(Wrap.apply(x, self.circles) if self.circles else x, weight, bias, padding[0])
         if x.ndim == 3:  # on a line, a product with three shifted copies is quicker than a convolution
             before, after = x.roll(1, 1), x.roll(-1, 1)
             if not self.circles:
