@@ -29,6 +29,7 @@ from hsidsl.runtime.fields.meshes import Meshes
 from hsidsl.runtime.fields.reading import first_time, grid_of, interpolation_notes, read_new
 from hsidsl.runtime.fields.records import Source, files_of, find_files, grouped_keys
 from hsidsl.runtime.fields.sensors import FixedSensors
+from hsidsl.runtime.fields.stamps import common_time
 from hsidsl.runtime.io import reading, scratch
 from hsidsl.runtime.io.contents import key_pattern
 from hsidsl.runtime.io.meshes import CELLS, POINTS
@@ -82,8 +83,12 @@ def read_inputs(
     given: str | PathLike[str] | Mapping[str, Any] | np.ndarray | Tensor,
     side: FieldSet,
     horizon: Horizon | None = None,
+    others: Sequence[str] = (),
 ) -> Inputs:
-    """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded."""
+    """From a file or glob, arrays by key, or one array. A fault of the whole raises; a case's is recorded.
+
+    The file may also hold the arrays `others`, which have another use.
+    """
     sources = _sources(given, side)
     meshes = new_meshes(_whole(given, sources), side.grid) if isinstance(side.grid, Mesh) else None
     instrumented = side.spaces.instrumented(side) if side.spaces and side.sparse else side
@@ -103,6 +108,7 @@ def read_inputs(
     # A forcing's history may go on past the cases, so it does not say how many there are.
     shared = [columns[i] for i in forced if columns[i].is_history]
     frames = files_in_order(line_up([column for column in columns if column not in shared], lagged=False))
+    frames = _with_common_start(frames) if side.clock else frames
     grid = meshes.grid if meshes else side.grid
     if tables or not meshes:
         grid = (
@@ -128,12 +134,24 @@ def read_inputs(
         for place in forced:
             short |= _faults_on_the_way(inputs, place, horizon)
 
-    for text in [*_unused_arrays(columns, meshes), *interpolation_notes(columns), *_unused_readings(inputs)]:
+    for text in [
+        *_unused_arrays(columns, meshes, others),
+        *interpolation_notes(columns),
+        *_unused_readings(inputs),
+    ]:
         note(text)
     inputs = inputs.on(meshes.grid) if meshes and meshes.grid.placed else inputs
     judged = inputs.grid if inputs.grid.placed else cases.grid
     refusals = judge(inputs.take, len(inputs), side, judged) | short | _incomplete(frames) | _strange(cases)
     return replace(inputs, refusals=refusals)
+
+
+def _with_common_start(frames: Frames) -> Frames:
+    """Trajectories that all start together are still forecast from that time."""
+    starts = (common_time(c.parts) for c in frames.rows if c.selection.series and c.layout.labels)
+    if frames.times or not (start := next(filter(None, starts), None)):
+        return frames
+    return replace(frames, times=replace(start, values=start.values.repeat(len(frames))))
 
 
 def _forcing(inputs: Inputs, place: int, source: Source, lag: int) -> Forcing:
@@ -199,14 +217,15 @@ def _incomplete(frames: Frames) -> Refusals:
     return refusals
 
 
-def _unused_arrays(columns: Sequence[Column], meshes: Meshes | None) -> Iterator[str]:
+def _unused_arrays(columns: Sequence[Column], meshes: Meshes | None, others: Sequence[str]) -> Iterator[str]:
     patterns = [key_pattern(column.layout.field.key) for column in columns]
     patterns += map(
         key_pattern, filter(None, (*meshes.domain.keys, POINTS, f"{CELLS}/*/*") if meshes else ())
     )
     offered = {key for column in columns for key in column.neighbours}
     # A table's columns u_1, u_2 and so on are the field `u`.
-    keys = {column.layout.field.key for column in columns}
+    keys = {column.layout.field.key for column in columns} | set(others)
+    offered -= set(others)
     offered -= {key for key in offered - keys if (found := NUMBERED.fullmatch(key)) and found[1] in keys}
     if unused := list(
         grouped_keys(key for key in offered if not any(one.fullmatch(key) for one in patterns))

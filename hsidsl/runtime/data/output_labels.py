@@ -114,7 +114,7 @@ def _channel_labels(outputs: Outputs, layout: Layout) -> dict[str, Coordinate]:
 def _of_cases(outputs: Outputs, steps: int | None) -> Iterator[Spanning]:
     if (inputs := outputs.inputs) is None:
         return
-    frames, clock = inputs.frames, inputs.side.clock
+    frames = inputs.frames
     if frames.labels and frames.labels.name != NAMES:
         yield ("case",), frames.labels
     column = max(frames.rows, key=lambda column: len(column.parts))
@@ -125,24 +125,30 @@ def _of_cases(outputs: Outputs, steps: int | None) -> Iterator[Spanning]:
         yield ("case",), Coordinate("source", origins[frames.rows[column]])
     if (times := frames.times) is None:
         return
-    stepping = any(outputs.like(layout) for layout in outputs.target.layouts) and not inputs.side.sparse
-    if not (clock or steps or stepping):
-        yield ("case",), times
-        return
-    yield (
-        ("case",),
-        replace(
-            times, name="initial_time", role=None, standard_name="forecast_reference_time", long_name=None
-        ),
-    )
-    if clock and bool(times.calendar) == clock.dated:
-        scale = 1.0 if clock.dated else conversion(clock.units, times.units)[0]
-        later = clock.later(times, np.arange(1, 1 + (steps or 1)), scale)
-        yield (
-            (("case", "step"), replace(times, values=later))
-            if steps
-            else (("case",), replace(times, values=later[:, 0]))
-        )
+    if _looks_ahead(outputs, steps):
+        start = replace(times, name="initial_time", role=None, long_name=None)
+        yield ("case",), replace(start, standard_name="forecast_reference_time")
+    if later := result_times(outputs, steps):
+        yield (("case", "step"), later) if steps else (("case",), replace(later, values=later.values[:, 0]))
+
+
+def result_times(outputs: Outputs, steps: int | None) -> Coordinate | None:
+    """(case, step), where the input tells them."""
+    if (inputs := outputs.inputs) is None or (times := inputs.frames.times) is None:
+        return None
+    if not _looks_ahead(outputs, steps):
+        return replace(times, values=times.values[:, None])
+    if not (clock := inputs.side.clock) or bool(times.calendar) != clock.dated:
+        return None
+    scale = 1.0 if clock.dated else conversion(clock.units, times.units)[0]
+    return replace(times, values=clock.later(times, np.arange(1, 1 + (steps or 1)), scale))
+
+
+def _looks_ahead(outputs: Outputs, steps: int | None) -> bool:
+    assert outputs.inputs
+    side, keys = outputs.inputs.side, {layout.field.key for layout in outputs.target.layouts}
+    columns = [column for column in outputs.inputs.columns if column.layout.field.key in keys]
+    return bool(side.clock or steps or (columns and not side.sparse))
 
 
 def _curvilinear(outputs: Outputs, space: list[str]) -> Iterator[Spanning]:

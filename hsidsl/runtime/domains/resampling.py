@@ -1,5 +1,6 @@
 """Moving fields between resolutions of one domain, and their finite differences."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,11 +15,24 @@ def resample_axes(x: Tensor, axes: Sequence[Axis], new_axes: Sequence[Axis]) -> 
 
     Nothing is smoothed, so points that both grids share keep their values.
     """
+    if x.requires_grad and not all(axis.periodic for axis in axes):  # SciPy's splines pass on no gradient.
+        for dim, (old, new) in enumerate(zip(axes, new_axes, strict=True), 1):
+            x = (
+                x
+                if old.size == new.size
+                else torch.tensordot(x, _matrix(old, new).to(x), ([dim], [0])).movedim(-1, dim)
+            )
+        return x
     for dim, (old, new) in enumerate(zip(axes, new_axes, strict=True), 1):
         if old.size != new.size:
             along_last = (_trigonometric if old.periodic else _spline)(x.movedim(dim, -1), old, new)
             x = along_last.movedim(-1, dim)
     return x
+
+
+@functools.lru_cache(maxsize=6)
+def _matrix(old: Axis, new: Axis) -> Tensor:
+    return resample_axes(torch.eye(old.size, dtype=torch.float64), [old], [new])
 
 
 def _trigonometric(x: Tensor, old: Axis, new: Axis) -> Tensor:

@@ -79,7 +79,7 @@ def _time_codes(
     if not all(np.isfinite(own).all() for own in values):
         return None
     if ours.calendar != theirs.calendar:
-        values = [_by_date(ours), _by_date(theirs)]
+        values = [by_date(ours), by_date(theirs)]
     (one, our_codes), (two, their_codes) = (np.unique(own, return_inverse=True) for own in values)
     if min(len(one), len(two)) < 2:
         return None
@@ -105,7 +105,7 @@ def _time_codes(
     return our_codes, np.where(near, nearest, len(one) + np.arange(len(two)))[their_codes]
 
 
-def _by_date(times: Coordinate) -> np.ndarray:
+def by_date(times: Coordinate) -> np.ndarray:
     """Seconds in a calendar of twelve months of 31 days, which holds the dates of all others."""
     return np.array(
         [

@@ -70,6 +70,12 @@ def row_times(parts: Sequence[Part], series: bool) -> Coordinate | None:
     return _from_names(parts, timed=True) if series and snapshots else None
 
 
+def common_time(parts: Sequence[Part]) -> Coordinate | None:
+    """The one time that every row has, which `row_times` leaves out since it tells none apart."""
+    inside = _joined([part.row_times() for part in parts])
+    return replace(inside, values=inside.values[:1]) if inside and np.ptp(inside.values) == 0 else None
+
+
 def row_labels(parts: Sequence[Part]) -> Coordinate | None:
     inside = _joined([part.row_labels() for part in parts])
     return inside or (_from_names(parts, timed=False) if all(part.samples == 1 for part in parts) else None)

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.data.held_inputs import HeldInputs, example_inputs, standardised
 from hsidsl.runtime.data.named_outputs import key_of
-from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.errors import UserError, whole_number
 from hsidsl.runtime.fields.export import exported
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.given_noise import GivenNoise, NoiseLayout
 from hsidsl.runtime.inference.quantities import Quantity, member_ends
 from hsidsl.runtime.inference.verdicts import covering, stepped_keys, verdicts_on
-from hsidsl.runtime.tracing import differentiating, every_branch
+from hsidsl.runtime.tracing import differentiating, every_branch, is_tracing
 
 Inputs = Tensor | Mapping[str, Tensor] | None
 Results = dict[str, Tensor]
@@ -46,7 +46,8 @@ class BridgeModule(nn.Module):
 
     def noise(self, cases: int, draws: int, seed: int = 0) -> Tensor:
         """The standard normal numbers (case, draw, noise_size) that `.sample` uses with this seed."""
-        return self._layout.numbers(self.bridge.simulator, seed, cases, draws)
+        sizes = whole_number("cases", cases, 1), whole_number("draws", draws, 1)
+        return self._layout.numbers(self.bridge.simulator, whole_number("seed", seed), *sizes)
 
     def forward(self, inputs: Inputs = None, noise: Tensor | None = None) -> Any:
         """A tensor, or one for each field if named spaces hold them apart."""
@@ -63,6 +64,12 @@ class BridgeModule(nn.Module):
 
     def _results(self, inputs: Inputs, noise: Tensor | None, wanted: Mapping[str, Quantity]) -> Results:
         bridge = self.bridge
+        if noise is not None and not (
+            isinstance(noise, Tensor) and noise.ndim and (is_tracing() or noise.isfinite().all())
+        ):
+            raise UserError(
+                "the noise must be a tensor of finite numbers, as `module.noise(cases, draws)` is"
+            )
         given = self._given(inputs, torch.empty(1) if noise is None else noise)
         draws = 0 if noise is None else _draws_in(noise, len(given), self.noise_size)
         seed = 0 if noise is None else GivenNoise(self._layout, noise.to(bridge.device, torch.float32))

@@ -21,7 +21,7 @@ from hsidsl.runtime.data.forcing import Horizon
 from hsidsl.runtime.data.named_outputs import KINDS, NamedOutputs, key_of
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
-from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.errors import UserError, whole_number
 from hsidsl.runtime.fields.feedback import kept
 from hsidsl.runtime.files import writing
 from hsidsl.runtime.inference.ensembles import Ensembles
@@ -29,6 +29,7 @@ from hsidsl.runtime.inference.quantity_outputs import QuantityOutputs
 from hsidsl.runtime.inference.readings.drawing import Conditioner
 from hsidsl.runtime.inference.readings.filtering import filtered
 from hsidsl.runtime.inference.readings.given import Given
+from hsidsl.runtime.inference.readings.opening import keys_of
 from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
@@ -79,11 +80,13 @@ class Predictor:
         given: Any = None,
         conditions: Sequence[str] = (),
     ) -> None:
+        draws, seed = whole_number("draws", draws, 1), whole_number("seed", seed)
+        rollout = None if rollout is None else whole_number("rollout", rollout, 1)
         self.bridge, self.draws, self.seed, self.rollout = bridge, draws, seed, rollout
         self.sampler, source = sampler, bridge.source
         bridge.simulator.sampler(sampler)
-        if draws < 1 or (rollout is not None and rollout < 1):
-            raise UserError("the numbers of draws and of rollout steps must be at least 1")
+        asked = given is not None or conditions
+        self._keys_given = keys_of(list(bridge.questions.conditions) if asked else [])
         if source is None and (inputs is not None or rollout):
             raise UserError("this bridge starts from noise, so it takes no input and has no rollout")
         if source and inputs is None:
@@ -97,7 +100,6 @@ class Predictor:
         self.failures, self.succeeded = 0, False
         named = NamedOutputs(bridge.target, source, self.inputs) if bridge.target.spaces else None
         self.outputs = named or Outputs(bridge.target, self.inputs)
-        asked = given is not None or conditions
         self.given = Given.of(bridge, self.outputs, given, conditions, rollout) if asked else None
         self.count = self.given.count if self.given else self.count
         self.quantities = QuantityOutputs(bridge, self.outputs)
@@ -121,7 +123,7 @@ class Predictor:
 
     def _read(self, inputs: Any) -> Inputs:
         assert self.bridge.source
-        return read_inputs(inputs, self.bridge.source, self._horizon())
+        return read_inputs(inputs, self.bridge.source, self._horizon(), self._keys_given)
 
     def _verdicts(self) -> Verdicts:
         assert self.inputs

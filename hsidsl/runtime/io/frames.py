@@ -12,9 +12,7 @@ from hsidsl.runtime.errors import UserError
 @contextmanager
 def as_table(value: Any) -> Iterator[Any]:
     """The path of a CSV file for a DataFrame, and anything else as it is."""
-    if not any(
-        kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas") for kind in type(value).__mro__
-    ):
+    if not _is_pandas(value, "DataFrame"):
         yield value
         return
     if value.columns.nlevels > 1:
@@ -30,3 +28,20 @@ def as_table(value: Any) -> Iterator[Any]:
             yield path
         except UserError as error:
             raise UserError(str(error).replace(str(path), "the DataFrame")) from None
+
+
+def with_index(value: Any) -> Any:
+    """A Series or a DataFrame as one array that keeps its index, and anything else as it is."""
+    if not _is_pandas(value, "Series", "DataFrame") or not (
+        value.index.name or value.index.dtype.kind in "MO"
+    ):
+        return value
+    import xarray
+
+    return xarray.DataArray(value)
+
+
+def _is_pandas(value: Any, *kinds: str) -> bool:
+    return any(
+        kind.__name__ in kinds and kind.__module__.startswith("pandas") for kind in type(value).__mro__
+    )

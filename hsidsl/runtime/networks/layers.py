@@ -17,12 +17,20 @@ def is_convolved(x: Tensor) -> bool:
 
     PyTorch gives the two to different libraries. Few rows would not repay a kernel's being built for them.
     """
-    return x.ndim == 3 and len(x) >= CONVOLVED_FROM and x.shape[1] > 1 and x.is_cpu and not torch.is_grad_enabled()
+    return (
+        x.ndim == 3
+        and len(x) >= CONVOLVED_FROM
+        and x.shape[1] > 1
+        and x.is_cpu
+        and not torch.is_grad_enabled()
+    )
 
 
 def _convolved(x: Tensor, weight: Tensor, bias: Tensor, padding: int = 0) -> Tensor:
     kernel = weight.view(len(weight), 1, -1, x.shape[-1]).movedim(-1, 1)
-    return functional.conv2d(x[:, None].movedim(-1, 1), kernel, bias, padding=(0, padding)).movedim(1, -1)[:, 0]
+    return functional.conv2d(x[:, None].movedim(-1, 1), kernel, bias, padding=(0, padding)).movedim(1, -1)[
+        :, 0
+    ]
 
 
 class Pointwise(nn.Linear):

@@ -4,8 +4,6 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,14 +11,16 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.console import note
+from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.formulas import Formula
 from hsidsl.runtime.inference.conditions import FieldCondition
 from hsidsl.runtime.inference.ensembles import Ensembles
+from hsidsl.runtime.inference.readings.arranging import Along, Labelled, Schedule
+from hsidsl.runtime.inference.readings.opening import opened
 from hsidsl.runtime.inference.readings.stacked import Readings
-from hsidsl.runtime.io import in_memory, open_arrays, reading
-from hsidsl.runtime.io.contents import Contents
+from hsidsl.runtime.inference.readings.units import conversions
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,19 @@ class Given:
         if bridge.source and bridge.model.space.marginal:
             raise UserError("a marginal bridge has no law given x0 to condition. Use type = conditional")
         conditions = bridge.questions.conditions
-        names, arrays = _arrays(given, list(dict.fromkeys(names)), list(conditions))
+        cases = outputs.inputs.frames.labels if outputs.inputs else None
+        names, arrays = opened(given, list(dict.fromkeys(names)), list(conditions), cases)
         shapes = {name: self._shape(name, conditions[name]) for name in names}
         # With no input, the readings say how many cases there are.
-        listed = [len(arrays[n]) for n in names if n in arrays and arrays[n].size > math.prod(shapes[n])]
+        listed = [
+            len(x.values) for n in names if (x := arrays.get(n)) and x.values.size > math.prod(shapes[n])
+        ]
         self.count = len(outputs.inputs) if outputs.inputs else max(listed, default=1)
+        self.schedule = Schedule.of(outputs, self.count, steps)
         self.asked = {name: self._asked(name, conditions[name], shapes[name], arrays) for name in names}
         read = sum((~one.values.isnan()).sum(2) for one in self.asked.values())
-        self.most = (
-            torch.as_tensor(read).amax(0).clamp_min(1).expand(steps or 1).tolist()
-        )  # readings in a case, at each step
+        # The most readings in a case, at each step.
+        self.most = torch.as_tensor(read).amax(0).clamp_min(1).expand(steps or 1).tolist()
 
     @staticmethod
     def of(
@@ -140,18 +143,21 @@ class Given:
         return tuple(self._observe(condition, *self._placeholders()).shape[1:])
 
     def _asked(
-        self, name: str, condition: FieldCondition, shape: tuple[int, ...], arrays: Mapping[str, np.ndarray]
+        self, name: str, condition: FieldCondition, shape: tuple[int, ...], arrays: Mapping[str, Labelled]
     ) -> Asked:
-        order, own = self._order(name, condition, shape), f"{name}_noise"
-        laid_out = shape if order is None else order.shape
-        if name in arrays:
-            values = _placed(self._values(name, arrays[name], laid_out), order, shape)
+        (order, axes), own = self._layout(name, condition, shape), f"{name}_noise"
+        laid_out, read = shape if order is None else tuple(order.shape), arrays.get(name)
+        if read:
+            scale, offset = self._conversions(condition, read, read.labels.units)
+            values = _placed(self._values(read, axes, laid_out), order, shape) * scale + offset
         elif condition.given is not None:
             values = _stated(name, "given", condition.given, shape)
         else:
             raise UserError(f"condition `{name}` has no values: give an array `{name}`, or set its `given`")
         if own in arrays:
-            noise = _placed(self._noise(own, arrays[own], laid_out), order, shape)
+            sizes = arrays[own].labelled_as(read, laid_out) if read else arrays[own]
+            scale, _ = self._conversions(condition, sizes, sizes.labels.units or (read or sizes).labels.units)
+            noise = _placed(self._noise(sizes, axes, laid_out), order, shape) * scale
         else:
             noise = _stated(name, "noise", condition.noise, shape)
         if values.isinf().any():
@@ -162,56 +168,83 @@ class Given:
             note(f"`{name}` is all NaN, so nothing of it was read")
         return Asked(condition, shape, values, noise, name not in arrays)
 
-    def _values(self, name: str, array: np.ndarray, shape: tuple[int, ...]) -> Tensor:
-        lead, steps = 1 + bool(self.steps), self.steps or 1
-        if (
-            self.count == 1
-            and _squeezed(array.shape[lead - 1 :]) == _squeezed(shape)
-            and array.shape[:1] != (1,)
-        ):
-            array = array[None]
-        wanted = (self.count, *[steps] * (lead - 1), *shape)
-        fits = array.ndim >= lead and _squeezed(array.shape[lead:]) == _squeezed(shape)
-        if not (fits and len(array) in (1, self.count) and (lead == 1 or array.shape[1] >= steps)):
-            axes = "the cases, the steps" if self.steps else "the cases"
-            raise UserError(
-                f"`{name}` has shape {array.shape}, and needs {wanted}: {axes}, and then Y's own shape, "
-                f"which is {shape}. NaN marks what was not read"
-            )
-        return torch.tensor(array.reshape(len(array), -1, math.prod(shape))[:, :steps])
+    def _conversions(
+        self, condition: FieldCondition, array: Labelled, units: str | None
+    ) -> tuple[Tensor, Tensor]:
+        bridge, columns = self.bridge, array.labels.column_units
 
-    def _noise(self, name: str, array: np.ndarray, shape: tuple[int, ...]) -> Tensor:
-        """Like the values, or one for all, for each of Y's numbers, or for each case."""
-        if array.size and (array == array.flat[0]).all():
-            return torch.tensor(array.flat[0]).expand(1, 1, math.prod(shape))
-        by_entry, by_case = array.shape == shape, array.shape in ((self.count,), (self.count, self.steps))
+        def observe(known: Tensor | None, drawn: Tensor) -> Tensor:
+            return self._observe(condition, known, drawn).flatten()
+
+        return conversions(
+            array.name, columns or (units,), observe, (bridge.source, bridge.target), self._placeholders()
+        )
+
+    def _values(self, array: Labelled, axes: list[Along], shape: tuple[int, ...]) -> Tensor:
+        x, stamped = self.schedule.placed(array, axes, math.prod(shape))
+        return self._by_position(array, x, stamped, shape)
+
+    def _by_position(self, array: Labelled, x: np.ndarray, stamped: bool, shape: tuple[int, ...]) -> Tensor:
+        lead, steps = 1 + (bool(self.steps) or stamped), self.steps or 1
+
+        def fits(x: np.ndarray) -> bool:
+            enough = x.ndim >= lead and len(x) in (1, self.count) and (lead == 1 or x.shape[1] >= steps)
+            return enough and _squeezed(x.shape[lead:]) == _squeezed(shape)
+
+        # One case stands for all, and needs no axis unless its first could be taken for the cases'.
+        if not (fits(x) or ((self.count == 1 or x.shape[:1] != (self.count,)) and fits(x := x[None]))):
+            wanted = (self.count, *[steps] * bool(self.steps), *shape)
+            raise UserError(
+                f"`{array.name}` has shape {array.values.shape}, and needs {wanted}: the cases, "
+                f"{'the steps, ' * bool(self.steps)}and then Y's own shape, which is {shape}. NaN marks what "
+                "was not read"
+            )
+        return torch.tensor(x.reshape(len(x), -1, math.prod(shape))[:, :steps])
+
+    def _noise(self, array: Labelled, axes: list[Along], shape: tuple[int, ...]) -> Tensor:
+        """Like the values, or one for all, for each case, or for each of Y's numbers or channels."""
+        x, size = array.values, math.prod(shape)
+        if (x == x.flat[0]).all():
+            return torch.tensor(x.flat[0]).expand(1, 1, size)
+        alone = math.prod(x.shape[1:]) == 1 or x.shape == (self.count, self.steps)
+        x, stamped = self.schedule.placed(array, axes, 1 if alone else size)
+        by_entry = not stamped and x.shape == shape[len(shape) - x.ndim :]
+        by_case = x.shape in ((self.count,), (self.count, self.steps or 1))
         if by_entry and by_case:
             raise UserError(
-                f"`{name}` may be for each case or for each of Y's numbers. Give it its values' shape"
+                f"`{array.name}` may be for each case or for each of Y's numbers. Give it its values' shape"
             )
         if by_entry or by_case:
-            lead = (1, 1, -1) if by_entry else (self.count, -1, 1)
-            return torch.tensor(array.reshape(lead)).expand(-1, -1, math.prod(shape))
-        return self._values(name, array, shape)
+            x = np.broadcast_to(x, shape).reshape(1, 1, -1) if by_entry else x.reshape(self.count, -1, 1)
+            return torch.tensor(x).expand(-1, -1, size)
+        return self._by_position(array, x, stamped, shape)
 
-    def _order(self, name: str, condition: FieldCondition, shape: tuple[int, ...]) -> Tensor | None:
-        """A field of readings lies as the results do. This has each of its values' places in Y."""
+    def _layout(
+        self, name: str, condition: FieldCondition, shape: tuple[int, ...]
+    ) -> tuple[Tensor | None, list[Along]]:
+        """A field of readings lies as the results do. This has each value's place in Y, and their axes."""
         if not isinstance(formula := condition.observe, Formula):
-            return None
+            return None, []
         known, drawn = self._placeholders()
         forward = self.bridge.simulator.bridge.given == "x0"
         if not (values := formula.values(*((known, drawn) if forward else (drawn, known)))).whole:
-            return None
+            return None, []
         grid = (outputs := self.outputs.on(values.domain)).grid
+        results = describe(outputs, None)
+        axes: list[Along] = [
+            (dim, results.coordinates.get(dim)) for dim in outputs.space_of(grid, results)[0]
+        ]
+        channels = [c for one in outputs.target.layouts if one.labels for c in one.labels.channels]
+        axes += [(c.dim, c.coordinate) for c in channels if shape[len(axes) :] == (c.size,)][:1]
         places = torch.arange(math.prod(shape), dtype=torch.float64).view(1, *grid.shape, -1)
         if (moved := outputs.moved(places)) is places:
-            return None
+            return None, axes
         if not ((moved - moved.round()).abs() < 1e-6).all():
             raise UserError(
                 f"condition `{name}` is a whole field, and the input's points are not the model's. "
                 "Put the input on the training data's points, or read the field with `at`"
             )
-        return moved[0].round().long().squeeze(-1)
+        return moved[0].round().long().squeeze(-1), axes
 
 
 def _placed(values: Tensor, order: Tensor | None, shape: tuple[int, ...]) -> Tensor:
@@ -235,59 +268,3 @@ def _stated(name: str, key: str, value: Any, shape: tuple[int, ...]) -> Tensor:
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
-
-
-def _arrays(given: Any, names: list[str], known: list[str]) -> tuple[list[str], dict[str, np.ndarray]]:
-    """The conditions that are meant, and the arrays that they have."""
-    if isinstance(given, Mapping):
-        names = names or [
-            key
-            for key in given
-            if key in known or str(key).removesuffix("_noise") not in given or not str(key).endswith("_noise")
-        ]
-    if unknown := [name for name in names if name not in known] or not known:
-        has = (
-            f"It has {', '.join(known)}"
-            if known
-            else "Add one and compile it again: the run needs no training"
-        )
-        raise UserError(
-            f"the spec has no condition{f' `{unknown[0]}`' if isinstance(unknown, list) else ''}. {has}"
-        )
-    if isinstance(given, str | PathLike):
-        with open_arrays(Path(given).expanduser()) as contents, reading(given):
-            return _chosen(contents, names, known)
-    if given is not None and not isinstance(given, Mapping):
-        raise UserError(f'`given` holds the readings by their condition, as in {{"{known[0]}": values}}')
-    with reading("the given readings"):
-        arrays = {
-            key: np.asarray(x) if isinstance(x, list | tuple) else x
-            for key, x in (given or {}).items()
-            if x is not None
-        }
-        return _chosen(in_memory(arrays), names, known)
-
-
-def _chosen(
-    contents: Contents, names: list[str], known: list[str]
-) -> tuple[list[str], dict[str, np.ndarray]]:
-    if list(contents) == [""] and len(names or known) == 1:  # a file of one array, with no name
-        return names or known, {(names or known)[0]: _real("", contents[""].whole())}
-    held = [name for name in known if contents.matching(name)]
-    if not (names or held):
-        raise UserError(f"{contents.where} holds no array with a condition's name: {', '.join(known)}")
-    if unused := [name for name in held if name not in (names or held)]:
-        note(f"{contents.where} also holds `{'`, `'.join(unused)}`, which no --condition asks for")
-    arrays = {}
-    for key in (key for name in names or held for key in (name, f"{name}_noise")):
-        if found := [contents[own].whole() for own in contents.matching(key)]:
-            arrays[key] = _real(key, found[0])
-    return names or held, arrays
-
-
-def _real(key: str, array: np.ndarray) -> np.ndarray:
-    if np.iscomplexobj(array):
-        raise UserError(
-            f"`{key}` is complex, and Y is real: give the real and imaginary parts along a last axis"
-        )
-    return np.array(array, dtype=np.float64)
