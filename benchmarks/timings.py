@@ -6,10 +6,6 @@ python benchmarks/timings.py memory       of each shipped spec
 """
 
 import math
-import re
-import subprocess
-import sys
-import time
 from argparse import Namespace
 from pathlib import Path
 from statistics import median
@@ -17,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from harness import SPECS, compiled, main, parser_of
+from watching import usage
 
 from hsidsl.runtime import problems
 from hsidsl.runtime.bridges import defaults
@@ -26,27 +23,12 @@ from hsidsl.runtime.runs import Run
 GRIDS = ["1024", "32x32", "64x64", "128x128", "256x256", "512x512", "32x32x32", "64x64x64"]
 WARM_STEPS = 10
 LEFT_OUT = ("paper", "digits")  # the published recipe, and specs whose data are not built in
-# A child's own high-water mark: the one that the system reports to a parent starts at the parent's size.
-WATCHED = """
-import atexit, pathlib, runpy, sys
-atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text()))
-del sys.argv[0]
-if sys.argv[0].endswith(".py"):
-    sys.path.insert(0, str(pathlib.Path(sys.argv[0]).parent))
-    runpy.run_path(sys.argv[0], run_name="__main__")
-else:
-    runpy.run_module(sys.argv[0], run_name="__main__")
-"""
 
 
 def watched(folder: Path, *command: Any) -> tuple[float, int]:
     """The seconds and peak megabytes of a script or a module."""
-    started, arguments = time.perf_counter(), [sys.executable, "-c", WATCHED, *map(str, command)]
-    done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
-    seconds, peak = time.perf_counter() - started, re.search(r"VmHWM:\s*(\d+)", done.stdout)
-    if done.returncode or not peak:
-        raise SystemExit(f"{' '.join(arguments[3:])} failed:\n{done.stdout}{done.stderr}")
-    return seconds, int(peak[1]) // 1024
+    found = usage(folder, *command)
+    return found.seconds, found.megabytes
 
 
 def compile_into(out: str, spec: Path, settings: list[str], options: Namespace) -> tuple[float, int]:
