@@ -108,6 +108,7 @@ class Given:
             noise.where(read, 0.0),
             zeros + 1,
             zeros,
+            any(not isinstance(y := one.condition.observe, Formula) or len(y.reads) > 1 for one in asked),
         )
 
     def entries(self, readings: Readings, names: Sequence[str]) -> Tensor:

@@ -1,6 +1,7 @@
 """The readings as a linear function of the state, over the states that are still plausible."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from hsidsl.runtime.inference.readings.stacked import Readings
 
 MOST_SHARED = 512  # readings for which a matrix pays, if a case's draws share it
 MOST_OWN, MOST_OWN_VALUES = 12, 2**16  # if each draw has its own: a few readings, or a small matrix
+COPIED_VALUES = 2**19
 LEAST_SLOPE = 0.05  # on a bound, from which nothing else would move a value
 
 
@@ -38,8 +40,12 @@ class Linearisation:
 
 def is_affine(prior: Prior, readings: Readings) -> bool:
     """In the model's own units. Bounds and two values are left to the denoiser."""
-    target = prior.simulator.target
-    return readings.affine and target.affine and not any(channel.period for channel in target.scales)
+    return readings.affine and _is_even(prior.simulator.target)
+
+
+def _is_even(target: FieldSet) -> bool:
+    """Whether its physical values have one slope everywhere."""
+    return target.affine and not any(channel.period for channel in target.scales)
 
 
 def has_matrix(prior: Prior, readings: Readings) -> bool:
@@ -55,13 +61,33 @@ def linearised(
 
     So a mean square counts the detail that is yet to be drawn, and a maximum every point that may become it.
     """
+    if spread is None or not has_matrix(prior, readings):
+        return _regressed(prior, readings, centre, spread)
+    # Each draw is copied to every side of its spread, and many particles' copies would fill the memory.
+    copies = 2 * len(spread) * len(centre) * max(prior.grid.size * prior.mean.shape[-1], centre.shape[2])
+    size, parts = max(COPIED_VALUES // copies, 1), []
+    for first in range(0, centre.shape[1], size):
+        own = slice(first, first + size)
+        parts.append(
+            _regressed(prior, readings, centre[:, own], spread[:, :, own] if spread.shape[2] > 1 else spread)
+        )
+    rows, misfit, variance = (
+        torch.cat(each, 1)
+        for each in zip(*((cast(Matrix, p.a).rows, p.misfit, p.variance) for p in parts), strict=True)
+    )
+    return Linearisation(Matrix(rows), centre, misfit, variance)
+
+
+def _regressed(prior: Prior, readings: Readings, centre: Tensor, spread: Tensor | None) -> Linearisation:
     target, middle = prior.simulator.target, prior.fields(centre)
     around = middle[None]
     if spread is not None:
-        steps = torch.stack([prior.shown(prior.shift(step)) for step in spread])
-        around = torch.cat([middle + steps, middle - steps])
+        steps = prior.shown(prior.shift(spread.movedim(0, 1).flatten(1, 2))).unflatten(1, (len(spread), -1))
+        around = middle + torch.cat([steps, -steps], 1).movedim(1, 0)
     fields, slopes = unclipped(around, target)
-    misfits = torch.stack([readings.misfit(field) for field in fields])
+    misfits = (
+        readings.misfit(fields.movedim(0, 1).flatten(1, 2)).unflatten(1, (len(fields), -1)).movedim(1, 0)
+    )
     variance = readings.variance
     if spread is not None:
         # An angle's misfits may lie on both sides of the half turn.
@@ -70,6 +96,7 @@ def linearised(
         variance = variance + (curved - curved.nanmean(0)).square().nanmean(0).nan_to_num() * (
             len(spread) + 1
         ) / (len(spread) - 1)
+    slopes = slopes[:1] if _is_even(target) else slopes
     if readings.affine:
         fields, slopes = fields.mean(0, keepdim=True), slopes.mean(0, keepdim=True)
 
@@ -114,8 +141,12 @@ def unclipped(x: Tensor, target: FieldSet) -> tuple[Tensor, Tensor]:
             transform = replace(transform, lower=None, upper=None)
         scales.append(replace(channel, transform=transform))
         least.append(LEAST_SLOPE * channel.unit if channel.has_gap else -torch.inf)
+    free = replace(target, scales=tuple(scales))
+    if _is_even(target):
+        low, high = free.physical(x.new_tensor([[0], [1]], dtype=torch.float64).expand(2, x.shape[-1]))
+        return torch.addcmul(low, x.double(), high - low), (high - low).expand(x.shape)
     with torch.enable_grad():
         x = x.double().requires_grad_()
-        fields = replace(target, scales=tuple(scales)).physical(x)
+        fields = free.physical(x)
         (slopes,) = torch.autograd.grad(fields.sum(), x)
     return fields.detach(), slopes.maximum(slopes.new_tensor(least))

@@ -72,7 +72,7 @@ def _log_weights(
     problem: Problem, cases: Tensor, noisy: Tensor, denoised: Tensor, level: int, learned: bool = False
 ) -> Tensor:
     """A case's particles share one spread, so that its chance does not decide between them."""
-    linear = problem.linear(cases, denoised, problem.spread(cases, 1, level, 2 * PAIRS))
+    linear = problem.linear(cases, denoised, problem.spread(cases, 1, level, PAIRS * (1 + learned)))
     match = matched(problem.prior_of(cases), linear, noisy, denoised, problem.prior.sigmas[level], learned)
     return match.log_likelihood.nan_to_num(-1e30, -1e30, -1e30)
 

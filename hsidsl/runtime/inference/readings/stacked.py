@@ -36,6 +36,7 @@ class Readings:
     noise: Tensor
     unit: Tensor
     period: Tensor  # 0 unless the entry is an angle
+    sourced: bool  # some Y depends on the known end
 
     @property
     def count(self) -> int:
@@ -66,10 +67,9 @@ class Readings:
 
     def predicted(self, fields: Tensor) -> Tensor:
         """(case, draw, entry) in physical units, for physical fields (case, draw, *grid, channel)."""
-        rows = fields.shape[:2]
-        source = (
-            None if self.source is None else self.source.expand(*rows, *self.source.shape[2:]).flatten(0, 1)
-        )
+        rows, source = fields.shape[:2], self.source
+        if source is not None:
+            source = source.expand(*rows, *source.shape[2:]).flatten(0, 1) if self.sourced else source[0, :1]
         every = self.observe(source, fields.flatten(0, 1)).unflatten(0, rows)
         return every.gather(2, self.places.expand(*rows, -1)).where(self.read, 0.0)
 
