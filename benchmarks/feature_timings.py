@@ -170,7 +170,7 @@ def timings(options: Namespace) -> list[Table]:
             print(rows[-1], flush=True)
     header = ["feature", "size", "sample.py, s", "its peak MB", "`.sample`, s", "its peak MB"]
     caption = (
-        "CPU time: of the whole of sample.py, and of the call alone in Python. Memory is the whole process's. "
+        "CPU time of the whole of sample.py, and of the call alone in Python. Memory is the process's. "
         "Fields are 32², with 16 draws a case. A rollout has 8 cases of Lorenz-96, and a filter has one."
     )
     return [Table(header, rows, caption)]
