@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from hsidsl.runtime.errors import UserError
 
@@ -33,6 +34,11 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             "torchrun's --nproc-per-node."
         )
     return torch.device("cuda", index)
+
+
+def sent(values: Tensor, device: torch.device) -> Tensor:
+    """From the CPU, without waiting for the device to finish its earlier work."""
+    return (values.pin_memory() if device.type == "cuda" else values).to(device, non_blocking=True)
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.devices import sent
+
 Key = tuple[int | str, ...]
 Stream = Callable[[tuple[int, ...]], Tensor]  # the next standard normal values, of this shape in each row
 
@@ -74,7 +76,7 @@ class Rows(Draws):
         states = numbers.new_full((len(numbers),), seed_of(*key))
         for column in numbers.unbind(1):
             states = _scrambled(states + column * INCREMENT)
-        self._states = states[:, None].to(self.device)
+        self._states = sent(states[:, None], torch.device(self.device))
 
     def _draw(self, law: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
         size = math.prod(shape)

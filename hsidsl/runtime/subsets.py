@@ -16,4 +16,6 @@ def spread_out(count: int, most: int) -> Tensor:
 
 def one_of_each_run(count: Tensor, runs: int) -> Tensor:
     edges = torch.arange(runs + 1, device=count.device) * count // max(runs, 1)
-    return edges[:-1] + (torch.arange(runs, device=count.device) * GOLDEN_RATIO % 1 * edges.diff()).long()
+    return (
+        edges[..., :-1] + (torch.arange(runs, device=count.device) * GOLDEN_RATIO % 1 * edges.diff()).long()
+    )

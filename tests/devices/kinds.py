@@ -2,11 +2,15 @@
 
 import re
 import runpy
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from hsidsl import compiler, formats
+from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.bridges.task import BridgeTask
 from hsidsl.runtime.programs import commands
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.plan import Plan
@@ -271,10 +275,14 @@ def run(command, program, folder, device, *options):
     getattr(commands, command)(program, [str(argument) for argument in arguments])
 
 
-def trained(kind, folder, device, steps=STEPS):
+def ready(kind, folder, device, steps=STEPS):
     if kind.needs:
         trained(KINDS[kind.needs], folder / "prior", device)
-    program = compiled(kind, folder, steps)
+    return compiled(kind, folder, steps)
+
+
+def trained(kind, folder, device, steps=STEPS):
+    program = ready(kind, folder, device, steps)
     run("train", program, folder, device)
     return program
 
@@ -296,10 +304,38 @@ def sampled(kind, program, folder, device):
     return dict(np.load(folder / "out.npz"))
 
 
-def warm_learner(program, device, compiles=False):
-    """After a few steps, since the last layers start at zero."""
+def new_learner(program, device, compiles=False, batch=7):
     (task,) = program.tasks(program.names[:1], device)
-    learner = Learner(task, Plan(100, None, 7, 0.01, None, None, 0), device, compiles)
-    for step in range(WARM_STEPS):
-        learner.step(step, 0.01)
+    plan = Plan(100, None, batch or task.defaults.batch, 0.01, None, None, 0)
+    return Learner(task, plan, device, compiles)
+
+
+def warm_learner(program, device, compiles=False, steps=WARM_STEPS):
+    """After a few steps, since the last layers start at zero."""
+    learner = new_learner(program, device, compiles)
+    for step in range(steps):
+        learner.step(step, 0.01 / (1 + step))
     return learner
+
+
+def drawing(learner, sampler=None, draws=2):
+    """A simulator, and a function whose draws' cases and seed follow a number. A process fills its pool."""
+    task, model = learner.task, learner.average
+    if not isinstance(task, BridgeTask):
+        return None, torch.no_grad()(lambda number: task.simulate(model, number)[0][-1])
+    simulator = Simulator(task.setup, task.name, model, task.device)
+    given, settings = task.examples.for_fitting(16)[1], simulator.sampler(sampler)
+
+    def draw(number):
+        return simulator.simulate(given[number:][:2], draws, settings, simulator.randomness(number)).samples
+
+    return simulator, draw
+
+
+@contextmanager
+def no_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -2,13 +2,16 @@
 
 Inside `stand_in()`, torch reports a GPU, so the product takes its CUDA branches, and every call to torch is
 held to CUDA's rules. It says nothing of kernels, streams, memory, torch.compile or a custom backward pass.
+Its CUDA graphs are those of recordings.py.
 """
 
+import warnings
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from devices.recordings import graphs
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -55,10 +58,16 @@ class Generator(torch.Generator):
 
 
 class Rules(TorchFunctionMode):
-    may_wait = True
+    on_wait = "default"
+    there = False  # whether the call that is under way launches work on the device
+
+    def __init__(self):
+        super().__init__()
+        self.waits, self.copies = [], []  # the names of the calls that waited, and that copied to the device
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         keywords, name = dict(keywords or {}), function.__name__
+        self.there = False
         if name == "__get__":
             return self._attribute(function, *arguments)
         if name == "__set__":
@@ -72,10 +81,11 @@ class Rules(TorchFunctionMode):
             return self._move("cpu", arguments[0]).numpy(force=True)
         if name == "grad":
             inputs = _tensors(arguments[1:2] or keywords["inputs"])
+            self.there = any(map(_on_device, inputs))
             gradients = zip(function(*arguments, **keywords), inputs, strict=True)
             return tuple(_placed(gradient, _on_device(x)) for gradient, x in gradients)
 
-        there = self._place_of_result(name, arguments, keywords)
+        there = self.there = self._place_of_result(name, arguments, keywords)
         if (generator := keywords.get("generator")) is not None:
             mine = getattr(generator, "on_device", False)
             _require(mine == there, f"`{name}` has a generator of another device than its result's")
@@ -87,10 +97,18 @@ class Rules(TorchFunctionMode):
         return _placed(result, there)
 
     def set_sync_debug_mode(self, mode):
-        self.may_wait = mode != "error"
+        self.on_wait = mode
 
     def _wait(self, name):
-        _require(self.may_wait, f"`{name}` waits for the device")
+        self.waits.append(name)
+        _require(self.on_wait != "error", f"`{name}` waits for the device")
+        if self.on_wait == "warn":
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+
+    def _copy(self, name, to_device, non_blocking=False):
+        self.copies += [name] * to_device
+        if not non_blocking:
+            self._wait(name)
 
     def _attribute(self, getter, tensor):
         name = getattr(getter.__self__, "__name__", None)
@@ -107,8 +125,9 @@ class Rules(TorchFunctionMode):
         else:
             there = _on_device(tensor) if device is None else _is_device(device)
         crosses = there != _on_device(tensor)
-        if crosses and not non_blocking:
-            self._wait(name)
+        if crosses:
+            self._copy(name, there, non_blocking)
+        self.there = there
         layout = layout or torch.preserve_format
         return _placed(tensor.to(dtype or tensor.dtype, copy=copy or crosses, memory_format=layout), there)
 
@@ -120,7 +139,7 @@ class Rules(TorchFunctionMode):
             usual = _on_device(arguments[0]) if word == "new_tensor" else source
             there = usual if asked is None else _is_device(asked)
             if there != source:
-                self._wait(name)
+                self._copy(name, there)
             return there
         if asked is not None:
             return _is_device(asked)
@@ -134,8 +153,8 @@ class Rules(TorchFunctionMode):
         if word in ("getitem", "setitem"):
             return self._index(name, *arguments)
         if word == "copy":
-            if host and not keywords.get("non_blocking"):
-                self._wait(name)
+            if host:
+                self._copy(name, _on_device(arguments[0]), keywords.get("non_blocking"))
             return _on_device(arguments[0])
 
         _require(word not in HOST_ONLY, f"`{name}` needs a tensor on the CPU")
@@ -163,13 +182,13 @@ class Rules(TorchFunctionMode):
         _require(not (crosses and arrays), "values are put at an array of indices from another device")
         read = any(_on_device(x) and (x.ndim == 0 or x.dtype == torch.bool) for x in _tensors(parts))
         if crosses or read or (there and not all(placed)):
-            self._wait(name)
+            self._copy(name, there and not read)
         return there
 
 
 @contextmanager
-def stand_in():
-    rules = Rules()
+def stand_in(rules=None):
+    rules = rules or Rules()
     answers = {
         "is_available": True,
         "device_count": DEVICE.index + 1,
@@ -186,6 +205,7 @@ def stand_in():
             stack.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer: answer))
         stack.enter_context(patch.object(torch.cuda, "set_sync_debug_mode", rules.set_sync_debug_mode))
         stack.enter_context(patch.object(torch, "Generator", Generator))
+        stack.enter_context(graphs(rules))
         stack.enter_context(rules)
         yield DEVICE
 

@@ -1,11 +1,9 @@
-"""A device computes what the CPU does, and a training step never waits for it."""
-
-from contextlib import contextmanager
+"""A device computes what the CPU does."""
 
 import numpy as np
 import pytest
 import torch
-from devices.kinds import KINDS, WARM_STEPS, compiled, trained, warm_learner
+from devices.kinds import KINDS, WARM_STEPS, compiled, no_waiting, trained, warm_learner
 
 from hsidsl.runtime import precision
 from hsidsl.runtime.data import Coupling, load
@@ -14,9 +12,8 @@ from hsidsl.runtime.fields import Field, File, Observe
 from hsidsl.runtime.randomness import Draws
 
 CPU = torch.device("cpu")
-# The host solves a transport plan, sizes each case's kriging, and checks a pool of paths once a round.
-WAITING = ["transport", "kriged", "number"]
-ON_DEVICE = ["2d", "smooth source", "too dense to krige", "masked", "two-valued", "marginal", "fno"]
+COMPARED = ["2d", "smooth source", "too dense to krige", "masked", "two-valued", "marginal", "fno"]
+COMPARED += ["transport", "kriged", "number"]
 
 
 def loss_and_gradient(model, batch):
@@ -25,16 +22,7 @@ def loss_and_gradient(model, batch):
     return loss.item(), torch.cat([part.flatten() for part in parts]).cpu()
 
 
-@contextmanager
-def no_waiting():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@pytest.mark.parametrize("name", ON_DEVICE + WAITING)
+@pytest.mark.parametrize("name", COMPARED)
 def test_the_loss_and_gradient_are_the_cpus(name, device, tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "_CPU_HAS_BFLOAT16", False)
     program = compiled(KINDS[name], tmp_path)
@@ -45,27 +33,6 @@ def test_the_loss_and_gradient_are_the_cpus(name, device, tmp_path, monkeypatch)
     found = loss_and_gradient(learner.model, [part.to(device) for part in batch])
     assert found[0] == pytest.approx(loss, rel=0.02)  # bfloat16 has 8 bits
     assert (found[1] - gradient).norm() < 0.1 * gradient.norm()
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        *ON_DEVICE,
-        "lag",
-        "parameters",
-        "gaussian source",
-        "uno",
-        "unet",
-        "mlp",
-        "one mesh",
-        "sensors on meshes",
-    ],
-)
-def test_a_step_never_waits_for_the_device(name, device, tmp_path):
-    learner = warm_learner(compiled(KINDS[name], tmp_path), device)
-    with no_waiting():
-        logged = learner.step(WARM_STEPS, 0.01)
-    assert logged.is_cuda and logged.isfinite().all()
 
 
 def test_a_batch_is_taken_and_measured_without_waiting_for_the_device(device, tmp_path):

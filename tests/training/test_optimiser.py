@@ -13,7 +13,8 @@ def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(size):
     left, right = (torch.linalg.qr(torch.randn(rows, 16))[0] for rows in (16, 70))
     values = torch.cat([torch.logspace(0, -2, 14), torch.zeros(2)])
     wide = size * left * values @ right.T
-    for found in optimiser.orthogonalise([wide, wide.T]):
+    both = torch.stack([torch.randn_like(wide), wide])
+    for found in (stack[1] for stack in optimiser.orthogonalise([both, both.mT])):
         levelled = left.T @ (found if len(found) == 16 else found.T) @ right
         assert (levelled - levelled.diag().diag()).abs().max() < 0.02
         assert 0.6 < levelled.diag()[:14].min() < levelled.diag().max() < 1.25
@@ -29,6 +30,6 @@ def test_without_matrices_the_steps_are_adams():
     for _ in range(5):
         adam.zero_grad()
         (ours(x).square().mean() + theirs(x).square().mean()).backward()
-        mine.step(0.01)
+        mine.step(torch.tensor(0.01))
         adam.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

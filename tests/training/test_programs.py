@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from training.programs import SPECS, command, compiled, program_in
 from training.toy import LOOPBACK, free_port, in_processes
 
@@ -17,9 +16,6 @@ from hsidsl.runtime.runs import Run
 from hsidsl.runtime.runs.storage import read
 from hsidsl.runtime.training.learner import Learner
 from hsidsl.runtime.training.plan import Plan
-
-# The host solves a transport plan, sizes each case's kriging, and checks a pool of paths once a round.
-ON_DEVICE = [name for name in SPECS if name not in ("transport", "sparse", "process")]
 
 
 @pytest.fixture(scope="module")
@@ -160,17 +156,3 @@ def test_the_step_compiles_once_with_no_graph_breaks(name, generated):
     for step in range(4, 7):
         learner.step(step, 0.01)
     assert len(graphs) == 1
-
-
-@pytest.mark.parametrize("name", ON_DEVICE)
-def test_a_step_uses_no_operation_that_would_wait_for_a_gpu(name, generated):
-    class Watch(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-            operations.add(function.overloadpacket.__name__)
-            return function(*arguments, **(keywords or {}))
-
-    learner, operations = learner_of(generated[name]), set()
-    with Watch():
-        learner.step(4, 0.01)
-    assert "_fused_adam_" in operations
-    assert not operations & {"_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "equal"}

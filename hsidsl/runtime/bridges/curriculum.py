@@ -1,6 +1,6 @@
 """Two choices that follow a regression's progress: how to turn its cases, and when the denoiser trains."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,22 @@ SCALING_STEPS = 512  # in which ℓ learns at every step. After them, it keeps u
 FIRST_TURNING_EPOCH = 1.0  # until cases repeat, turning them gains nothing
 LEAST_TURNED_EPOCHS = 10  # a shorter run hardly overfits, and would only have more to learn
 TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
+
+
+class Lesson(NamedTuple):
+    """What one step trains."""
+
+    turns: Tensor  # the orientations to choose among
+    stopped: bool  # whether μ has stopped learning
+    parts: int  # that learn beside μ: none, ℓ, or ℓ and the denoiser
+
+    def applied(self, batch: Batch, draws: Draws) -> tuple[Any, ...]:
+        given, wanted, _, *denoising = batch
+        orientation = self.turns[(draws.uniform() * len(self.turns)).long()]
+        # A CPU spends nothing on a stopped μ's gradient. GPUs must share the same ones at every step.
+        if self.stopped and given.is_cpu:
+            return given, wanted, None, *denoising
+        return given, wanted, orientation, *denoising[: self.parts]
 
 
 class Curriculum:
@@ -50,15 +66,8 @@ class Curriculum:
         model.train()
         self.turns = (~(torch.stack(errors) > TOLERATED_ASYMMETRY * errors[0])).nonzero()[:, 0]
 
-    def applied(self, batch: Batch, step: int, draws: Draws, stopped: bool) -> tuple[Any, ...]:
-        """Once μ has `stopped`, a CPU spends nothing on its gradient. A GPU keeps its one graph."""
-        given, wanted, _, *denoising = batch
-        orientation = self.turns[(draws.uniform() * len(self.turns)).long()]
-        if stopped and self.device.type == "cpu":
-            return given, wanted, None, *denoising
-        if step % self.period:
-            denoising = denoising[:1] if step < SCALING_STEPS else []
-        return given, wanted, orientation, *denoising
+    def lesson(self, step: int, stopped: bool) -> Lesson:
+        return Lesson(self.turns, stopped, 2 if step % self.period == 0 else int(step < SCALING_STEPS))
 
     def state(self) -> dict[str, Tensor]:
         return {"turns": self.turns, "period": torch.tensor(self.period)}

@@ -37,15 +37,22 @@ class Examples:
         clean, wanted = self._pairs(self.train, lambda stream: chosen, draws, matched=False)
         return clean, self._measured(clean, draws), wanted
 
-    def for_step(self, step: int, draws: Draws, order: Order) -> tuple[Tensor, Tensor]:
+    def for_step(self, step: int, draws: Draws, order: Order) -> tuple[Tensor | None, Tensor]:
+        """Clean sources, or None where they are noise that is yet to be drawn, and their targets."""
         train = self.train
         if self.pairing == "optimal_transport":  # one plan for all ranks
             everyone = Draws([("source", self.seed, step)], draws.count, self.device)
-            pairs = self._pairs(train, lambda stream: order(len(train), stream, whole=True), everyone)
-            clean, wanted = (x[draws.rows] for x in pairs)
-        else:
-            clean, wanted = self._pairs(train, lambda stream: order(len(train), stream), draws)
-        return self._measured(clean, draws, vary=True), wanted
+            clean, wanted = self._pairs(train, lambda stream: order(len(train), stream, whole=True), everyone)
+            return clean[draws.rows], wanted[draws.rows]
+        if self.space.source is None:
+            return None, train.take(order(len(train)), self.bridge.wanted)
+        return self._pairs(train, lambda stream: order(len(train), stream), draws)
+
+    def in_training(self, clean: Tensor | None, draws: Draws) -> Tensor:
+        """The sources as the model is given them."""
+        if clean is None:
+            return self.noise.draw(draws, self.space.channels)
+        return self._measured(clean, draws, vary=True)
 
     def held_out(self, indices: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         clean, wanted = self._pairs(self.validation, lambda stream: indices.roll(stream), draws)

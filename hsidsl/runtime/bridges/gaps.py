@@ -8,6 +8,11 @@ from hsidsl.runtime.domains import Grid
 MOST_PATTERNS = 48
 
 
+def cases_at_once(x: Tensor) -> int:
+    """Where each needs a large matrix. A CPU keeps one in its cache, and a GPU must save launches."""
+    return 32 if x.is_cuda else 1
+
+
 class Patterns(nn.Module):
     """The Gaussian posterior mean in the span of the training anomalies' leading principal components.
 
@@ -34,7 +39,8 @@ class Patterns(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         patterns, weights = self.patterns.flatten(1), (~x.isnan() / self.leftover).flatten(1)
-        precision = torch.stack([(patterns * row) @ patterns.T for row in weights]).double()
+        groups = weights[:, None].split(cases_at_once(x))
+        precision = torch.cat([(patterns * rows) @ patterns.T for rows in groups]).double()
         precision = precision + torch.eye(len(patterns), device=x.device)
         evidence = (x.nan_to_num().flatten(1) * weights) @ patterns.T
         amounts = torch.linalg.solve_ex(precision, evidence.double()).result

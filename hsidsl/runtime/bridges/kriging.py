@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from hsidsl.runtime.bridges.gaps import cases_at_once
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.sensors import DENSITY_RANGE
@@ -29,6 +30,8 @@ Factors = dict[bytes, Tensor]  # at the usual nugget, by the points that were re
 
 
 class Fit(NamedTuple):
+    """Each is a matrix for each case."""
+
     nugget: Tensor
     factor: Tensor  # Cholesky's, of the readings' covariance
     white: Tensor  # the readings, whitened by it
@@ -56,8 +59,14 @@ class Kriging(nn.Module):
         self.register_buffer("nuggets", torch.ones(side.channels))
         self.register_buffer("usual", torch.ones(3, side.channels))
         self.register_buffer("largest", torch.full((side.channels,), math.inf))
-        probes = torch.unravel_index(spread_out(grid.size, PROBES), grid.shape)
-        self.register_buffer("probes", torch.stack(probes, 1), persistent=False)
+        self.register_buffer("probes", spread_out(grid.size, PROBES), persistent=False)
+        self.count_raises()
+        self.register_load_state_dict_post_hook(Kriging.count_raises)
+
+    def count_raises(self, *_: object) -> None:
+        """The most that each channel's nugget can take. A training step on a GPU cannot read the nuggets."""
+        spans = (1 / 2 + LOUDEST_NOISE**2 / 4 / least for least in self.nuggets.tolist())
+        self.raises = [math.ceil(math.log(span, LEAST_RAISE)) for span in spans]
 
     def fit(self, anomalies: Tensor, wanted: Tensor, read: Tensor) -> None:
         """The spectrum is that of `anomalies`. `read` are readings of `wanted`, to choose the nuggets by."""
@@ -68,11 +77,13 @@ class Kriging(nn.Module):
         few, errors = spread_out(len(read), TRIED_CASES), []
         for nugget in NUGGETS:
             self.nuggets.fill_(nugget)
+            self.count_raises()
             errors.append((self(read[few])[0] - wanted[few]).square().flatten(0, -2).nansum(0))
         # The largest nugget that is nearly as good, since it is the least sensitive.
         table = torch.stack(errors).nan_to_num(math.inf)
         good = table <= 1.02 * table.amin(0)
         self.nuggets.copy_((good * self.nuggets.new_tensor(NUGGETS)[:, None]).amax(0))
+        self.count_raises()
         found = self(read[spread_out(len(read), 128)])[1]
         self.usual.copy_(found.median(0).values)
         # A draw from the prior has a misfit of 1, however little is left of the training cases to krige.
@@ -86,10 +97,13 @@ class Kriging(nn.Module):
         for channel in self.fields:
             spectrum = self.spectrum[channel].double()
             kernel, factors = self._by_offset(torch.fft.irfftn(spectrum, self.torus)), Factors()
-            for case, values in enumerate(x[..., channel]):
-                weights, found[case, :, channel] = self._solve(values, channel, kernel, factors)
+            places = self._places(kernel)
+            for first in range(0, len(x), cases_at_once(x)):
+                cases = slice(first, first + cases_at_once(x))
+                solved = self._solve(x[cases, ..., channel], channel, kernel.flatten(), places, factors)
+                weights, found[cases, :, channel] = solved
                 modes = torch.fft.rfftn(weights, self.torus) * spectrum
-                guess[case, ..., channel] = torch.fft.irfftn(modes, self.torus)[*inside]
+                guess[cases, ..., channel] = torch.fft.irfftn(modes, self.torus)[:, *inside]
         return guess, found
 
     def summary(self, found: Tensor) -> Tensor:
@@ -107,54 +121,67 @@ class Kriging(nn.Module):
         tolerated = 2.5 * (self.largest / self.usual[MISFIT]) ** 2
         return (found[:, NUGGET] * relative).sqrt() * (relative > tolerated)
 
-    def _solve(self, values: Tensor, channel: int, kernel: Tensor, factors: Factors) -> tuple[Tensor, Tensor]:
-        """The weights on the grid, and the findings."""
+    def _solve(
+        self, values: Tensor, channel: int, kernel: Tensor, places: Tensor, factors: Factors
+    ) -> tuple[Tensor, Tensor]:
+        """The weights on the grid, and the findings, for some cases of one channel."""
         if len(factors) > FACTORS_KEPT:
             factors.clear()
-        chosen, present = self._chosen(values)
-        readings = values.flatten()[chosen].nan_to_num().double()[:, None]
-        points = torch.stack(torch.unravel_index(chosen, self.grid.shape), 1)
-        places, probes = ((each * each.new_tensor(kernel.stride())).sum(1) for each in (points, self.probes))
-        offsets = kernel.numel() // 2 - places
-        least, usual, largest = (float(v[channel]) for v in (self.nuggets, self.usual[MISFIT], self.largest))
+        chosen = self._chosen(values)
+        readings = values.flatten(1).gather(1, chosen)[..., None]
+        present, readings = ~readings.isnan(), readings.nan_to_num().double()
+        own, probes, count = places[chosen][..., None], places[self.probes], present.sum(1, keepdim=True)
+        offsets = len(kernel) // 2 - own
+        least, usual, largest = (
+            v[channel].double() for v in (self.nuggets, self.usual[MISFIT], self.largest)
+        )
         loudest = least + LOUDEST_NOISE**2 / 2
 
         def between(others: Tensor) -> Tensor:
-            return kernel.flatten()[others[:, None] + offsets] * present
+            return kernel[offsets + others] * present
 
         def factored(nugget: Tensor) -> Tensor:
-            diagonal = nugget.expand(len(places)).diag_embed()
-            return torch.linalg.cholesky_ex(between(places) * present[:, None] + diagonal).L
+            diagonal = nugget[..., 0].expand_as(chosen).diag_embed()
+            return torch.linalg.cholesky_ex(between(own.mT) * present.mT + diagonal).L
 
         def whitened(nugget: Tensor, factor: Tensor) -> Fit:
             white = torch.linalg.solve_triangular(factor, readings, upper=False)
-            return Fit(nugget, factor, white, white.square().sum() / present.sum().clamp_min(1) + 1e-12)
+            return Fit(
+                nugget, factor, white, white.square().sum(1, keepdim=True) / count.clamp_min(1) + 1e-12
+            )
 
-        layout, nugget = b"" if is_tracing() else chosen.cpu().numpy().tobytes(), readings.new_tensor(least)
+        layout = b"" if is_tracing() else chosen.where(present[..., 0], -1).cpu().numpy().tobytes()
+        layout, nugget = layout + bytes([len(values)]), least.expand_as(count)
         if is_tracing() or layout not in factors:  # fixed sensors share one
             factors[layout] = factored(nugget)
-        fit, raising = whitened(nugget, factors[layout]), present.any()
-        for _ in range(math.ceil(math.log(loudest / 2 / least, LEAST_RAISE))):
+        fit, raising = whitened(nugget, factors[layout]), count > 0
+        for _ in range(self.raises[channel]):
             raising = raising & (fit.misfit > 1.5 * largest) & (fit.nugget < loudest / 2)
             if not some(raising):
                 break
-            nugget = (fit.nugget * (fit.misfit / usual).clamp_min(LEAST_RAISE)).clamp_max(loudest)
+            nugget = (fit.nugget * (fit.misfit / usual).clamp_min(LEAST_RAISE)).minimum(loudest)
             calmer = whitened(nugget, factored(nugget))
             raising = raising & (calmer.misfit <= 0.8 * fit.misfit)  # or else it is the field that is large
             fit = Fit(*(torch.where(raising, new, old) for new, old in zip(calmer, fit, strict=True)))
-        weights = torch.linalg.solve_triangular(fit.factor.T, fit.white, upper=True)[:, 0]
-        explained = torch.linalg.solve_triangular(fit.factor, between(probes).T, upper=False)
-        variance = (kernel.max() - explained.square().sum(0).mean()).clamp_min(0)
-        found = torch.stack([fit.nugget, fit.misfit, variance + fit.nugget]).to(values.dtype)
-        return weights.new_zeros(values.numel()).scatter(0, chosen, weights).view(values.shape), found
+        weights = torch.linalg.solve_triangular(fit.factor.mT, fit.white, upper=True)[..., 0]
+        explained = torch.linalg.solve_triangular(fit.factor, between(probes), upper=False)
+        variance = (kernel.max() - explained.square().sum(1, keepdim=True).mean(2, keepdim=True)).clamp_min(0)
+        found = torch.cat([fit.nugget, fit.misfit, variance + fit.nugget], 1)[..., 0].to(values.dtype)
+        return weights.new_zeros(len(values), self.grid.size).scatter(1, chosen, weights).view(
+            values.shape
+        ), found
 
-    def _chosen(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The points to krige from, and whether each was read. An export has room for the densest layout."""
-        missing = values.isnan().flatten()
-        count = (~missing).sum()
-        size = min(self.densest if is_tracing() else int(count), self.most)
-        chosen = missing.byte().argsort(stable=True)[one_of_each_run(count.clamp_min(size), size)]
-        return chosen, ~missing[chosen]
+    def _chosen(self, values: Tensor) -> Tensor:
+        """The points to krige from, and unread ones to fill up. A graph has room for the densest layout."""
+        missing = values.isnan().flatten(1)
+        count = (~missing).sum(1, keepdim=True)
+        size = min(self.densest if is_tracing() else int(count.max()), self.most)
+        return missing.byte().argsort(stable=True).gather(1, one_of_each_run(count.clamp_min(size), size))
+
+    def _places(self, kernel: Tensor) -> Tensor:
+        """For each point, how far it lies in the flattened kernel from the first."""
+        places = torch.arange(kernel.numel(), device=kernel.device).view(kernel.shape)
+        return places[*map(slice, self.grid.shape)].flatten()
 
     def _by_offset(self, kernel: Tensor) -> Tensor:
         """The kernel at every offset between two points, with zero in the middle."""

@@ -10,10 +10,11 @@ from hsidsl.runtime.bridges.features import mean_field, places
 from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Schedule
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
-from hsidsl.runtime.bridges.solvers.drift import Drift, TargetDrift
+from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, TargetDrift
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.domains import Noise
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.replay import Bound
 
 TIME_SPREAD = 3.0  # of logit(t), wide enough to reach the noise levels at both ends
 FOLLOWING = 0.005
@@ -80,7 +81,11 @@ class MarginalModel(Objective):
         # In a shared space the ODE is a map from x0, which noise would blur.
         levels = self.denoiser.levels()
         shaped = self._difficulty.shaped and not (self.space.shared and self.space.source)
+        return Conditioned(None, Bound(self._drift, (levels, shaped)))
 
+    def _drift(
+        self, levels: NoiseLevels, shaped: bool, cases: Tensor, origin: Tensor, random: Draws
+    ) -> Drift:
         def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
             noisy = state - at.alpha * self.mean_fields[0] - at.beta * self.mean_fields[1]
             weights = torch.stack([rows(at.alpha, state), rows(at.beta, state)], 1)
@@ -91,10 +96,7 @@ class MarginalModel(Objective):
             x0, x1 = (centred + self.mean_fields).double().unbind(1)
             return x0, x1
 
-        def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
-            return TargetDrift(estimate, origin, True, levels, shaped=shaped, refined=True)
-
-        return Conditioned(None, drift)
+        return TargetDrift(estimate, origin, True, levels, shaped=shaped, refined=True)
 
     def _both(self, given: Tensor, wanted: Tensor) -> Tensor:
         return torch.stack([self.space.embed_source(given), self.space.embed_target(wanted.nan_to_num())], 1)

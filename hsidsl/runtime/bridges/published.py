@@ -11,6 +11,7 @@ from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objectiv
 from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, VelocityDrift
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.replay import Bound
 
 NOISE_LEVELS = NoiseLevels(3e-3, 10.0)  # uniform times train on little outside this range
 TERMS = ("velocity", "denoising")
@@ -55,18 +56,19 @@ class PublishedModel(Objective):
         return self.velocity(inputs, time), self.denoiser(inputs, time)
 
     def condition(self, given: Tensor) -> Conditioned:
-        def drift(cases: Tensor, origin: Tensor, random: Draws) -> Drift:
-            def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
-                phi, eta = self.estimate(state.float(), given[cases], rows(at.t, state))
-                return phi.double(), eta.double()
-
-            return VelocityDrift(estimate, origin, self.space.marginal, NOISE_LEVELS)
-
+        drift = Bound(self._drift, (given,))
         start = self.interpolant.at(torch.zeros(1, dtype=torch.float64))[0]
         if self.space.marginal or not 0.1 < abs(start.beta_dot) < math.inf:  # then φ(0) says little of x1
             return Conditioned(None, drift)
-        origin, cases = self.space.embed_source(given).double(), torch.arange(len(given))
+        origin, cases = self.space.embed_source(given).double(), torch.arange(len(given), device=given.device)
         return Conditioned(drift(cases, origin, Draws([], 0)).endpoints(start, origin)[1].float(), drift)
+
+    def _drift(self, given: Tensor, cases: Tensor, origin: Tensor, random: Draws) -> Drift:
+        def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
+            phi, eta = self.estimate(state.float(), given[cases], rows(at.t, state))
+            return phi.double(), eta.double()
+
+        return VelocityDrift(estimate, origin, self.space.marginal, NOISE_LEVELS)
 
     def _context(self, given: Tensor) -> Tensor:
         """The printed algorithm leaves x0 out, and so trains the marginal bridge."""

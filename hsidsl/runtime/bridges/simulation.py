@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,16 +10,21 @@ from torch import Tensor
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.objective import Conditioned, Objective
+from hsidsl.runtime.bridges.residual_drift import ResidualDrifts
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.solvers import solve
 from hsidsl.runtime.bridges.solvers.drift import Drift
+from hsidsl.runtime.devices import sent
 from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet
-from hsidsl.runtime.randomness import Draws, Rows
+from hsidsl.runtime.randomness import Correlated, Draws, Rows
+from hsidsl.runtime.replay import Replay, see_into
 from hsidsl.runtime.tracing import gradients_on_request, is_tracing
 
 Randomness = Callable[[Tensor, Tensor], Draws]  # for rows of these cases and draws
+
+see_into(Conditioned, ResidualDrifts, Rows, Correlated)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,14 @@ class Ensemble:
     samples: Tensor  # (case, draw, *grid, channel)
     evaluations: int = 0  # of the networks that each draw ran. μ runs once more for each case
     path: tuple[Tensor, Tensor] | None = None  # times, and draw 0's states (case, time, *grid, channel)
+
+
+class Solved(NamedTuple):
+    drawn: Tensor
+    evaluations: int
+    recalled: list[Tensor]  # the random numbers that a rollout's next step follows on from
+    times: list[float]
+    states: list[Tensor]  # of the rows that are traced
 
 
 class Simulator:
@@ -43,6 +56,7 @@ class Simulator:
             assert self.source is not None
             self.source, self.target = self.target, self.source
         self.calls = 0
+        self.replay = Replay(f"sampling `{name}`", device, kept=2)  # for whole chunks, and for the last
         for network in model.evaluated():
             network.register_forward_hook(self._count)
 
@@ -91,18 +105,16 @@ class Simulator:
             for part in rows.split(limit) if distinct else ():
                 case, draw = part // distinct, part % distinct
                 random = randomness(first + case, draw)
-                drift, self.calls = self.drift(conditioned, cases, case.to(self.device), random), 0
-                times, states = [0.0], [self._wanted(drift.origin)[draw == 0]] if trace else []
-                noise = self._noise(random, self.grid.place_of(cases), case)
-                for t, state in solve(drift, self.bridge.interpolant, sampler, noise):
-                    if trace:
-                        times.append(t)
-                        states.append(self._wanted(state)[draw == 0])
-                drawn, evaluations = self._wanted(state), self.calls
-                if conditioned.mean is not None and conditioned.scale is not None:
-                    drawn = conditioned.mean[case].lerp(drawn, conditioned.scale[case])
-                samples[first * distinct + part] = drawn
-                paths += [torch.stack(states, 1)] if trace else []
+                request = (conditioned, cases, sent(case, self.device), sampler, random)
+                if trace or is_tracing() or torch.is_grad_enabled():
+                    solved = self._solve(*request, draw == 0 if trace else None)
+                else:
+                    solved = self.replay(self._solve, *request)
+                if isinstance(random, Correlated):  # A graph draws from a copy of it.
+                    random.given[:] = solved.recalled
+                start, evaluations = first * distinct + int(part[0]), solved.evaluations
+                samples[start : start + len(part)] = solved.drawn
+                paths += [torch.stack(solved.states, 1)] if trace else []
         if not (is_tracing() or samples.isfinite().all()):
             raise UserError(
                 f"the `{sampler.solver}` solver diverged. Give it more steps, or use solver = exponential."
@@ -110,7 +122,31 @@ class Simulator:
         samples = samples.unflatten(0, (len(given), distinct)).expand(-1, draws, *samples.shape[1:])
         mean = None if means[0] is None else torch.cat([part for part in means if part is not None])
         return Ensemble(
-            mean, samples, evaluations, (torch.tensor(times), torch.cat(paths)) if paths else None
+            mean, samples, evaluations, (torch.tensor(solved.times), torch.cat(paths)) if paths else None
+        )
+
+    def _solve(
+        self,
+        conditioned: Conditioned,
+        given: Tensor,
+        cases: Tensor,
+        sampler: Sampler,
+        random: Draws,
+        traced: Tensor | None = None,
+    ) -> Solved:
+        """Every step for one chunk of rows. All chunks have the same times, so one graph serves them."""
+        drift, self.calls = self.drift(conditioned, given, cases, random), 0
+        times, states = [0.0], [] if traced is None else [self._wanted(drift.origin)[traced]]
+        noise = self._noise(random, self.grid.place_of(given), cases)
+        for t, state in solve(drift, self.bridge.interpolant, sampler, noise):
+            if traced is not None:
+                times.append(t)
+                states.append(self._wanted(state)[traced])
+        drawn = self._wanted(state)
+        if conditioned.mean is not None and conditioned.scale is not None:
+            drawn = conditioned.mean[cases].lerp(drawn, conditioned.scale[cases])
+        return Solved(
+            drawn, self.calls, random.given if isinstance(random, Correlated) else [], times, states
         )
 
     def drift(self, conditioned: Conditioned, given: Tensor, cases: Tensor, random: Draws) -> Drift:
@@ -137,7 +173,7 @@ class Simulator:
         return torch.where(torch.tensor(self.target.scalar, device=x.device), average, x)
 
     def _noise(self, random: Draws, place: Tensor | None, cases: Tensor) -> Callable[[], Tensor]:
-        noise = self.noise.at(None if place is None else place[cases.to(self.device)])
+        noise = self.noise.at(None if place is None else place[cases])
         return lambda: noise.draw(random, self.model.space.channels).double()
 
     def _wanted(self, state: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -93,22 +94,28 @@ class BridgeTask(Task):
     def _fitted_cases(self) -> int:
         return min(max(FITTED_POINTS // self.space.grid.size, 32), 4096)
 
-    def batch(self, model: Objective, step: int, draws: Draws, order: Order) -> tuple[Tensor, ...]:
-        given, wanted = self.examples.for_step(step, draws, order)
+    def batch(self, model: Objective, step: int, draws: Draws, order: Order) -> tuple[Any, ...]:
+        pairs = self.examples.for_step(step, draws, order)
+        if not (isinstance(model, ConditionalModel) and model.features):
+            return *pairs, None
+        if self.curriculum.is_due(step):
+            few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
+            held_out = self.examples.held_out(few, Draws([("review",)], len(few), self.device))
+            expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
+            self.curriculum.review(model, *held_out, step * draws.count / cases, expected / cases)
+            if isinstance(model.regression.orientations, Symmetries):
+                model.regression.orientations.review(model.regression, *held_out)
+        return *pairs, self.curriculum.lesson(step, self.stopping.stopped)
+
+    def complete(self, model: Objective, batch: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        clean, wanted, lesson = batch
+        given = self.examples.in_training(clean, draws)
         z = self.examples.noise_for(given, draws)
         if not (isinstance(model, ConditionalModel) and (features := model.features)):
             return model.batch(given, wanted, z, draws)
         batch = model.batch(features.sometimes_noisy(given, draws), wanted, z, draws)
-        symmetries = model.regression.orientations
-        if self.curriculum.is_due(step):
-            few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
-            pairs = self.examples.held_out(few, Draws([("review",)], len(few), self.device))
-            expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
-            self.curriculum.review(model, *pairs, step * draws.count / cases, expected / cases)
-            if isinstance(symmetries, Symmetries):
-                symmetries.review(model.regression, *pairs)
-        given, wanted, turns, *denoising = self.curriculum.applied(batch, step, draws, self.stopping.stopped)
-        if isinstance(symmetries, Symmetries) and turns is not None:
+        given, wanted, turns, *denoising = lesson.applied(batch, draws)
+        if isinstance(symmetries := model.regression.orientations, Symmetries) and turns is not None:
             turns = symmetries.with_slides(turns, draws)
         return given, wanted, turns, *denoising
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.devices import sent
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.fields.channels import Channel, to_model
 from hsidsl.runtime.fields.column import Column
@@ -35,13 +36,8 @@ class Store:
 
     def take(self, rows: Tensor) -> Tensor:
         if self.resident is not None:
-            return self.resident.index_select(0, self._send(rows))
-        return self._send(to_model(torch.from_numpy(self.column.read(rows.numpy())), self.channels))
-
-    def _send(self, values: Tensor) -> Tensor:
-        if self.device.type == "cuda":
-            values = values.pin_memory()  # or the copy would wait for the device
-        return values.to(self.device, non_blocking=True)
+            return self.resident.index_select(0, sent(rows, self.device))
+        return sent(to_model(torch.from_numpy(self.column.read(rows.numpy())), self.channels), self.device)
 
 
 @dataclass(frozen=True)

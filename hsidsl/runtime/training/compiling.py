@@ -1,4 +1,4 @@
-"""torch.compile where it works, and the plain model where it does not."""
+"""torch.compile where it works, and the plain model where it does not. It fuses kernels within the graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from hsidsl.runtime import ranks
 from hsidsl.runtime.console import warn
 
-TRIALS = 3  # the first compiles, the next two warm up and record the CUDA graph
-
 
 def compiled_if_possible(
     model: nn.Module, batch: Sequence[Tensor], device: torch.device
@@ -20,18 +18,12 @@ def compiled_if_possible(
     Each pass compiles only when it first runs. A failure within a real step would come too late: it would
     leave half a gradient behind, and the other ranks waiting for the rest.
     """
-    on_gpu = device.type == "cuda"
-    # CUDA graphs pay because our kernels are small. They reuse the gradients' memory, which DDP holds.
-    mode = "reduce-overhead" if on_gpu and ranks.size() == 1 else None
     buffers = [buffer.clone() for buffer in model.buffers()]
     cause = None
     try:
-        with torch.random.fork_rng([device] if on_gpu else []):
-            forward = torch.compile(model, mode=mode, dynamic=False)
-            for _ in range(TRIALS):
-                torch.compiler.cudagraph_mark_step_begin()
-                forward(*batch)[0].backward()
-                model.zero_grad()
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            forward = torch.compile(model, dynamic=False)
+            forward(*batch)[0].backward()
     except Exception as error:  # of many types; one that is the model's own comes again without compiling
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
     model.zero_grad()

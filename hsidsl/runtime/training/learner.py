@@ -9,8 +9,10 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from hsidsl.runtime import ranks
+from hsidsl.runtime.devices import sent
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws, seed_of
+from hsidsl.runtime.replay import Replay
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.runs.storage import completed
 from hsidsl.runtime.training.compiling import compiled_if_possible
@@ -41,32 +43,44 @@ class Learner:
         self.logged: list[str] = []
         self._weights: list[Any] = list(self.model.parameters())
         self._averages: list[Any] = list(self.average.parameters())
+        # A graph reads one generator, so each step seeds that one afresh.
+        self._draws = Draws([self.key], plan.batch, device, self.rows)
+        self.replay = Replay(
+            f"a training step of `{task.name}`", device, self._draws.generators, together=True
+        )
 
     def step(self, step: int, rate: float) -> Tensor:
         """Returns the values that `self.logged` names, still on the device: nothing here waits for it."""
-        batch = self.batch(self.model, step)
+        picked, newest = self._picked(self.model, step), self.plan.ema_weight(step, self.task.half_life_share)
+        return self.replay(self._learn, picked, *sent(torch.tensor([rate, newest]), self.device))
+
+    def batch(self, model: nn.Module, step: int) -> tuple[Any, ...]:
+        return self.task.complete(model, self._picked(model, step), self._draws)
+
+    def _picked(self, model: nn.Module, step: int) -> tuple[Any, ...]:
+        self._seed("dropout", step, ranks.rank())
+        self._draws.generators[0].manual_seed(seed_of("train", *self.key, step))
+        return self.task.batch(model, step, self._draws, Order(self.key, step, self.plan.batch, self.rows))
+
+    def _learn(self, picked: tuple[Any, ...], rate: Tensor, newest: Tensor) -> Tensor:
+        """All of a step that needs no host. `newest` is the new weights' part in the average."""
+        batch = self.task.complete(self.model, picked, self._draws)
         if self.forward is None:
             alone = compiled_if_possible(self.model, batch, self.device) if self.compiles else self.model
             self.forward, self.compiled = _distributed(alone, self.device), alone is not self.model
-        if self.compiled:
-            torch.compiler.cudagraph_mark_step_begin()
+        for weight in self._weights:  # A recording that failed may have left some.
+            weight.grad = None
         loss, statistics = self.forward(*batch)
         # DDP gives each rank an equal say, and their numbers of rows may differ.
         (loss if ranks.size() == 1 else loss * (self.part * ranks.size())).backward()
         self.optimiser.step(rate)
         with torch.no_grad():
-            newest = self.plan.ema_weight(step, self.task.half_life_share)
-            torch._foreach_lerp_(self._averages, self._weights, newest)
+            _lerp(self._averages, self._weights, newest)
             shown = statistics.get("loss", loss).where(loss.isfinite(), loss)
             means = self._over_ranks({**statistics, "loss": shown})
             self.task.update(self.model, {name: means[name].detach() for name in statistics})
             self.logged = [name for name, value in means.items() if value.ndim == 0]
             return torch.stack([means[name] for name in self.logged])
-
-    def batch(self, model: nn.Module, step: int) -> tuple[Tensor, ...]:
-        self._seed("dropout", step, ranks.rank())
-        draws = Draws([("train", *self.key, step)], self.plan.batch, self.device, self.rows)
-        return self.task.batch(model, step, draws, Order(self.key, step, self.plan.batch, self.rows))
 
     @torch.no_grad()
     def validate(self) -> float:
@@ -120,6 +134,7 @@ class Learner:
                 f"the network of `{self.task.name}` has changed since this run was trained, starting at "
                 f"{changed[0]}. Undo the change, or train with another --run."
             )
+        self.replay.takes.clear()  # A graph would go on with the tensors that are replaced here.
         self.model.load_state_dict(model)
         self.average.load_state_dict(average)
         self.best = {name: t.cpu() for name, t in best.items()}
@@ -154,12 +169,22 @@ def all_finite(tensors: list[Tensor]) -> bool:
     return bool(torch.stack([t.isfinite().all() for t in tensors]).all())
 
 
+def _lerp(starts: list[Tensor], ends: list[Tensor], weight: Tensor) -> None:
+    if weight.is_cpu:
+        torch._foreach_lerp_(starts, ends, weight.item())
+    else:  # That takes only a Python number, which a graph would freeze.
+        moves = torch._foreach_sub(ends, starts)
+        torch._foreach_mul_(moves, weight)
+        torch._foreach_add_(starts, moves)
+
+
 def _distributed(forward: Any, device: torch.device) -> Callable[..., Any]:
     if ranks.size() == 1:
         return forward
     if device.type == "cuda":
         # A static graph lets a user's module leave parameters unused without the host waiting to hear which.
         parallel = DistributedDataParallel(forward, static_graph=True)
+        parallel._set_ddp_runtime_logging_sample_rate(2**30)  # Timing itself would break a recording.
     else:
         # This also stops DDP rearranging its buckets after a process's first step. A sum's rounding depends
         # on its place in a bucket, so from three ranks on a resumed run would differ.

@@ -30,8 +30,8 @@ class MuonAdam:
         self.state: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        """Uses the gradients up."""
+    def step(self, rate: Tensor) -> None:
+        """Uses the gradients up. The rate is a tensor on the device, so that a graph can read it."""
         moved = [p for p in self.parameters if p.grad is not None]
         self._clip(moved)
         if matrices := [p for p in moved if p in self.wide]:
@@ -56,19 +56,22 @@ class MuonAdam:
                 self.state[p][name] = torch.zeros((), device=p.device) if name in SCALAR_STATE else p * 0
         return [self.state[p][name] for p in parameters]
 
-    def _muon(self, parameters: list[Any], rate: float) -> None:
+    def _muon(self, parameters: list[Any], rate: Tensor) -> None:
         gradients, momenta = [p.grad for p in parameters], self._moments(parameters, "momentum")
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
         torch._foreach_mul_(parameters, 1 - rate * self.weight_decay)
-        by_side = defaultdict(list)
+        alike: dict[int, dict[torch.Size, list[Any]]] = defaultdict(lambda: defaultdict(list))
         for p, ahead in zip(parameters, torch._foreach_lerp(gradients, momenta, MOMENTUM), strict=True):
-            by_side[_short_side(p)].append((p, ahead.flatten(1)))
-        for side, members in by_side.items():
-            updates = orthogonalise([ahead for _, ahead in members])
-            for (p, _), update in zip(members, updates, strict=True):
-                p.add_(update.reshape(p.shape), alpha=-rate * 0.2 * (p.numel() / side) ** 0.5)
+            alike[_short_side(p)][p.shape].append((p, ahead))
+        moved, moves = list[Tensor](), list[Tensor]()
+        for side, groups in alike.items():
+            stacks = [torch.stack([ahead for _, ahead in group]).flatten(2) for group in groups.values()]
+            for (shape, group), updates in zip(groups.items(), orthogonalise(stacks), strict=True):
+                moved += [p for p, _ in group]
+                moves += updates.mul_(rate * (-0.2 * (shape.numel() / side) ** 0.5)).view(-1, *shape).unbind()
+        torch._foreach_add_(moved, moves)
 
-    def _adam(self, parameters: list[Any], rate: float) -> None:
+    def _adam(self, parameters: list[Any], rate: Tensor) -> None:
         first, second, steps = (self._moments(parameters, name) for name in ("first", "second", "step"))
         torch._foreach_add_(steps, 1)
         torch._fused_adam_(
@@ -78,12 +81,12 @@ class MuonAdam:
         )  # fmt: skip
 
 
-def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
-    """Bring singular values near 1, by a quintic Newton-Schulz iteration.
+def orthogonalise(stacks: list[Tensor]) -> list[Tensor]:
+    """Bring the singular values of stacks of matrices near 1, by a quintic Newton-Schulz iteration.
 
     It runs on the Gram matrices, which are small, and stack wherever the short sides are equal.
     """
-    grams = torch.stack([x @ x.T if len(x) <= x.shape[1] else x.T @ x for x in matrices])
+    grams = torch.cat([x @ x.mT if x.shape[1] <= x.shape[2] else x.mT @ x for x in stacks])
     traces = grams.diagonal(0, 1, 2).sum(1)[:, None, None].clamp_min(1e-30)
     grams, factors = grams / traces, None
     for left in reversed(range(5)):
@@ -92,7 +95,8 @@ def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
         factors = change * traces.rsqrt() if factors is None else change @ factors
         grams = change @ grams @ change if left else grams
     assert factors is not None
-    return [f @ x if len(x) <= x.shape[1] else x @ f.T for f, x in zip(factors, matrices, strict=True)]
+    pairs = zip(factors.split([len(x) for x in stacks]), stacks, strict=True)
+    return [f @ x if x.shape[1] <= x.shape[2] else x @ f.mT for f, x in pairs]
 
 
 def _short_side(weight: Tensor) -> int:

@@ -36,6 +36,9 @@ class Task(ABC):
     The model maps a batch to (loss, statistics by name). Both are means over the rows, so that ranks can be
     averaged, and on a GPU every step uses the same parameters. DDP wraps this call and torch.compile
     compiles it. A statistic named "loss" is logged in place of the loss itself.
+
+    On a GPU, `complete`, the model and `update` are replayed as one graph, so whatever changes from step to
+    step must reach them through `batch` or in tensors that are changed in place.
     """
 
     name: str
@@ -65,8 +68,12 @@ class Task(ABC):
         """A new model. It is called under the seed, and the trainer moves it to the device."""
 
     @abstractmethod
-    def batch(self, model: Any, step: int, draws: Draws, order: Order) -> tuple[Tensor, ...]:
-        """This rank's rows (`draws.rows`) of the `draws.count` in the step's batch."""
+    def batch(self, model: Any, step: int, draws: Draws, order: Order) -> tuple[Any, ...]:
+        """This rank's rows (`draws.rows`) of the `draws.count` in the step's batch, picked by the host."""
+
+    def complete(self, model: Any, batch: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        """The model's arguments: the batch, with whatever the device can draw for it by itself."""
+        return batch
 
     @abstractmethod
     def validate(self, model: Any) -> float:

@@ -1,0 +1,239 @@
+"""On a GPU, a function that is called again and again is recorded once and replayed as one CUDA graph.
+
+Our kernels are small, so launching them one by one would take longer than they do. The recipe is that of
+"Whole-network capture" in PyTorch's notes on CUDA. A graph repeats whatever Python decided while it was
+recorded, so a function is first rehearsed, and is recorded only if it launches the very same work twice.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import register_pytree_node, tree_flatten, tree_leaves, tree_map_only
+
+from hsidsl.runtime import ranks
+from hsidsl.runtime.console import warn
+from hsidsl.runtime.tracing import every_branch
+
+WARM_CALLS = 1  # to fill caches and choose kernels
+WARM_CALLS_TOGETHER = 11  # as DistributedDataParallel needs
+REHEARSALS = 2
+
+
+@dataclass(frozen=True)
+class Bound:
+    """As `functools.partial`, but a Replay sees the tensors among the arguments."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __call__(self, *more: Any) -> Any:
+        return self.function(*self.arguments, *more)
+
+
+def see_into(*classes: type) -> None:
+    """Lets a Replay find the tensors in these objects' attributes. Its function is then given copies."""
+    for kind in classes:
+
+        def rebuilt(values: Iterable[Any], names: list[str], kind: type = kind) -> Any:
+            made: Any = object.__new__(kind)
+            made.__dict__.update(zip(names, values, strict=True))
+            return made
+
+        register_pytree_node(kind, lambda x: (list(vars(x).values()), list(vars(x))), rebuilt)
+
+
+see_into(Bound)
+
+
+class Rehearsal(TorchDispatchMode):
+    """Notes all that a graph would freeze: operators, shapes, numbers, and where older tensors lie."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.launches: list[tuple[Any, ...]] = []
+        self.older: dict[int, Tensor] = {}  # A graph holds addresses, so these must outlive it.
+        self.waited = self.crossed = False
+        self._made: set[int] = set()
+
+    def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        result = operator(*arguments, **keywords or {})
+        taken, made = tree_leaves((arguments, keywords)), _tensors(tree_leaves(result))
+        if operator is torch.ops.aten.lift_fresh.default:  # a tensor of Python's numbers
+            self.launches.append((operator, repr(result.tolist())))
+        else:
+            mixed = not all(map(_on_host, made)) if made else False
+            self.crossed |= mixed and any(_on_host(x) and x.ndim for x in _tensors(taken))
+            self.launches.append((operator, *(self._described(x, mixed) for x in taken)))
+        self._made.update(place for place in map(_address, made) if place not in self.older)
+        return result
+
+    def _described(self, x: Any, for_device: bool) -> Any:
+        if not isinstance(x, Tensor):
+            return repr(x) if isinstance(x, int | float | complex | str) else type(x)
+        if for_device and _on_host(x) and not x.ndim:  # A kernel takes it as a number.
+            return repr(x.item())
+        if _address(x) in self._made:
+            return x.shape
+        self.older[_address(x)] = x.detach()
+        return x.shape, _address(x), x.storage_offset()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with warnings.catch_warnings(record=True) as heard, torch.compiler.set_stance("force_eager"), self:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                yield
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        self.waited = any("called a synchronizing" in str(each.message) for each in heard)
+
+    def obstacle(self, earlier: "Rehearsal") -> str | None:
+        if self.waited or self.crossed:
+            return "it waits for the GPU" if self.waited else "it copies from the CPU"
+        return None if self.launches == earlier.launches else "its operations change from call to call"
+
+
+@dataclass
+class Take:
+    """What is known of a function for one kind of arguments."""
+
+    signature: Any
+    inputs: list[Any]  # whose tensors each call's are copied into
+    calls: int = 0
+    rehearsals: list[Rehearsal] = field(default_factory=list)
+    obstacle: str | None = None
+    graph: torch.cuda.CUDAGraph | None = None
+    outputs: Any = None
+
+
+class Replay:
+    """Calls a function of tensors, which may be nested in tuples. Its other arguments select the graph.
+
+    The function may change older tensors in place, and draw from torch's own generator or from `generators`.
+    It must be the same at every call. Where ranks run it `together`, all record it or none does.
+    """
+
+    def __init__(
+        self,
+        what: str,
+        device: torch.device,
+        generators: Sequence[torch.Generator] = (),
+        kept: int = 1,
+        together: bool = False,
+    ) -> None:
+        """`kept` is the number of graphs, each of which holds the memory of a call."""
+        self.what, self.device, self.generators, self.kept = what, device, generators, kept
+        self.together = together and ranks.size() > 1
+        self.enabled = device.type == "cuda" and os.environ.get("TORCH_COMPILE_DISABLE") != "1"
+        self.takes: list[Take] = []  # the latest last
+
+    @property
+    def recorded(self) -> bool:
+        return bool(self.takes and self.takes[-1].graph)
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if not self.enabled:
+            return function(*arguments)
+        leaves, structure = tree_flatten(arguments)
+        take = self._take(leaves, structure)
+        if take.obstacle:
+            return function(*arguments)
+        for own, given in zip(_tensors(take.inputs), _tensors(leaves), strict=True):
+            own.copy_(given)
+
+        def call() -> Any:
+            with every_branch():
+                return function(*structure.unflatten(take.inputs))
+
+        if not take.graph:
+            with _aside(self.device):
+                if len(take.rehearsals) < REHEARSALS:
+                    return _copied(self._prepare(take, call))
+                take.obstacle = self._agreed(take.rehearsals[-1].obstacle(take.rehearsals[0]))
+                take.obstacle = take.obstacle or self._agreed(self._record(take, call))
+        if take.obstacle or not take.graph:
+            warn(f"{self.what} cannot run as one CUDA graph, and goes on more slowly: {take.obstacle}")
+            take.graph, take.rehearsals = None, []
+            return function(*arguments)
+        take.graph.replay()
+        return _copied(take.outputs)
+
+    def _take(self, leaves: list[Any], structure: Any) -> Take:
+        modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cuda")
+        signature = structure, modes, [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves]
+        take = next((each for each in self.takes if each.signature == signature), None)
+        take = take or Take(signature, _copied(leaves))
+        self.takes = [*(each for each in self.takes if each is not take), take][-self.kept :]
+        return take
+
+    def _prepare(self, take: Take, call: Callable[[], Any]) -> Any:
+        take.calls += 1
+        if take.calls <= (WARM_CALLS_TOGETHER if self.together else WARM_CALLS):
+            return call()
+        with (rehearsal := Rehearsal()).watching():
+            outputs = call()
+        take.rehearsals.append(rehearsal)
+        return outputs
+
+    def _record(self, take: Take, call: Callable[[], Any]) -> str | None:
+        """Recording computes nothing. Returns the reason if it fails."""
+        graph = torch.cuda.CUDAGraph()
+        for generator in self.generators:
+            graph.register_generator_state(generator)
+        try:
+            with torch.cuda.graph(
+                graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"
+            ):
+                take.outputs = call()
+        except RuntimeError as error:  # such as a library's kernel that cannot be recorded
+            return str(error).strip().partition("\n")[0]
+        take.graph = graph
+        return None
+
+    def _agreed(self, obstacle: str | None) -> str | None:
+        return next(filter(None, ranks.gather(obstacle)), None) if self.together else obstacle
+
+
+@contextmanager
+def _aside(device: torch.device) -> Iterator[None]:
+    """Warming up and recording need a stream other than the default, and solvers other than MAGMA's."""
+    usual, side = torch.cuda.current_stream(device), _side_stream(device)
+    library = torch.backends.cuda.preferred_linalg_library()
+    torch.backends.cuda.preferred_linalg_library("cusolver")
+    side.wait_stream(usual)
+    try:
+        with torch.cuda.stream(side):
+            yield
+    finally:
+        usual.wait_stream(side)
+        torch.backends.cuda.preferred_linalg_library(library)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _copied(values: Any) -> Any:
+    return tree_map_only(Tensor, lambda x: x.clone(), values)
+
+
+def _tensors(leaves: list[Any]) -> list[Tensor]:
+    return [x for x in leaves if isinstance(x, Tensor)]
+
+
+def _on_host(x: Tensor) -> bool:
+    return x.is_cpu
+
+
+def _address(x: Tensor) -> int:
+    return x.untyped_storage().data_ptr() if x.layout == torch.strided else id(x)
