@@ -55,7 +55,7 @@ def test_the_module_and_its_graph_give_the_samples_and_their_slopes(make, name, 
 
     slopes = torch.autograd.functional.jacobian(total, torch.zeros((), dtype=torch.float64))
     with torch.no_grad():
-        torch.testing.assert_close(slopes, (total(2e-4) - total(-2e-4)) / 4e-4, rtol=0.01, atol=0.02)
+        torch.testing.assert_close(slopes, (total(1e-3) - total(-1e-3)) / 2e-3, rtol=0.01, atol=0.02)
 
 
 def test_the_module_refuses_what_sample_does_and_names_a_wrong_shape(tmp_path):
