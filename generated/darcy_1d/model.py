@@ -32,7 +32,7 @@ from hsidsl.runtime.bridges import (
     Sampler,
 )
 from hsidsl.runtime.data import Coupling
-from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.domains import Axis, Covariance, Grid, weighed
 from hsidsl.runtime.fields import Field, Problem
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.programs import BridgeProgram
@@ -94,22 +94,23 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor | None, si
     """
     known = ~x1.isnan()
     error = torch.where(known, x1 - guess.mean, 0)
+    area = weighed(known, guess.shares)  # Each point counts by its cell's size, where cells differ.
 
     # A weight that depends on x0 alone leaves the optimum at the mean, and this one keeps a few violent cases
     # from taking over. Divided by its running value, a loss has the gradient of its logarithm.
-    size = guess.local_scale.detach().square().flatten(1, -2).mean(1).sqrt()
-    regression = (error.square().flatten(1, -2).mean(1) / size / model.usual_error).mean()
+    size = weighed(guess.local_scale.detach().square(), guess.shares).flatten(1, -2).mean(1).sqrt()
+    regression = ((error.square() * area).flatten(1, -2).mean(1) / size / model.usual_error).mean()
     regression = regression + model.regression.error_by_mode(error)  # 0 unless x1 is fed back in as x0
 
     surprise = (error.detach() / guess.local_scale).square() / (2 * model.mean_square_error + 1e-20)
-    likelihood = ((surprise + guess.local_scale.log()) * known * model.varies).mean()
+    likelihood = ((surprise + guess.local_scale.log()) * area * model.varies).mean()
     if z is None:
         return regression + likelihood
 
     r = error.detach() / guess.scale
     estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
     difficulty = model.difficulty(sigma)  # learned too, so that every noise level counts alike
-    denoising = (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * known).mean()
+    denoising = (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * area).mean()
     return regression + likelihood + denoising
 
 

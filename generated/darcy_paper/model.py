@@ -38,7 +38,7 @@ from hsidsl.runtime.bridges import (
     Velocity,
 )
 from hsidsl.runtime.data import Coupling
-from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.domains import Axis, Covariance, Grid, weighed
 from hsidsl.runtime.fields import Field, Problem
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.programs import BridgeProgram
@@ -131,7 +131,7 @@ def loss(model: PublishedModel, given: Tensor, x0: Tensor, x1: Tensor, z: Tensor
     phi, eta = model.estimate(at.alpha * x0 + at.beta * x1 + at.gamma * z, given, at.t)
     velocity = (phi - (at.alpha_dot * x0 + at.beta_dot * x1)).square() * known
     denoising = (eta - z).square()
-    return torch.stack([velocity.mean(), denoising.mean()])
+    return torch.stack([weighed(term, model.shares).mean() for term in (velocity, denoising)])
 
 
 # How a draw is made

@@ -30,7 +30,7 @@ from hsidsl.runtime.bridges import (
     Sampler,
 )
 from hsidsl.runtime.data import Coupling, Gaussian
-from hsidsl.runtime.domains import Axis, Covariance, Grid
+from hsidsl.runtime.domains import Axis, Covariance, Grid, weighed
 from hsidsl.runtime.fields import Field, File
 from hsidsl.runtime.networks import Network
 from hsidsl.runtime.programs import BridgeProgram
@@ -90,9 +90,10 @@ def loss(model: ConditionalModel, guess: Guess, x1: Tensor, z: Tensor, sigma: Te
     """
     known = ~x1.isnan()
     r = torch.where(known, x1 - guess.mean, 0)
+    area = weighed(known, guess.shares)  # Each point counts by its cell's size, where cells differ.
     estimate, gaussian_error = model.denoise(r + sigma * z, sigma, guess)
     difficulty = model.difficulty(sigma)  # learned too, so that every noise level counts alike
-    return (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * known).mean()
+    return (((estimate - r).square() / (gaussian_error * difficulty) + difficulty.log()) * area).mean()
 
 
 # How a draw is made

@@ -6,7 +6,7 @@ from functools import partial
 import sympy
 from sympy import Expr, S
 
-from hsidsl.checks import kernels, periodic_kernels
+from hsidsl.checks import globe, kernels, periodic_kernels
 from hsidsl.checks.analysis import Function, Undecided, Witness, first
 from hsidsl.checks.analysis.scales import BARELY_DIVERGENT, X, product, raised
 from hsidsl.checks.analysis.series import steady_sign
@@ -34,7 +34,8 @@ RULES = (
         "(Definition 1). A spectrum is judged at every mode of the space. A kernel is proved by its exact "
         "Fourier transform, by complete monotonicity in r², by Askey's criterion, or as a sum, product or "
         "exponential of such kernels, and a periodic one as such a function of the chord. It is refuted by "
-        "points whose Gram matrix has a certified negative eigenvalue.",
+        "points whose Gram matrix has a certified negative eigenvalue. On a sphere r is the chord, so a "
+        "kernel is proved in three dimensions, and the modes have k² = l(l + 1)/radius².",
         "Use `rbf(…)`, `matern(…)`, `exp(-(r/ℓ)^p)` with p ≤ 2, or a positive spectrum.",
     ),
 )
@@ -69,10 +70,11 @@ def _judge_part(covariance: Covariance, part: Part, spaces: list[Space]) -> Iter
     formula = part.formula
     any_box = [Lattice((Axis(2, "neumann", "nodes", S.One),) * dimension) for dimension in (1, 2, 3)]
     ordered = sorted(spaces, key=lambda space: space.dimension)
-    lattices = [Lattice(part.measured(space.axes)) for space in ordered] or any_box
+    lattices = [globe.lattice_of(space, part.measured(space.axes)) for space in ordered] or any_box
     definite = _not_definite if len(covariance.parts) == 1 else partial(_no_term, covariance.parts)
     if part.form == "kernel":
-        yield defined(covariance, formula, high=S.Infinity)
+        widest = [2 * space.sphere.radius for space in spaces if space.sphere and len(spaces) == 1]
+        yield defined(covariance, formula, high=widest[0] if widest else S.Infinity)
     else:
         for lattice in lattices if spaces else lattices[-1:]:
             yield defined(covariance, formula, high=S.Infinity, search=partial(_outside_domain, lattice))
@@ -103,6 +105,9 @@ def heavy_tail(function: Function, dimension: int) -> Witness | None:
 
 
 def _infinite_trace(formula: Formula, lattice: Lattice) -> Failure | None:
+    if formula.variable == r and isinstance(lattice, globe.Degrees):
+        witness = periodic_kernels.unbounded(formula.expr, 2 * lattice.radius)
+        return Failure(f"the kernel is not finite: it {witness}") if witness else None
     function, dimension = Function(formula.expr, formula.variable, 0, S.Infinity), len(lattice.axes)
     if formula.variable == r:
         periodic = sum(axis.basis == "fourier" for axis in lattice.axes)
@@ -146,20 +151,23 @@ def _no_term(parts: tuple[Part, ...], formula: Formula, lattice: Lattice) -> Fai
     if witness:
         cure = "give each kernel a positive multiple"
         return Failure(f"a term of C is no covariance by itself: {witness}", help=cure)
-    if not any(passes(partial(_has_gap, part.formula, len(lattice.axes))) for part in parts):
+    if not any(passes(partial(_has_gap, part.formula, lattice)) for part in parts):
         raise Undecided("none of its terms is positive at every wave number")
     return None
 
 
-def _has_gap(formula: Formula, dimension: int) -> bool:
+def _has_gap(formula: Formula, lattice: Lattice) -> bool:
     """Whether it may be zero or less at some wave number, of whichever space."""
     if formula.variable == r:
+        dimension = len(lattice.axes) + isinstance(lattice, globe.Degrees)  # A chord is a distance in space.
         return not kernels.is_definite(formula.expr, dimension, periodic=True)
     spectrum = Function(formula.expr, k, 0, S.Infinity)
     return bool(spectrum.not_positive() or spectrum.end(0).below(()))
 
 
 def _kernel_flaw(kernel: Expr, lattice: Lattice, strict: bool = True) -> Witness | None:
+    if isinstance(lattice, globe.Degrees):
+        return globe.kernel_flaw(kernel, lattice.radius, strict)
     dimension, periodic = len(lattice.axes), [axis.basis == "fourier" for axis in lattice.axes]
     if kernels.is_definite(kernel, dimension, any(periodic)):
         return None

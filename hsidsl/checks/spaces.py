@@ -43,6 +43,8 @@ def judge(program: Program) -> Iterator[Finding]:
         return
     if space and space.mesh:
         yield decide("spaces_agree", space, space.span, partial(_needs_grid, program))
+    if space and space.sphere:
+        yield decide("spaces_agree", space, space.span, partial(_needs_flat_space, program))
     if space and coupling:
         for test in (_other_dimension, _stray_sensor, _other_channels):
             yield decide("spaces_agree", coupling, coupling.span, partial(test, space, coupling))
@@ -74,6 +76,20 @@ def _needs_grid(program: Program) -> Failure | None:
         found.append((f"`{training.objective}`", "leave `objective` out", training.span_of("objective")))
     for what, cure, span in found:
         return Failure(f"{what} needs a grid, but the space is a mesh", help=cure, span=span)
+    return None
+
+
+def _needs_flat_space(program: Program) -> Failure | None:
+    for process in program.all(Process):
+        cure = "for a point that moves on a sphere, leave out `space` and write `manifold = sphere`"
+        return Failure("a process's field cannot live on `sphere(…)`", help=cure, span=process.span)
+    for coupling in program.all(Coupling):
+        fields = (*coupling.source_fields, *coupling.x1)
+        for source in (coupling.data, coupling.test, *(field.data for field in fields)):
+            if isinstance(source, Problem):
+                return Failure(
+                    f"`{source.name}` is not on a sphere", help="give data of your own", span=source.span
+                )
     return None
 
 
@@ -140,13 +156,13 @@ def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
 def _stray_sensor(space: Space, coupling: Coupling) -> Failure | None:
     if space.mesh or not isinstance(coupling.x0, Observe):
         return None
-    sides = [float(axis.length) for axis in space.axes]
+    cure = "give coordinates in the order of the space's axes, and give the space its `length`"
     for sensor in coupling.x0.sensors or ():
-        if not all(-1e-9 * side <= x <= (1 + 1e-9) * side for x, side in zip(sensor, sides, strict=False)):
+        if not space.holds(sensor):
             return Failure(
                 f"the sensor at [{', '.join(f'{x:g}' for x in sensor)}] is outside the space",
-                help="give coordinates in the order of the space's axes, and give the space its `length`",
-                related=(Label(space.span_of("D"), " × ".join(f"[0, {side:g}]" for side in sides)),),
+                help="give [latitude, longitude] in degrees" if space.sphere else cure,
+                related=(Label(space.span_of("D"), space.region),),
                 span=coupling.x0.span_of("sensors"),
             )
     return None

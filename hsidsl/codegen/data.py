@@ -17,6 +17,9 @@ _MEANINGS = {
 def grid(module: Module, space: Space | None) -> Code:
     if space is None:
         return module.assign("GRID", module.runtime("domains.NO_SPACE"))
+    if sphere := space.sphere:
+        radius = None if sphere.radius == 1 else module.scalar(sphere.radius)
+        return module.assign("GRID", module.call("domains.sphere", *sphere.sizes, radius=radius))
     if mesh := space.mesh:
         return module.assign(
             "GRID", module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)

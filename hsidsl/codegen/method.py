@@ -3,7 +3,7 @@
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Code
 from hsidsl.codegen.module import Module
-from hsidsl.model import Bridge, Coupling, Program, Sampler, Space, Training
+from hsidsl.model import Bridge, Coupling, Program, Sampler, Training
 
 
 def weights(module: Module, program: Program) -> dict[str, Code]:
@@ -21,13 +21,10 @@ def losses(module: Module, program: Program, weights: dict[str, Code]) -> dict[s
     factors = {
         key: f"{weights[key]}(at.t) * " if key in weights else "" for key in ("weight", "denoiser_weight")
     }
-    by_area = bool((space := program.one(Space)) and space.mesh)
     alone = len(set(kinds.values())) == 1
     module.section("What is minimised")
     return {
-        name: module.method(
-            f"bridges/{kind}_loss", "loss" if alone else f"{kind}_loss", by_area=by_area, **factors
-        )
+        name: module.method(f"bridges/{kind}_loss", "loss" if alone else f"{kind}_loss", **factors)
         for name, kind in kinds.items()
     }
 

@@ -17,7 +17,7 @@ from hsidsl.model.space import Space
 
 AXES = "xyz"
 _LINEAR = {"field", "index", "channel", "at", "mean", "integral", "sum", "blocks", "derivative", "laplacian"}
-_LINEAR |= {"stack", "channels", "entry", "counted", "joined"}
+_LINEAR |= {"outflow", "stack", "channels", "entry", "counted", "joined"}
 
 
 def whole_field(space: Space | None, channels: int | None = 1, named: bool = False) -> Shape:
@@ -113,12 +113,11 @@ class _Words:
             raise fault("type", "the positions of `at` must be fixed numbers", span)
         positions = tuple(tuple(map(float, leaves(each))) for each in ([where] if lone else where))
         for position in () if space.mesh else positions:
-            sides = zip(position, space.axes, strict=True)
-            if not all(-1e-9 <= x / float(a.length) <= 1 + 1e-9 or a.basis == "fourier" for x, a in sides):
+            if not space.holds(position, wrapping=True):
                 place = ", ".join(f"{x:g}" for x in position)
-                region = " × ".join(f"[0, {float(axis.length):g}]" for axis in space.axes)
                 cure = "`at` takes coordinates, in the space's `length`; indices such as f[3] count points"
-                raise fault("value", f"[{place}] is outside the space, which is {region}", span, cure)
+                cure = "on a sphere, `at` takes [latitude, longitude] in degrees" if space.sphere else cure
+                raise fault("value", f"[{place}] is outside the space, which is {space.region}", span, cure)
         extent = Shape((len(positions),), False, extent_of(value).channels)
         found = applied("at", extent, span, value, settings=(positions,))
         return arrays.select(found, [sympy.S.Zero], span) if lone else found
@@ -163,6 +162,12 @@ class _Words:
         if len(arguments) != 1 or len(parts) != dimension or rank(arguments[0]) > 1:
             message = f"`div` takes a list with a field for each of the space's {dimension} axes"
             raise fault("type", message, span, "write div(k*∇(p)) or div([u, v])")
+        if space and space.sphere:  # Meridians converge, so even a constant northward flow has a divergence.
+            x = names(space)["x"]
+            parts = [
+                part if arrays.is_array(part) else Array("filled", extent_of(x), x, part) for part in parts
+            ]
+            return sympy.Add(*(self._slope("div", part, i, span, "outflow") for i, part in enumerate(parts)))
         slopes = [self._slope("div", part, i, span) for i, part in enumerate(parts) if arrays.is_array(part)]
         return sympy.Add(*slopes) if slopes else self._slope("div", parts[0], 0, span)
 
@@ -170,9 +175,9 @@ class _Words:
         self._space_of("Δ", value, span)
         return applied("laplacian", extent_of(value), span, value)
 
-    def _slope(self, name: str, value: Expr, direction: int, span: Span) -> Expr:
+    def _slope(self, name: str, value: Expr, direction: int, span: Span, word: str = "derivative") -> Expr:
         self._space_of(name, value, span)
-        return applied("derivative", extent_of(value), span, value, settings=(direction,))
+        return applied(word, extent_of(value), span, value, settings=(direction,))
 
     def _space_of(self, name: str, value: Expr, span: Span) -> Space:
         if self.space is None:

@@ -112,15 +112,40 @@ class Mesh(Constructor):
         return [Axis(2, "neumann", "nodes", sympy.S.One)] * self.dimension
 
 
-DOMAINS: dict[str, type[Torus | Mesh]] = {"box": Box, "torus": Torus, "mesh": Mesh}
+class Sphere(Constructor):
+    """Latitudes by longitudes that go round the globe. Positions are [latitude, longitude] in degrees."""
+
+    positional, variadic = "sizes", True
+
+    sizes: Counts = Field(
+        description="The numbers of latitudes and of longitudes. The data say where they lie."
+    )
+    radius: Exact = Field(sympy.S.One, description="Sets the unit of areas, derivatives and the covariance.")
+
+    @model_validator(mode="after")
+    def _has_two_axes(self) -> Self:
+        if len(self.sizes) != 2 or self.sizes[0] < 3 or self.sizes[1] < 4:
+            message = "a sphere takes at least 3 latitudes and then at least 4 longitudes"
+            raise fault("value", message, self.span, "write sphere(73, 144); levels of height are channels")
+        return self
+
+    def axes(self) -> list[Axis]:
+        """A meridian and the equator."""
+        north, east, half = *self.sizes, sympy.pi * self.radius
+        return [Axis(north, "neumann", "centres", half), Axis(east, "fourier", "left", 2 * half)]
 
 
-def _domain(term: Term) -> tuple[Axis, ...] | Mesh:
+DOMAINS: dict[str, type[Torus | Mesh | Sphere]] = {"box": Box, "torus": Torus, "sphere": Sphere, "mesh": Mesh}
+
+
+def _domain(term: Term) -> tuple[Axis, ...] | Mesh | Sphere:
     parts: tuple[Any, ...] = each(lambda factor: construct(factor, DOMAINS), term.factors())
-    if any(isinstance(part, Mesh) for part in parts):
-        if len(parts) > 1:
-            raise fault("value", "a mesh cannot be a factor of a product", term.span)
-        return parts[0]
+    for part in parts:
+        if isinstance(part, Mesh | Sphere):
+            if len(parts) > 1:
+                kind = type(part).__name__.lower()
+                raise fault("value", f"a {kind} cannot be a factor of a product", term.span)
+            return part
     axes = tuple(axis for part in parts for axis in part.axes())
     if not 1 <= len(axes) <= MOST_AXES:
         raise fault("value", f"a space has 1 to {MOST_AXES} axes, not {len(axes)}", term.span)
@@ -147,9 +172,9 @@ class Space(Block):
     kind, several = "space", True
     defaults = "H = L2(D) × L2(D)"
 
-    domain: Annotated[tuple[Axis, ...] | Mesh, PlainValidator(_domain)] = Field(
+    domain: Annotated[tuple[Axis, ...] | Mesh | Sphere, PlainValidator(_domain)] = Field(
         alias="D",
-        description="`box(n, …)`, `torus(n, …)`, a product such as `box(18) × torus(432)`, or `mesh(…)`.",
+        description="`box(n, …)`, `torus(n, …)`, a product of those with `×`, `sphere(…)` or `mesh(…)`.",
     )
     shared: Annotated[bool, BeforeValidator(_is_shared)] = Field(
         alias="H",
@@ -161,8 +186,28 @@ class Space(Block):
         return self.domain if isinstance(self.domain, Mesh) else None
 
     @property
+    def sphere(self) -> Sphere | None:
+        return self.domain if isinstance(self.domain, Sphere) else None
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
-        return tuple(self.domain.axes()) if isinstance(self.domain, Mesh) else self.domain
+        return self.domain if isinstance(self.domain, tuple) else tuple(self.domain.axes())
+
+    @property
+    def ranges(self) -> list[tuple[float, float]]:
+        """Of a grid's coordinates."""
+        return [(-90, 90), (-360, 360)] if self.sphere else [(0, float(axis.length)) for axis in self.axes]
+
+    @property
+    def region(self) -> str:
+        return " × ".join(f"[{low:g}, {high:g}]" for low, high in self.ranges)
+
+    def holds(self, position: tuple[float, ...], wrapping: bool = False) -> bool:
+        """With `wrapping`, a position may have gone round a circle."""
+        return all(
+            -1e-9 <= (x - low) / (high - low) <= 1 + 1e-9 or (wrapping and axis.basis == "fourier")
+            for x, (low, high), axis in zip(position, self.ranges, self.axes, strict=False)
+        )
 
     @property
     def dimension(self) -> int:
@@ -237,6 +282,8 @@ def _lengths(kernel: Rbf, spaces: list[Space]) -> tuple[sympy.Expr, ...]:
     span, count = kernel.span_of("length"), len(kernel.length)
     if count != 1 and len(spaces) != 1:
         raise fault("value", "a length for each axis needs one valid `space`", span, "give one length")
+    if count != 1 and spaces[0].sphere:
+        raise fault("value", "a sphere's noise is the same in every direction", span, "give one length")
     if count != 1 and count != (axes := spaces[0].dimension):
         raise fault("value", f"`length` needs one value, or one for each of {axes} axes", span)
     return kernel.length if len(set(kernel.length)) > 1 else ()
@@ -291,7 +338,8 @@ class Covariance(Block):
     kernel: Annotated[Formula, _function_of(r)] | None = Field(
         None,
         alias="k",
-        description="A kernel `k(r)` of the distance. A periodic one is multiplied over a torus's axes.",
+        description="A kernel `k(r)` of the distance, which on a sphere is the chord. "
+        "A periodic one is multiplied over a torus's axes.",
     )
     spectrum: Annotated[Formula, _function_of(k)] | None = Field(
         None, description="Eigenvalues `spectrum(k)`, where k is the length of the angular wave number."

@@ -65,6 +65,8 @@ SPACES = {
     "square": "box(8, 8)",
     "holes": "box(8) × torus(8)",
     "cube": "box(4, 4) × torus(4)",
+    "globe": "sphere(7, 8)",
+    "stretched": "box(7) × torus(8)",
 }
 QUICK = "sampler quick { steps = 2 }"
 QUANTITY = "quantity q { Q = at(Δ(x1) - x*x0, [[1, 0]]) + [mean(blocks(x1[2:], 2))] + sum(x1[4]), above = 0 }"
@@ -89,6 +91,13 @@ BRIDGES = {
     "1d with each solver": bridge("line", SOLVERS),
     "2d": bridge("square", QUICK),
     "3d": bridge("cube", QUICK),
+    "sphere with sensors": bridge(
+        "globe",
+        QUICK,
+        "quantity q { Q = at(Δ(x1), [80, 3]) + mean(div(∇(x1))) }",
+        x0="observe(x1, count = 20)",
+    ),
+    "stretched box": bridge("stretched", QUICK, "quantity q { Q = integral(Δ(x1)) }"),
     "finer input": bridge("holes", QUICK, x0='[field("a"), field("sign")]', inputs="finer"),
     "coarser input": bridge("line", QUICK, "covariance { C = rbf(0.2) }", inputs="coarser"),
     "sum of kernels": bridge("square", QUICK, "covariance { C ∝ rbf(0.2) + matern([0.1, 0.2])/2 }"),
@@ -240,7 +249,8 @@ def write_files(folder):
     """Each data set, and two new inputs for it, on its own grid or another."""
     inputs = {}
     for name in SPACES:
-        np.savez(folder / f"{name}.npz", **(data := arrays(name)))
+        coordinates = {"x": np.arange(7.0) ** 1.5} if name == "stretched" else {}
+        np.savez(folder / f"{name}.npz", **(data := arrays(name)), **coordinates)
         inputs[name] = {key: values[-2:] for key, values in data.items()}
     readings = np.full((2, 15, 15), np.nan)
     readings[:, ::4, ::4] = inputs["square"]["u"][:, ::2, ::2]

@@ -89,9 +89,9 @@ def globe(longitudes, *leading):
 @pytest.mark.parametrize(
     "longitudes, space",
     [
-        (np.arange(0, 360, 22.5), "box(12) × torus(16)"),
-        (np.roll(np.arange(-180, 180, 22.5), 3), "box(12) × torus(16)"),
-        (np.linspace(-180, 180, 17), "box(12) × torus(16)"),
+        (np.arange(0, 360, 22.5), "sphere(12, 16)"),
+        (np.roll(np.arange(-180, 180, 22.5), 3), "sphere(12, 16)"),
+        (np.linspace(-180, 180, 17), "sphere(12, 16)"),
         (np.arange(0, 160, 10.0), "box(12, 16)"),
     ],
 )

@@ -3,7 +3,7 @@
 import sympy
 from sympy import S
 
-from hsidsl.checks import RULES, check
+from hsidsl.checks import RULES, check, globe
 from hsidsl.checks.analysis import Function, number
 from hsidsl.checks.explain import bridge, estimates, process, questions
 from hsidsl.checks.explain.typeset import Document
@@ -81,10 +81,15 @@ def _part(page: Document, part: Part, space: Space | None, periodic: bool) -> No
     with page.attempt("The trace"):
         if is_kernel:
             variance = Function(formula.expr, formula.variable, 0, 1).end(0).limit() or S.Zero
-            volume = sympy.prod(axis.length for axis in space.axes)
+            volume = sympy.prod(axis.length for axis in space.axes) * (2 / sympy.pi if space.sphere else 1)
             page.show(f"tr C = |D| k(0) = {number(variance * volume)}")
-            if any(axis.basis == "fourier" for axis in space.axes) and not periodic:
+            if space.sphere:
+                page.say("On a sphere, $r$ is the chord between two points.")
+            elif any(axis.basis == "fourier" for axis in space.axes) and not periodic:
                 page.say("On a torus, the kernel's periodic images add to this.")
+        elif space.sphere:
+            page.show(f"tr C ≈ {number(globe.trace(formula.expr, formula.variable, space.sphere.radius), 3)}")
+            page.say("On a sphere of radius $R$, the harmonics of degree $l$ have $k^2 = l(l + 1)/R^2$.")
         else:
             page.show(
                 f"tr C ≈ {number(estimates.trace(formula.expr, Lattice(part.measured(space.axes))), 3)}"

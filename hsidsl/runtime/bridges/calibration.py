@@ -9,6 +9,7 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.runs import Json
 
@@ -35,12 +36,14 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     least = LEAST_KRIGED if model.features and model.features.kriging else 0.0
     margin = SIGNIFICANCE if model.shaped or model.vector else 0.0
 
+    shares = model.space.grid.shares(model.space.grid.place_of(given), given.device)
+
     def lacking(inflation: Tensor) -> Tensor:
         model.inflation.copy_(inflation.clamp_min(least))
         found = simulator.simulate(
             given, DRAWS, Sampler(step, chooses_epsilon=True), simulator.randomness("calibration")
         )
-        return error_over_spread(simulator.admissible(found.samples), truth, sizes, margin)
+        return error_over_spread(simulator.admissible(found.samples), truth, sizes, margin, shares)
 
     model.inflation.copy_(settled(lacking, model.inflation.clone()).clamp_min(least))
     # Such draws hardly follow it, and more than μ's error warrants would only blur what x0 fixes.
@@ -68,7 +71,9 @@ def settled(lacking: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
     return torch.where(overshot, (near * far).sqrt(), start * first * second)
 
 
-def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: float = 0.0) -> Tensor:
+def error_over_spread(
+    samples: Tensor, truth: Tensor, sizes: Tensor, margin: float = 0.0, shares: Tensor | None = None
+) -> Tensor:
     """For each channel. Calibrated draws are as far from the truth as from one another, whatever their law.
 
     Distances are not squared, and are relative to the cases' `sizes`, so that no few cases decide for all.
@@ -76,7 +81,8 @@ def error_over_spread(samples: Tensor, truth: Tensor, sizes: Tensor, margin: flo
     """
     known = ~truth.isnan()[:, None]
     missed, apart = (
-        (samples - other).abs().where(known, 0).flatten(1, -2).mean(1) / sizes + 1e-30
+        weighed((samples - other).abs().where(known, 0).mean(1), shares).flatten(1, -2).mean(1) / sizes
+        + 1e-30
         for other in (truth[:, None], samples.roll(1, 1))
     )
     factor = (2 * (missed.mean(0) / apart.mean(0)) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact if Gaussian

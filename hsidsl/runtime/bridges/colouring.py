@@ -9,7 +9,7 @@ against the mode's own power.
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.domains import Basis, Grid
+from hsidsl.runtime.domains import Grid
 
 FAINT = 0.03  # of a typical mode's amplitude. Louder modes pass unfiltered, which keeps a front local
 FAINT_IF_DRIFTING = 1e-3  # since the spectrum will not stay as it was
@@ -23,7 +23,7 @@ class Colouring(nn.Module):
 
     def __init__(self, grid: Grid, channels: int, drifting: bool) -> None:
         super().__init__()
-        self.grid, self.basis, self.drifting = grid, Basis(grid), drifting
+        self.grid, self.basis, self.drifting = grid, grid.basis(), drifting
         for name in ("gains", "carried", "power"):
             self.register_buffer(name, torch.ones(*grid.shape, channels))
 

@@ -199,7 +199,7 @@ class ConditionalModel(Objective):
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
         (mean, shown, filled), features = regressed, self.features
         shares = self.space.grid.shares(shown, mean.device)
-        shares = None if shares is None else shares.expand(len(mean), -1, -1)
+        shares = None if shares is None else shares.expand(len(mean), *shares.shape[1:])
         if features is None or shown is None or filled is None:
             return Guess(mean, torch.ones_like(mean), torch.ones_like(mean), [mean], shares)
         logs, profile = (

@@ -44,6 +44,7 @@ def noise_power(noise: Noise, grid: Grid, device: torch.device, place: Tensor | 
 
 class Denoiser(nn.Module):
     finest, outputs = FINEST, 1  # outputs for each channel of each end
+    whitening: Tensor  # a white field has the inverse of this in each mode
     noise_power: Tensor  # (*grid, 1)
     clear: Tensor  # for each channel, a noise below which it is known to be plain to see
     spectra: Tensor  # (ends, ends, *grid, channel), the fields' covariance in each mode
@@ -51,7 +52,7 @@ class Denoiser(nn.Module):
     def __init__(self, grid: Grid, ends: int, channels: int, context: int, build: Build) -> None:
         super().__init__()
         self.basis, self.ends, self.dims = grid.basis(), ends, tuple(range(-1 - grid.ndim, -1))
-        self.whitening: Tensor | int = grid.size  # a white field has the inverse of this in each mode
+        self.register_buffer("whitening", self.basis.whitening(), persistent=False)
         self.network = build(context + (ends + 1) * channels, self.outputs * ends * channels)
         self.register_buffer("noise_power", torch.ones(*grid.shape, 1))
         self.register_buffer("clear", torch.zeros(channels), persistent=False)

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges import kriging
 from hsidsl.runtime.bridges.design import FAINT, Design
 from hsidsl.runtime.bridges.gaps import Patterns
-from hsidsl.runtime.domains import Basis, Grid, wave_numbers
-from hsidsl.runtime.domains.basis import lengths
+from hsidsl.runtime.domains import Grid, wave_numbers
 from hsidsl.runtime.domains.spreading import Spreading
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
@@ -30,7 +29,7 @@ def mean_field(x: Tensor, grid: Grid, design: Design | None = None) -> Tensor:
     """
     if not grid.regular:  # Most of a mesh's modes lie on one point, and dropping some would leave spikes.
         return grid.pooled(x.nanmean(0).nan_to_num())
-    basis, average = Basis(grid).to(x.device), x.nanmean(0, keepdim=True).nan_to_num()
+    basis, average = grid.basis().to(x.device), x.nanmean(0, keepdim=True).nan_to_num()
     apart = (x - average).nan_to_num()
     if design and design.drifting:
         return x.flatten(0, -2).nanmean(0).nan_to_num().expand(x.shape[1:])
@@ -74,22 +73,22 @@ class Features(nn.Module):
 
     def __init__(self, grid: Grid, side: FieldSet, design: Design) -> None:
         super().__init__()
-        self.grid, self.basis, self.design = grid, Basis(grid), design
+        self.grid, self.basis, self.design = grid, grid.basis(), design
         self.patterns = Patterns(grid, side.channels) if side.sparse else None
         self.kriging = kriging.Kriging(grid, side) if design.kriging else None
         self.readings = side.readings or grid.size
         cells = (grid.size / self.readings) ** (1 / grid.ndim)
         self.spreading = Spreading(grid, cells) if side.gappy or side.sparse else None
-        self.sines = None if all(axis.periodic for axis in grid.axes) else Basis(grid, sines=True)
+        self.sines = grid.wall_basis()
         self.whitened = any(axis.periodic for axis in grid.axes) and (design.kriging or not self.spreading)
         self.whitened &= not design.stepping  # it would magnify the model's own errors
         for name in ("mean", "envelope", "deviations"):
             self.register_buffer(name, torch.zeros(*grid.shape, side.channels))
         self.register_buffer("gains", torch.ones(*grid.shape, 1 + self.whitened, side.channels))
         if self.sines:
-            k = lengths(self.sines.components)
+            k = self.sines.wave_numbers()
             self.register_buffer("solving", (k.min() / k[..., None]).float() ** 2, persistent=False)
-        self.register_buffer("places", places(grid), persistent=False)
+        self.register_buffer("places", grid.place_channels(), persistent=False)
         self.register_buffer("loudest", torch.zeros(side.channels), persistent=False)
         self.loudest[list(design.faint)] = LOUDEST_NOISE
         if self.kriging:
@@ -221,13 +220,3 @@ class Features(nn.Module):
         dims, weights = tuple(range(-1 - self.grid.ndim, -1)), usual**-2
         excess = modes.square() - 2 * self.deviations**2 - 2 * self.basis.analyse(self.mean[None]).square()
         return ((excess * weights).sum(dims, keepdim=True) / weights.sum(dims, keepdim=True)).relu()
-
-
-def places(grid: Grid) -> Tensor:
-    """Two channels for each axis that say where a point is, without a seam on a circle."""
-    shares = torch.meshgrid(*(axis.coordinates() / axis.length for axis in grid.axes), indexing="ij")
-    channels = []
-    for axis, share in zip(grid.axes, shares, strict=True):
-        angle = (2 if axis.periodic else 1) * math.pi * share
-        channels += [angle.cos() if axis.periodic else 2 * share - 1, angle.sin()]
-    return torch.stack(channels, -1).float()

@@ -18,7 +18,7 @@ class Guess(NamedTuple):
     local_scale: Tensor  # ℓ, the size of μ's error at each point, relative to its average over all cases
     scale: Tensor  # s, which is ℓ evened out over the case
     context: list[Tensor]  # what the denoiser is shown of x0
-    shares: Tensor | None = None  # of the region that each point of a mesh stands for, with a mean of 1
+    shares: Tensor | None = None  # of the region that each point stands for, with a mean of 1, if they differ
 
     def of(self, cases: Tensor) -> "Guess":
         context, shares = (

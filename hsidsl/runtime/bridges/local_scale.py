@@ -29,6 +29,7 @@ class LocalScale(nn.Module):
             grid.shape,
             [(size + 1) // 2 if grid.regular else size for size in grid.shape],
         )
+        self.enlarged = grid.enlarged
         self.mode = ("linear", "bilinear", "trilinear")[grid.ndim - 1]
         self.local, self.overall = Pointwise(2 * features, WIDTH, 0.5), Pointwise(features, WIDTH, 0.5)
         self.project = Pointwise(WIDTH, channels, gain=0)
@@ -39,12 +40,14 @@ class LocalScale(nn.Module):
         """The logarithm of the relative size, (batch, *grid, channel)."""
         both = torch.cat([features, features.square()], -1).movedim(-1, 1)
         signed, energy = functional.interpolate(both, self.halved, mode=self.mode).movedim(1, -1).chunk(2, -1)
+        if shares is not None and list(self.shape) != self.halved:
+            shares = functional.interpolate(shares.movedim(-1, 1), self.halved, mode=self.mode).movedim(1, -1)
         overall = weighed(energy, shares).mean(tuple(range(1, energy.ndim - 1)), keepdim=True)
         hidden = self.local(torch.cat([signed, _log(energy, 1e-3)], -1)) + self.overall(
             _log(overall, 0.1**self.largest_log)
         )
         logs = self.largest_log * torch.tanh(self.project(functional.silu(hidden)) / self.largest_log)
-        logs = functional.interpolate(logs.movedim(-1, 1), self.shape, mode=self.mode).movedim(1, -1)
+        logs = self.enlarged(logs.movedim(-1, 1)).movedim(1, -1)
         if kriging_variance is None or self.kriging_power is None:
             return logs
         # Layouts can differ a thousandfold in accuracy. Kriging knows by how much, so only the power of its

@@ -6,13 +6,13 @@ from torch.nn import functional
 
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.difficulty import Difficulty
-from hsidsl.runtime.bridges.features import mean_field, places
+from hsidsl.runtime.bridges.features import mean_field
 from hsidsl.runtime.bridges.fine_structure import fine_channels, fine_structure
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Schedule
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row, rows
 from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, TargetDrift
 from hsidsl.runtime.bridges.state_space import StateSpace
-from hsidsl.runtime.domains import Noise
+from hsidsl.runtime.domains import Noise, weighed
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.replay import Bound
 
@@ -30,7 +30,7 @@ class MarginalModel(Objective):
     def __init__(self, space: StateSpace, bridge: Bridge, build: Build) -> None:
         super().__init__(space, bridge)
         self.register_buffer("mean_fields", torch.zeros(2, *space.grid.shape, space.channels))
-        self.register_buffer("places", places(space.grid), persistent=False)
+        self.register_buffer("places", space.grid.place_channels(), persistent=False)
         context = self.places.shape[-1] + self._field_channels()
         self.denoiser = self.denoiser_type(space.grid, 2, space.channels, context, build)
         self._difficulty = self.difficulty_type()
@@ -73,9 +73,8 @@ class MarginalModel(Objective):
         estimates, error = self.denoise(
             at.alpha * x0.nan_to_num() + at.beta * x1.nan_to_num() + at.gamma * z, at
         )
-        return ((estimates - both.nan_to_num()).square() / error * ~both.sum(1, keepdim=True).isnan()).mean()[
-            None
-        ]
+        area = weighed(~both.sum(1, keepdim=True).isnan(), self.shares)
+        return ((estimates - both.nan_to_num()).square() / error * area).mean()[None]
 
     def condition(self, given: Tensor) -> Conditioned:
         # In a shared space the ODE is a map from x0, which noise would blur.

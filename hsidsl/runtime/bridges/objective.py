@@ -49,6 +49,11 @@ class Objective(nn.Module, ABC):
         """How x0 is shown to a regression, if there is one."""
         return None
 
+    @property
+    def shares(self) -> Tensor | None:
+        """Of the region that each point of a grid stands for, with a mean of 1, if they differ."""
+        return self.space.grid.shares(None, next(self.parameters()).device)
+
     def fit(self, clean: Tensor, given: Tensor, wanted: Tensor, noise: Noise) -> None:
         """Set the fixed scales from some training pairs. `given` is `clean` as its instrument reads it."""
 

@@ -1,7 +1,8 @@
 """Showing a network its cases flipped and transposed, which curbs overfitting once cases repeat.
 
 The position channels turn with the field, so the network can tell which way up it is. So a turn need only
-be nearly a symmetry, as a flip is when the points are off centre.
+be nearly a symmetry, as a flip is when the points are off centre. One that changes the cells' sizes is never
+tried.
 """
 
 import itertools
@@ -31,9 +32,8 @@ class Orientations(nn.Module):
             torch.arange(grid.ndim * fields).view(grid.ndim, fields),
             torch.arange(grid.ndim * fields, features),
         )
-        for order, signs in itertools.product(
-            orders, itertools.product((1, -1) if grid.regular else (1,), repeat=grid.ndim)
-        ):
+        ways = [(1, -1) if grid.regular and axis.mirrors else (1,) for axis in grid.axes]
+        for order, signs in itertools.product(orders, itertools.product(*ways)):
             points = torch.arange(grid.size).view(grid.shape).flip([dim for dim in axes if signs[dim] < 0])
             turning.append(points.permute(order).flatten())
             sources.append(torch.cat([gradient[order].flatten(), rest]))

@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.bridges.features import places
 from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Schedule
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, rows
 from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, VelocityDrift
@@ -27,7 +26,7 @@ class PublishedModel(Objective):
 
     def __init__(self, space: StateSpace, bridge: Bridge, build: Build) -> None:
         super().__init__(space, bridge)
-        self.register_buffer("places", places(space.grid), persistent=False)
+        self.register_buffer("places", space.grid.place_channels(), persistent=False)
         given = space.source.channels if space.source else space.channels
         inputs = space.channels + self._context(torch.zeros(1, *space.grid.shape, given)).shape[-1]
         self.velocity, self.denoiser = (build(inputs, space.channels) for _ in range(2))

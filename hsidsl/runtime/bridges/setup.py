@@ -40,8 +40,8 @@ class Setup:
     spec_folder: Path | None = None  # where a user's own network is looked for
 
     def on(self, grid: Grid) -> Self:
-        """A spec only declares a mesh. Its points come with the data, or with a run."""
-        return self if self.grid.regular else replace(self, grid=grid)
+        """A spec only declares a domain. Its points come with the data, or with a run."""
+        return replace(self, grid=grid)
 
     def task_of(self, name: str) -> str:
         """The bridge whose weights this one uses: marginal bridges share the first one's."""
@@ -94,7 +94,7 @@ class Setup:
     def settings(self, name: str) -> Json:
         """What the weights depend on, beside the data. Under `target`, only a marginal's schedule is."""
         bridge, training, source = self.bridges[name], self.training, self.coupling.x0
-        noise = self.covariance.on(self.grid).eigenvalues.flatten()
+        noise = self.grid.fingerprint(self.covariance)
         settings: Json = {
             "space": self.grid.settings() | {"H": self.space},
             "coupling": {

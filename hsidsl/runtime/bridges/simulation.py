@@ -164,11 +164,12 @@ class Simulator:
         return snapped(self.pooled(x), self.target)
 
     def pooled(self, x: Tensor) -> Tensor:
-        if self.target.spaces or not any(self.target.scalar):
+        if self.target.spaces or not (any(self.target.scalar) or any(self.target.joined)):
             return self.target.spaces.evened(x)
-        shares = (
-            self.grid.shares(None, x.device) if self.grid.placed and x.shape[-2] == self.grid.size else None
-        )
+        grid = self.grid.resized(x.shape[-1 - self.grid.ndim : -1])
+        if any(self.target.joined):
+            x = torch.where(torch.tensor(self.target.joined, device=x.device), grid.joined(x), x)
+        shares = grid.shares(None, x.device) if grid.placed else None
         average = weighed(x, shares).mean(tuple(range(-1 - self.grid.ndim, -1)), keepdim=True)
         return torch.where(torch.tensor(self.target.scalar, device=x.device), average, x)
 

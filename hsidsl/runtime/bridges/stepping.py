@@ -13,6 +13,7 @@ from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.features import case_size, mean_square
 from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.simulation import snapped
+from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.domains.basis import Basis, basis_of
 from hsidsl.runtime.fields.feedback import advance, kept
 from hsidsl.runtime.randomness import Draws
@@ -54,7 +55,7 @@ def steps_forward(examples: Examples) -> bool:
 def scattered(model: Objective, given: Tensor, amplitudes: Tensor, white: Tensor) -> Pair:
     """μ, and μ with a Gaussian error. It is coloured last, or the local scale would leak into faint modes."""
     (mean, size, local), basis = _conditioned(model, given), _basis(model, given)
-    modes = basis.analyse(white * local) * math.sqrt(basis.points)
+    modes = basis.analyse(weighed(white * local, basis.density, -0.5)) * math.sqrt(basis.points)
     return mean, mean + size * basis.synthesise(modes * amplitudes)
 
 

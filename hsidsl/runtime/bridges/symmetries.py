@@ -34,7 +34,7 @@ class Symmetries(Orientations):
         stepped = {channel.key for channel in target.scales}
         negations = torch.tensor([-1.0 if channel.key in stepped else 1.0 for channel in source.scales])
         self.register_buffer("negations", negations, persistent=False)
-        self.register_buffer("sliding", torch.tensor([axis.periodic for axis in grid.axes]))
+        self.register_buffer("sliding", torch.tensor([axis.slides for axis in grid.axes]))
         self.register_buffer("sizes", torch.tensor(grid.shape), persistent=False)
         linear, places = len(features.scales), torch.zeros(grid.ndim, inputs)
         places[:, linear : linear + 2 * grid.ndim] = torch.eye(grid.ndim).repeat_interleave(2, 1)
@@ -96,7 +96,7 @@ class Symmetries(Orientations):
 
         regression.eval()
         for dim, axis in enumerate(self.axes, 1):
-            if axis.periodic:
+            if axis.slides:
                 slid = error(dim, round(GOLDEN * axis.size)) + error(dim, round(GOLDEN**3 * axis.size))
                 self.sliding[dim - 1] = slid / 2 < TOLERATED**2 * error(dim, 0)
         regression.train()

@@ -18,6 +18,7 @@ from hsidsl.runtime.fields import Field, FieldSet, Observe
 from hsidsl.runtime.fields.channel_fitting import fit_channels
 from hsidsl.runtime.fields.column import Column
 from hsidsl.runtime.fields.meshes import Meshes
+from hsidsl.runtime.fields.placing import coordinates_of
 from hsidsl.runtime.fields.reading import grid_of, interpolation_notes, read_first, read_new
 
 LITERAL = "literal:"  # begins the digest of data that were read as `fields/literal.py` says
@@ -62,6 +63,8 @@ def load(
         _find_time(read)
     columns = {side: [read[field] for field in own] for side, own in fields.items()}
     paired = pair_up(coupling, columns)
+    coordinates = coordinates_of([column.layout for column in (*columns["x1"], *read.values())], grid)
+    grid = grid.located(coordinates)
 
     times_are_cases = not lag and any(column.selection.series for column in read.values())
     mix = any(map(_is_parameter, read.values())) and not times_are_cases
@@ -87,7 +90,7 @@ def load(
             train.sides[side], own, observe, [masks[column] for column in columns[side]], held_out
         )
         sides[side] = replace(fitted, clock=clock and replace(clock, lag=lag if side == "x0" else -lag))
-    description = [splits["x1"].description, *_notes(paired, list(read.values()))]
+    description = [splits["x1"].description, *_notes(paired, list(read.values())), *grid.assumed(coordinates)]
 
     if test_sources:
         layouts = [column.layout for column in read.values()]

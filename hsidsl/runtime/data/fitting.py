@@ -20,6 +20,8 @@ from hsidsl.runtime.io import scratch
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 
+SAME_VALUE = 1e-4  # standard deviations
+
 
 def fit_field_set(
     cases: Cases,
@@ -43,12 +45,20 @@ def fit_field_set(
     side = FieldSet(
         grid,
         layouts=tuple(store.column.layout for store in cases.stores),
-        scales=scales,
+        scales=_joined(scales, cases),
         observation=_instrument(observe, noise, cases, present) if observe else WholeField(noise),
         gappy=observe is not None or any(store.column.gappy for store in cases.stores),
         packed_mask=pack_mask(mask),
     )
     return with_envelopes(side, cases, *held_out)
+
+
+def _joined(scales: tuple[Channel, ...], cases: Cases) -> tuple[Channel, ...]:
+    some = cases.take(spread_out(len(cases), 8)).nan_to_num()
+    if (joined := cases.grid.joined(some)) is some:
+        return scales
+    alike = ((joined - some).abs().flatten(0, -2).amax(0) < SAME_VALUE).tolist()
+    return tuple(replace(channel, joined=same) for channel, same in zip(scales, alike, strict=True))
 
 
 def _instrument(observe: Observe, noise: ReadingNoise, cases: Cases, present: torch.Tensor) -> Observation:

@@ -65,6 +65,7 @@ def _places(table: Table, side: FieldSet) -> list[Place] | None:
     roles, dims = SPACE[: side.grid.ndim], dict(zip(layout.axes, layout.dims or (), strict=False))
     named: list[Place] = []
     for role, trained in zip(roles, layout.labels.space if layout.labels else [None] * 3, strict=False):
+        trained = side.coordinate(SPACE.index(role)) if side.grid.roles else trained
         trained = None if trained and trained.is_text else trained
         found = [name for name in table.columns if name in (dims.get(role), trained and trained.name)]
         found += [
@@ -74,7 +75,7 @@ def _places(table: Table, side: FieldSet) -> list[Place] | None:
     if len({name for name, _ in named}) == len(roles):
         return named
     if set(roles) <= set(table.columns):
-        return [(role, None) for role in roles]
+        return [(role, side.coordinate(i) if side.grid.roles else None) for i, role in enumerate(roles)]
     others = [name for name in table.variables if name not in (one.field.key for one in side.layouts)]
     if placed := [name for name in others if role_by_name(name) in HORIZONTAL or name.lower() in INSTRUMENTS]:
         raise UserError(
@@ -94,7 +95,11 @@ def _indices(table: Table, name: str, trained: Coordinate | None, axis: Axis) ->
         known, period = trained.values.astype(float), 360.0 if trained.role == "longitude" else None
         if axis.periodic and not period:
             period = np.ptp(known) * axis.size / (axis.size - 1)
-        line = Line(np.unwrap(known, period=360) if trained.role == "longitude" else known, period)
+        line = Line(
+            np.unwrap(known, period=360) if trained.role == "longitude" else known,
+            period,
+            poles=trained.role == "latitude",
+        )
         return np.where(line.covers(values), line.nearest(values), -1)
     if (outside := abs(values / axis.length - 0.5) > 0.5 + 1e-9).any():
         raise UserError(

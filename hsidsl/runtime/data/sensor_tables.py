@@ -65,14 +65,17 @@ def _order(sensors: FixedSensors, side: FieldSet, record: Record, at: int) -> np
     ]
     offered = [one for one in offered if not (one.is_text or is_count(one))]
     apart = []
-    for i, (axis, positions) in enumerate(
-        zip(side.grid.axes, torch.tensor(sensors.positions, dtype=torch.float64).T, strict=True)
-    ):
+    along = side.grid.along_axes(torch.tensor(sensors.positions, dtype=torch.float64))
+    for i, (axis, positions) in enumerate(zip(side.grid.axes, along.T, strict=True)):
         trained = side.coordinate(i) or Coordinate(SPACE[i], axis.coordinates().numpy())
         given = next((one for one in offered if is_same_axis(one, trained)), None)
         if given is None or trained.is_text:
             return None
-        line = Line(trained.values.astype(float), 360 if trained.role == "longitude" else None)
+        line = Line(
+            trained.values.astype(float),
+            360 if trained.role == "longitude" else None,
+            poles=trained.role == "latitude",
+        )
         values = in_units_of(trained, given)
         cells = abs(nearest(axis, positions).numpy()[:, None] - line.nearest(values))
         cells = np.minimum(cells, axis.size - cells) if axis.periodic else cells

@@ -1,13 +1,16 @@
 """A grid's spectral basis, and the spectra of fields in it."""
 
 import math
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, reduce
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.domains.axis import Axis
+from hsidsl.runtime.domains.domain import weighed
+from hsidsl.runtime.domains.eigenfunctions import Eigenfunctions, is_solved
 from hsidsl.runtime.domains.grid import Grid
 from hsidsl.runtime.domains.waves import Waves, lengths
 
@@ -17,22 +20,45 @@ class Basis(nn.Module):
 
     It is scaled so that squared coefficients sum to the field's mean square, on any grid. With `modes`, it
     keeps only the orders below that on each axis. With `sines` it is for filters that vanish on the walls,
-    and doubles the last mode.
+    and doubles the last mode. An uneven axis has its Laplacian's eigenfunctions instead.
     """
+
+    density: Tensor | None  # the points' shares in that mean square, if they differ
 
     def __init__(self, grid: Grid, modes: int | None = None, sines: bool = False) -> None:
         super().__init__()
         assert grid.regular, "a mesh has a `basis` of its own"
         wall: Literal["dirichlet", "neumann"] = "dirichlet" if sines else "neumann"
-        self.points, self.waves = grid.size, []
+        self.points, self.spacings = grid.size, [axis.spacing for axis in grid.axes]
+        self.waves: list[Waves | Eigenfunctions] = []
+        self.components, self.shares = [], []
         for axis in grid.axes:
-            unit = Axis(axis.size, "fourier", "left") if axis.periodic else Axis(axis.size, wall, "centres")
-            whole = Waves(unit)
-            self.waves.append(whole if modes is None else Waves(unit, keep=whole.orders < modes))
+            shares = torch.ones(axis.size)
+            waves: Waves | Eigenfunctions
+            if is_solved(axis):
+                assert modes is None, "`local_basis` has few modes"
+                axis = replace(axis, basis="fourier" if axis.periodic else wall)
+                waves = Eigenfunctions(axis, scale=math.sqrt(axis.weights().sum()))
+                shares, k = (axis.weights() / axis.weights().mean()).float(), waves.wave_numbers
+            else:
+                unit = (
+                    Axis(axis.size, "fourier", "left") if axis.periodic else Axis(axis.size, wall, "centres")
+                )
+                waves = Waves(unit) if modes is None else Waves(unit, keep=Waves(unit).orders < modes)
+                k = waves.wave_numbers / axis.length
+            self.waves.append(waves)
+            # Modes that only the finest cells can hold count alike.
+            self.components.append(k.clamp_max(math.pi * axis.size / axis.length) if is_solved(axis) else k)
+            self.shares.append(shares)
         self.axes = nn.ModuleList(self.waves)
-        self.components = [w.wave_numbers / a.length for w, a in zip(self.waves, grid.axes, strict=True)]
+        self.distinct = tuple(
+            int(waves.orders.max()) + 1 for waves in self.waves
+        )  # modes, if ±k count as one
+        uneven = any(map(is_solved, grid.axes))
+        self.register_buffer("density", _outer(self.shares) if uneven else None, persistent=False)
 
     def analyse(self, x: Tensor) -> Tensor:
+        x = weighed(x, self.density)
         for dim, waves in enumerate(self.waves, 1):
             x = waves.project(x, dim)
         return x / self.points
@@ -52,6 +78,31 @@ class Basis(nn.Module):
 
     def wave_numbers(self) -> Tensor:
         return lengths(self.components)
+
+    def squares_per_cell(self) -> Tensor:
+        """Of the wave numbers, with the spacing as the unit of length."""
+        per_cell = (k * spacing for k, spacing in zip(self.components, self.spacings, strict=True))
+        return torch.stack(torch.meshgrid(*per_cell, indexing="ij")).square().sum(0)
+
+    def by_mode(self, table: Tensor) -> Tensor:
+        """From (*distinct, channel). ±k share a gain, or a filter would not commute with a shift."""
+        for dim, waves in enumerate(self.waves):
+            table = table.index_select(dim, waves.orders)
+        return table
+
+    def whitening(self) -> Tensor:
+        """The inverse of each mode's power in a field of independent unit values."""
+        if self.density is None:
+            return torch.tensor(float(self.points))
+        powers = [
+            (waves.matrix * shares[:, None]).square().mean(0) if isinstance(waves, Eigenfunctions) else shares
+            for waves, shares in zip(self.waves, self.shares, strict=True)
+        ]
+        return self.points / _outer(powers)
+
+
+def _outer(factors: list[Tensor]) -> Tensor:
+    return reduce(lambda outer, own: outer[..., None] * own, factors)[..., None]
 
 
 @lru_cache(maxsize=16)

@@ -1,10 +1,11 @@
 """What the rest of the runtime asks of a domain. Fields on one are tensors of (batch, *shape, channel)."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,19 @@ from hsidsl.runtime.randomness import Draws
 
 Formula = Callable[[Tensor], Tensor]
 Subscripts = tuple[int | slice, ...]
+
+
+class Located(Protocol):
+    """A file's coordinate along one axis."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def values(self) -> np.ndarray: ...
+
+    @property
+    def role(self) -> str | None: ...
 
 
 class Noise(Protocol):
@@ -147,6 +161,10 @@ class Domain(Protocol):
         """Likewise. It assumes no boundary condition."""
         ...
 
+    def outflow(self, x: Tensor, known: Tensor, direction: int) -> tuple[Tensor, Tensor]:
+        """Likewise, what one component of a vector adds to its divergence."""
+        ...
+
     def place_of(self, given: Tensor) -> Tensor | None:
         """The last channels of a batch's inputs, if each case brings its own points in them."""
         ...
@@ -183,10 +201,18 @@ class Domain(Protocol):
         """Raises a UserError that begins with the first of (position, dimension) that is not in it."""
         ...
 
+    def refuse_unknown(self, positions: Tensor) -> None:
+        """Likewise, for only those that the spec allows and the data's coordinates leave out."""
+        ...
+
     def nearest_in(self, place: Tensor, positions: Tensor) -> Tensor:
         """The numbers (batch, position) of the nearest points, where each case brings its own."""
         ...
 
-    def roundings(self) -> list[tuple[float, ...]]:
-        """Shifts of a position that lead to the other points to which a user may have rounded it."""
+    def among(self, positions: Tensor) -> list[Tensor]:
+        """As `nearest`, for each way in which a user may have rounded the positions to points."""
+        ...
+
+    def located(self, coordinates: Sequence[Located | None]) -> Self:
+        """With its points where a file's coordinates put them, one for each axis of its arrays."""
         ...

@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains.axis import Axis
 from hsidsl.runtime.domains.domain import Covariance, Formula
+from hsidsl.runtime.domains.eigenfunctions import Eigenfunctions, is_solved
 from hsidsl.runtime.domains.waves import Waves, lengths
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
@@ -20,7 +22,9 @@ LARGEST_EMBEDDING = 2**28  # kernel values, over all periodic images
 class SeriesNoise:
     """The series Σ √λ ξ e over the eigenfunctions e that the grid resolves."""
 
-    def __init__(self, waves: list[Waves], eigenvalues: Tensor, device: torch.device | str) -> None:
+    def __init__(
+        self, waves: Sequence[Waves | Eigenfunctions], eigenvalues: Tensor, device: torch.device | str
+    ) -> None:
         self.waves = [axis.to(device) for axis in waves]
         self.eigenvalues = eigenvalues
         self.deviations = eigenvalues.sqrt().float()[..., None].to(device)
@@ -40,31 +44,43 @@ class SeriesNoise:
 
 
 def series_noise(covariance: Covariance, axes: Sequence[Axis], device: torch.device | str) -> SeriesNoise:
+    """An uneven axis has its own eigenfunctions, or reads those of a finer even one at its points."""
+    waves: Sequence[Waves | Eigenfunctions]
     units = covariance.lengths or (1.0,) * len(axes)
     if covariance.kernel is not None and covariance.periodic:
-        waves, eigenvalues = [Waves(axis) for axis in axes], _product_over_axes(covariance.kernel, axes)
+        waves = [Waves(_even(axis), at=_indices(axis)) for axis in axes]
+        eigenvalues = _product_over_axes(covariance.kernel, [_even(axis) for axis in axes])
     elif covariance.kernel is not None:
         waves, eigenvalues = _embed(covariance.kernel, axes, units)
     elif covariance.spectrum is not None:
         if any(a.basis == "dirichlet" and a.cells + (a.points == "centres") < 2 for a in axes):
             raise UserError("a Dirichlet side needs a point between its walls, where the noise is not zero")
-        waves = [Waves(axis) for axis in axes]
+        waves = [
+            Eigenfunctions(replace(axis, latitudes=None))
+            if is_solved(axis)
+            else Waves(_even(axis), at=_indices(axis))
+            for axis in axes
+        ]
         eigenvalues = covariance.spectrum(
             lengths([axis.wave_numbers * unit for axis, unit in zip(waves, units, strict=True)])
         )
     else:
         raise UserError("a covariance needs a spectrum or a kernel")
-    if not (eigenvalues.isfinite().all() and eigenvalues.min() >= 0 and eigenvalues.sum() > 0):
-        raise UserError(
-            "the covariance is infinite, negative or all zero on this grid. "
-            "If it is infinite at k = 0, write (1 + k^2) for k^2, or (1 - Δ) for -Δ."
-        )
+    refuse_improper(eigenvalues)
     if covariance.unit_variance:
         variance = eigenvalues
         for axis in reversed(waves):
             variance = variance @ axis.mean_squares
         eigenvalues = eigenvalues / variance
     return SeriesNoise(waves, eigenvalues, device)
+
+
+def refuse_improper(eigenvalues: Tensor) -> None:
+    if not (eigenvalues.isfinite().all() and eigenvalues.min() >= 0 and eigenvalues.sum() > 0):
+        raise UserError(
+            "the covariance is infinite, negative or all zero on this grid. "
+            "If it is infinite at k = 0, write (1 + k^2) for k^2, or (1 - Δ) for -Δ."
+        )
 
 
 def _product_over_axes(kernel: Formula, axes: Sequence[Axis]) -> Tensor:
@@ -80,6 +96,7 @@ def _embed(kernel: Formula, axes: Sequence[Axis], units: Sequence[float]) -> tup
 
     Summing over images keeps every eigenvalue nonnegative, with no jitter.
     """
+    indices, axes = [_indices(axis) for axis in axes], [_even(axis) for axis in axes]
     reach = _reach(kernel, min(a.spacing / unit for a, unit in zip(axes, units, strict=True)))
     reaches = [reach * unit for unit in units]
     sizes = [
@@ -108,8 +125,16 @@ def _embed(kernel: Formula, axes: Sequence[Axis], units: Sequence[float]) -> tup
         # A long kernel pads the most and has the fewest modes above rounding error.
         keep = eigenvalues.movedim(dim, 0).reshape(circle.size, -1).amax(1) > 1e-14 * eigenvalues.max()
         eigenvalues = eigenvalues.index_select(dim, keep.nonzero()[:, 0])
-        waves.append(Waves(circle, axis.size, keep))
+        waves.append(Waves(circle, axis.size, keep, indices[dim]))
     return waves, eigenvalues
+
+
+def _even(axis: Axis) -> Axis:
+    return replace(axis.plain, size=2 * axis.size) if axis.places else axis
+
+
+def _indices(axis: Axis) -> Tensor | None:
+    return _even(axis).index_of(axis.coordinates()) if axis.places else None
 
 
 def _reach(kernel: Formula, spacing: float) -> float:

@@ -15,7 +15,7 @@ def resample_axes(x: Tensor, axes: Sequence[Axis], new_axes: Sequence[Axis]) -> 
 
     Nothing is smoothed, so points that both grids share keep their values.
     """
-    if x.requires_grad and not all(axis.periodic for axis in axes):  # SciPy's splines pass on no gradient.
+    if x.requires_grad and not all(axis.slides for axis in axes):  # SciPy's splines pass on no gradient.
         for dim, (old, new) in enumerate(zip(axes, new_axes, strict=True), 1):
             x = (
                 x
@@ -25,7 +25,7 @@ def resample_axes(x: Tensor, axes: Sequence[Axis], new_axes: Sequence[Axis]) -> 
         return x
     for dim, (old, new) in enumerate(zip(axes, new_axes, strict=True), 1):
         if old.size != new.size:
-            along_last = (_trigonometric if old.periodic else _spline)(x.movedim(dim, -1), old, new)
+            along_last = (_trigonometric if old.slides else _splines)(x.movedim(dim, -1), old, new)
             x = along_last.movedim(-1, dim)
     return x
 
@@ -44,15 +44,26 @@ def _trigonometric(x: Tensor, old: Axis, new: Axis) -> Tensor:
     return torch.fft.ifft(folded, norm="forward").real
 
 
-def _spline(x: Tensor, old: Axis, new: Axis) -> Tensor:
+def _splines(x: Tensor, old: Axis, new: Axis) -> Tensor:
+    """One for each stretch between holes."""
+    values, knots, points = x.cpu().numpy(), old.coordinates().numpy(), new.coordinates().numpy()
+    cuts = np.flatnonzero(old.holes().numpy()) + 1
+    if old.periodic and not len(cuts):
+        knots = np.concatenate([knots - old.length, knots, knots + old.length])
+        values = np.concatenate([values] * 3, -1)
+    parts = np.split(points, points.searchsorted((knots[cuts - 1] + knots[cuts]) / 2))
+    stretches = zip(np.split(values, cuts, -1), np.split(knots, cuts), parts, strict=True)
+    return torch.from_numpy(np.concatenate([_spline(*stretch) for stretch in stretches], -1)).to(x)
+
+
+def _spline(values: np.ndarray, knots: np.ndarray, points: np.ndarray) -> np.ndarray:
     from scipy.interpolate import make_interp_spline
 
-    knots, points = old.coordinates().numpy(), new.coordinates().numpy()
-    spline = make_interp_spline(knots, x.cpu().numpy(), k=min(3, old.size - 1), axis=-1)
+    spline = make_interp_spline(knots, values, k=min(3, len(knots) - 1), axis=-1)
     inside = points.clip(knots[0], knots[-1])
     # Past the last point a cubic would magnify noise; a straight line does not.
-    slopes = np.gradient(x.cpu().numpy(), old.spacing, axis=-1)[..., np.where(points < knots[0], 0, -1)]
-    return torch.from_numpy(spline(inside) + slopes * (points - inside)).to(x)
+    slopes = np.gradient(values, knots, axis=-1)[..., np.where(points < knots[0], 0, -1)]
+    return spline(inside) + slopes * (points - inside)
 
 
 def differences(x: Tensor, dim: int, axis: Axis) -> tuple[Tensor, Tensor]:

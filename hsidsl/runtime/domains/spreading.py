@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.domains.basis import Basis
 from hsidsl.runtime.domains.grid import Grid
 
 
@@ -14,12 +13,8 @@ class Spreading(nn.Module):
 
     def __init__(self, grid: Grid, cells: float) -> None:
         super().__init__()
-        self.basis, self.density = Basis(grid), cells**-grid.ndim
-        per_cell = torch.meshgrid(
-            *(k * axis.spacing for k, axis in zip(self.basis.components, grid.axes, strict=True)),
-            indexing="ij",
-        )
-        squares = torch.stack(per_cell).square().sum(0)
+        self.basis, self.density = grid.local_basis(), cells**-grid.ndim
+        squares = self.basis.squares_per_cell()
         widths = torch.tensor([max(cells / 2, 1), max(cells, 2), max(3 * cells, 6)])
         self.register_buffer("kernels", (-squares[..., None] * widths**2 / 2).exp().float(), persistent=False)
 

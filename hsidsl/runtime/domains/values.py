@@ -211,6 +211,11 @@ class Values:
         numbers, known = own.domain.derivative(own.numbers, own.known, direction)
         return replace(own, numbers=numbers, known=known)
 
+    def outflow(self, direction: int) -> "Values":
+        own = self._differentiable()
+        numbers, known = own.domain.outflow(own.numbers, own.known, direction)
+        return replace(own, numbers=numbers, known=known)
+
     def laplacian(self) -> "Values":
         own = self._differentiable()
         numbers, known = own.domain.laplacian(own.numbers, own.known)
@@ -241,7 +246,7 @@ class Values:
         return replace(moved, weights=_weights(own.declared, own.numbers.device).to(own.numbers), whole=True)
 
     def _interpolated(self, points: Tensor, shares: Tensor) -> "Values":
-        known = self.known.flatten(1, -2)[:, points] & (shares > 0)[..., None]
+        known = self.known.flatten(1, -2)[:, points] & (shares != 0)[..., None]
 
         def total(values: Values) -> Values:
             around = values.numbers.flatten(1, -2)[:, points].where(known, 0.0)
@@ -316,5 +321,7 @@ def _points(domain: Domain, device: torch.device) -> Tensor:
 @functools.lru_cache(maxsize=64)
 def _corners(domain: Domain, wanted: Positions | Domain, device: torch.device) -> tuple[Tensor, Tensor]:
     positions = torch.tensor(wanted, dtype=torch.float64) if isinstance(wanted, tuple) else wanted.points()
+    if isinstance(wanted, tuple):
+        domain.refuse_unknown(positions)
     points, shares = domain.corners(positions)
     return points.to(device), shares.to(device)

@@ -25,15 +25,19 @@ def along(matrix: Tensor, x: Tensor, dim: int) -> Tensor:
 class Waves(nn.Module):
     """The eigenfunctions of -Δ on one axis, orthonormal in L², at its first `size` points.
 
-    On a circle they are cos + sin, which is real and needs no Hermitian symmetry.
+    On a circle they are cos + sin, which is real and needs no Hermitian symmetry. With `at`, they are
+    read at those fractional indices instead, or on a very long axis at the nearest whole ones.
     """
 
     matrix: Tensor | None
     indices: Tensor
     orders: Tensor
     amplitudes: Tensor
+    picked: Tensor | None
 
-    def __init__(self, axis: Axis, size: int | None = None, keep: Tensor | None = None) -> None:
+    def __init__(
+        self, axis: Axis, size: int | None = None, keep: Tensor | None = None, at: Tensor | None = None
+    ) -> None:
         super().__init__()
         self.size = size or axis.size
         self.period = axis.cells if axis.periodic else 2 * axis.cells
@@ -51,9 +55,12 @@ class Waves(nn.Module):
         amplitudes = torch.polar(heights, angles * (0.5 if axis.points == "centres" else 0.0) - phase)
         doubled = torch.fft.fft(angles.new_ones(self.size), n=self.period)[2 * indices % self.period].conj()
         self.mean_squares = (heights**2 + (amplitudes**2 * doubled).real / self.size) / 2
-        matrix = None
-        if self.size * len(indices) <= LARGEST_MATRIX:
-            matrix = (amplitudes * torch.exp(1j * torch.arange(self.size)[:, None] * angles)).real.float()
+        matrix, read = None, torch.arange(self.size) if at is None else at
+        if len(read) * len(indices) <= LARGEST_MATRIX * (1 if at is None else 16):
+            signed = angles if at is None else angles - 2 * math.pi * (indices > self.orders)
+            matrix = (amplitudes * torch.exp(1j * read[:, None] * signed)).real.float()
+        picked = None if at is None else at.round().long().clamp(0, self.size - 1)
+        self.register_buffer("picked", picked, persistent=False)
         self.register_buffer("matrix", matrix, persistent=False)
         self.register_buffer("indices", indices, persistent=False)
         self.register_buffer("amplitudes", torch.view_as_real(amplitudes).float(), persistent=False)
@@ -63,7 +70,8 @@ class Waves(nn.Module):
             return along(self.matrix.to(coefficients.dtype), coefficients, dim)
         terms = coefficients.movedim(dim, -1) * torch.view_as_complex(self.amplitudes)
         spectrum = terms.new_zeros(*terms.shape[:-1], self.period).index_copy(-1, self.indices, terms)
-        return torch.fft.ifft(spectrum, norm="forward").real[..., : self.size].movedim(-1, dim)
+        values = torch.fft.ifft(spectrum, norm="forward").real
+        return values[..., slice(self.size) if self.picked is None else self.picked].movedim(-1, dim)
 
     def project(self, x: Tensor, dim: int) -> Tensor:
         """The transpose of `synthesise`."""

@@ -9,11 +9,11 @@ import numpy as np
 
 from hsidsl.runtime.drafting.survey import Entry
 from hsidsl.runtime.fields.layout import SPACE, Axes, time_axis
+from hsidsl.runtime.fields.records import POSITIONS
 from hsidsl.runtime.io.conventions import role_by_name
 from hsidsl.runtime.io.rows import CASE
 
 TIMES = re.compile(r"tt?|times?|t.coord.*|valid_time")
-POSITIONS = re.compile(r"([xyz])(.coord.*)?|lat|lon|latitude|longitude")
 CHANNELS = re.compile(r"(channel|component|variable|feature|parameter|summary|summarie|band|statistic)s?")
 FEW = 4  # an axis this short is channels
 SHORTEST_LINE, LONGEST_VECTOR = 8, 64  # between these, a lone axis is space if the values are smooth along it
@@ -67,6 +67,8 @@ def guess_axes(entry: Entry, entries: list[Entry]) -> Guess:
     if len(space) == 1 and not (labelled or positions[shape[space[0]]] or _is_line(entry, space[0], entries)):
         space = []
     space = sorted((space + labelled)[-3:])
+    if [role_of(entry, axis) for axis in space] == ["longitude", "latitude"] and _goes_round(entry, space[0]):
+        space.reverse()  # A sphere has its latitudes first.
     roles = {axis: role for axis, role in roles.items() if role != "space"} | dict(
         zip(space, SPACE, strict=False)
     )
@@ -114,6 +116,13 @@ def role_of(entry: Entry, axis: int) -> str | None:
 def is_even(values: np.ndarray) -> bool:
     steps = np.diff(values.astype(float))
     return bool((abs(steps - steps.mean()) <= 0.02 * abs(steps.mean())).all())
+
+
+def _goes_round(entry: Entry, axis: int) -> bool:
+    one = entry.labels.axes.get(axis)
+    if one is None or one.is_text:
+        return False
+    return bool(np.ptp(np.unwrap(one.values, period=360)) * (1 + 1.5 / len(one.values)) > 360)
 
 
 def _labelled(entry: Entry) -> dict[int, str]:

@@ -1,6 +1,6 @@
 """Each side of the space: whether it is periodic, and where its points lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,9 +16,28 @@ class FieldSet:
     repeats: bool = False  # the data have one more point, which is the first again
     points: str | None = None  # where a box's points lie, if its coordinate shows that
     uneven: bool = False
+    role: str | None = None  # of its coordinate
+    placed: bool = True  # the file ties that coordinate to this axis
+
+
+def is_sphere(sides: list[FieldSet]) -> bool:
+    roles = [side.role for side in sides]
+    return (
+        roles == ["latitude", "longitude"] and sides[1].periodic and not sides[1].uneven and sides[0].size > 2
+    )
 
 
 def side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> FieldSet:
+    main, at = fields[0].entry, fields[0].axes.index(axis)
+    vectors = sum(
+        len(one.long_axes) == 1 and is_position(one) and main.shape[at] in one.shape for one in entries
+    )
+    placed = at in main.labels.axes or vectors >= main.shape.count(main.shape[at])
+    role = main.labels.axes[at].role if at in main.labels.axes else None
+    return replace(_side_of(fields, axis, entries), role=role, placed=placed)
+
+
+def _side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> FieldSet:
     main, at = fields[0].entry, fields[0].axes.index(axis)
     size, role, places = main.shape[at], role_of(main, at), _places(main, at, entries)
     if role == "longitude" and places is not None:

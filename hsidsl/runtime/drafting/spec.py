@@ -10,7 +10,7 @@ from pathlib import Path
 from hsidsl.runtime.drafting.axes import Guess
 from hsidsl.runtime.drafting.meshes import MeshGuess, find_mesh, propose_on_mesh
 from hsidsl.runtime.drafting.proposal import Proposal, propose
-from hsidsl.runtime.drafting.sides import FieldSet
+from hsidsl.runtime.drafting.sides import FieldSet, is_sphere
 from hsidsl.runtime.drafting.survey import Entry, listing, printable, survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
@@ -79,21 +79,23 @@ def _readings(proposal: Proposal) -> Iterator[str]:
 
 def _sides(proposal: Proposal) -> Iterator[str]:
     if not proposal.spaces:
-        yield from _sides_of(proposal.targets[0], proposal.sides)
+        yield from _sides_of(proposal.targets[0], proposal.sides, alone=True)
     for grid, sides in proposal.spaces.items():
         main = next(guess for guess in proposal.targets + proposal.sources if guess.grid == grid)
         yield from (f"On {_name(grid)}: {line}" for line in _sides_of(main, sides))
 
 
-def _sides_of(main: Guess, sides: list[FieldSet]) -> Iterator[str]:
+def _sides_of(main: Guess, sides: list[FieldSet], alone: bool = False) -> Iterator[str]:
     dims = dict(zip(main.axes, (not main.entry.tabular and main.entry.dims) or (), strict=False))
     for axis, side in zip(SPACE, sides, strict=False):
         name = axis if dims.get(axis, axis) == axis else f"{axis}, the file's {dims[axis]!r},"
         yield f"{name} is {'not ' * (not side.periodic)}periodic{': ' * bool(side.reason)}{side.reason}."
         if side.repeats:
             yield f"The last point of {axis} repeats the first, so `slice` leaves it out."
-        if side.uneven:
-            yield f"The points of {axis} are unevenly spaced, and the model takes them as even."
+        if side.uneven and side.placed and alone:
+            yield f"The points of {axis} are unevenly spaced, and each counts by the size of its cell."
+        elif side.uneven:
+            yield f"The points of {axis} may be unevenly spaced, and the model takes them as even."
 
 
 def _task(proposal: Proposal) -> str:
@@ -133,6 +135,11 @@ def _space(sides: list[FieldSet], name: str = "") -> list[str]:
     if not sides:
         return [
             "# These are vectors, so there is no `space`. For values along a line, add one and write `x`."
+        ]
+    if is_sphere(sides) and not name:
+        return [
+            "# Sensors and `at` take [latitude, longitude] in degrees. `radius = …` sets the unit of length.",
+            f"space {{ D = sphere({sides[0].size}, {sides[1].size}) }}",
         ]
     # A run of sides of one kind is one factor.
     kinds = itertools.groupby(

@@ -56,8 +56,8 @@ def _by_channel(x: Tensor, leading: int) -> Tensor:
 
 
 def _weights(truth: Tensor, shares: Tensor | None) -> Tensor:
-    """Of each point of (case, channel, point, 1). On a mesh they follow its `shares` of the region."""
-    return weighed((~truth.isnan()).to(truth.dtype), shares)
+    """Of each point of (case, channel, point, 1). They follow its `shares` of the region."""
+    return weighed((~truth.isnan()).to(truth.dtype), None if shares is None else shares.flatten(1, -2))
 
 
 def _total(values: Tensor, scored: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from hsidsl.runtime.domains.axis import HOLE
+
 SAME = 0.01  # of the local spacing; files round their coordinates
-HOLE = 2.5  # times the gaps on both sides of it
 DEGREE = 11  # at most; a lower one leaves errors on smooth fields that look like noise to a model
 SURE_DEGREE = 5  # up to which a term may be small by chance, and so says nothing of the next
 SMOOTHER = 10.0  # times, for a stencil to grow on the far side
@@ -36,9 +37,14 @@ class AxisMap:
 class Line:
     """Points in any order. With a period, they stand for their images too."""
 
-    def __init__(self, values: np.ndarray, period: float | None = None, rounding: float = 0.0) -> None:
-        """`rounding` is how far the precision of the files may have moved a point."""
-        self.period, self.rounding = period, rounding
+    def __init__(
+        self, values: np.ndarray, period: float | None = None, rounding: float = 0.0, poles: bool = False
+    ) -> None:
+        """`rounding` is how far the precision of the files may have moved a point.
+
+        With `poles` they are latitudes, and one within a cell of a pole reaches up to it.
+        """
+        self.period, self.rounding, self.poles = period, rounding, poles
         known = np.flatnonzero(np.isfinite(values))
         self.centre = float(values[known].min() + values[known].max()) / 2
         turns = (0, -period, period) if period else (0,)
@@ -66,6 +72,9 @@ class Line:
         """The points between its own, or within half a cell of one. Gaps up to `bridged` are no holes."""
         after, nearest, distance = self._locate(wanted)
         between = ~self.holes[after] | (self.gaps[after] <= bridged)
+        between |= (
+            self.poles & (abs(self.points) + 1.05 * self.spacing >= 90)[nearest] & (abs(wanted) <= 90.001)
+        )
         return np.isfinite(wanted) & (
             between | (distance <= self.spacing[nearest] / 2 + self._tolerance(nearest))
         )

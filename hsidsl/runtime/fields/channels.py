@@ -16,6 +16,7 @@ class Channel:
     key: str  # of its field
     scalar: bool  # one number a case, spread over the grid
     transform: StoredTransform
+    joined: bool = False  # it has one value where points coincide, which a wind on a pole has not
 
     @property
     def unit(self) -> float:

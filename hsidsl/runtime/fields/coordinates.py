@@ -31,11 +31,11 @@ def match_axis(
     """`size` fixes the resolution. If `sparse`, the values are readings, which are never blended."""
     if trained == given and size in (None, axis.size):
         return _permutation(given, np.arange(axis.size))
-    if trained.is_text or given.is_text or not _runs_one_way(known := _unwrapped(trained)):
+    if trained.is_text or given.is_text or not runs_one_way(known := _unwrapped(trained)):
         return _permutation(given, find_labels(trained, given))
     values = in_units_of(trained, given)
     period, rounding = _period(trained, given, values, axis), _rounding(trained) + _rounding(given, values)
-    offered, domain = Line(values, period, rounding), Line(known, period, rounding)
+    offered, domain = (Line(x, period, rounding, trained.role == "latitude") for x in (values, known))
     inside = domain.covers(values)
     size = size or _resolution(known, axis, offered, values, inside, sparse)
     points = _points(known, axis, size)
@@ -155,9 +155,9 @@ def _resolution(
 def _points(known: np.ndarray, axis: Axis, size: int) -> np.ndarray:
     if size == axis.size:
         return known
-    places = (replace(axis, size=size).coordinates() - axis.coordinates()[0]).numpy() / axis.spacing
-    cell = places.astype(int).clip(0, axis.size - 2)
-    return known[cell] + (places - cell) * np.diff(known)[cell]
+    own, wanted = (one.coordinates().numpy() for one in (axis, axis.resized(size)))
+    cell = (own.searchsorted(wanted, "right") - 1).clip(0, axis.size - 2)
+    return known[cell] + (wanted - own[cell]) * (np.diff(known) / np.diff(own))[cell]
 
 
 def _period(trained: Coordinate, given: Coordinate, values: np.ndarray, axis: Axis) -> float | None:
@@ -180,7 +180,7 @@ def _unwrapped(trained: Coordinate) -> np.ndarray:
     return np.unwrap(values, period=360) if trained.role == "longitude" else values
 
 
-def _runs_one_way(values: np.ndarray) -> bool:
+def runs_one_way(values: np.ndarray) -> bool:
     return len(values) > 1 and bool((np.diff(values) > 0).all() or (np.diff(values) < 0).all())
 
 

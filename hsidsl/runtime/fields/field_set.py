@@ -60,6 +60,10 @@ class FieldSet:
         return tuple(channel.scalar for channel in self.scales)
 
     @property
+    def joined(self) -> tuple[bool, ...]:
+        return tuple(channel.joined for channel in self.scales)
+
+    @property
     def constant(self) -> tuple[bool, ...]:
         return tuple(not channel.transform.std for channel in self.scales)
 
@@ -133,9 +137,13 @@ class FieldSet:
         return self if self.grid.placed else self.on(mesh)
 
     def coordinate(self, axis: int) -> Coordinate | None:
-        """Of the training grid, from the first field whose file has one."""
+        """Of the training grid, from the first field whose file has one. A sphere has its own."""
         labelled = (layout.labels.space for layout in self.layouts if layout.labels)
-        return next((space[axis] for space in labelled if space[axis]), None)
+        found = next((space[axis] for space in labelled if space[axis]), None)
+        if not self.grid.roles or (found and found.role == self.grid.roles[axis]):
+            return found
+        role, values = self.grid.roles[axis], self.grid.points()[..., axis].select(1 - axis, 0).numpy()
+        return Coordinate(found.name if found else role, values, role=role)
 
     def units(self, channel: int) -> str | None:
         own = next(layout for layout in self.layouts if layout.field.key == self.scales[channel].key)

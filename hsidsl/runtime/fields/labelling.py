@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from hsidsl.runtime.domains import Axis
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import curvilinear
-from hsidsl.runtime.fields.coordinates import is_count, same_points, taken
+from hsidsl.runtime.fields.coordinates import is_count, runs_one_way, same_points, taken
 from hsidsl.runtime.fields.labels import ChannelAxis, FieldLabels
 from hsidsl.runtime.fields.layout import SPACE, Layout, Selection, select, stored_sizes
 from hsidsl.runtime.fields.records import Record
@@ -21,6 +22,9 @@ def labelled(layout: Layout, record: Record, other: Layout | None) -> Layout:
     selection, given, dims = select(layout, layout.axes, record, crop=True), record.labels, record.array.dims
     space = [kept_coordinate(record, selection, role) for role in SPACE[: selection.ndim]]
     space = [one if one and _places_points(one) else None for one in space]
+    space = [
+        one or uneven_positions(record, selection, role) for one, role in zip(space, SPACE, strict=False)
+    ]
     turned = False
     if other and other.labels:
         cut = bool(layout.field.slice or other.field.slice)
@@ -63,6 +67,24 @@ def agreed(labels: FieldLabels, record: Record, selection: Selection) -> FieldLa
 def kept_coordinate(record: Record, selection: Selection, role: str) -> Coordinate | None:
     at = selection.axes.index(role) if role in selection.axes else -1
     return taken(record.labels.axes[at], selection.ranges[at]) if at in record.labels.axes else None
+
+
+def uneven_positions(record: Record, selection: Selection, role: str) -> Coordinate | None:
+    """For a file that names no axes, such as a .npz: a vector beside the array, if it can be no other axis's.
+
+    Even ones say nothing that the spec does not.
+    """
+    if role not in selection.axes or (at := selection.axes.index(role)) in record.labels.axes:
+        return None
+    size = record.array.shape[at]
+    found = [one for one in record.positions() if len(one.values) == size and runs_one_way(one.values)]
+    alike = sum(
+        n == size and axis != "channel" for n, axis in zip(record.array.shape, selection.axes, strict=True)
+    )
+    if len(found) < alike or not all(np.allclose(one.values, found[0].values) for one in found):
+        return None
+    own = taken(next((one for one in found if one.name == role), found[0]), selection.ranges[at])
+    return own if Axis(len(own.values)).stretched(own.values).places else None
 
 
 def levels_of(record: Record, selection: Selection) -> tuple[Coordinate, ...]:

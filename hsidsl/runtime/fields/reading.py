@@ -9,8 +9,9 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import further, labelling
 from hsidsl.runtime.fields.alignment import Alignment
 from hsidsl.runtime.fields.column import Column
-from hsidsl.runtime.fields.layout import SPACE, Layout, first_layout
+from hsidsl.runtime.fields.layout import SPACE, Layout
 from hsidsl.runtime.fields.meshes import Meshes
+from hsidsl.runtime.fields.placing import layout_on
 from hsidsl.runtime.fields.records import Record, Source, records
 from hsidsl.runtime.fields.settings import Field
 
@@ -34,7 +35,7 @@ def read_first(
     before = [other for other in before if other.layout.field.space == field.space]
     for record in _records(source, field, labelled, literal, meshes):
         if column is None:
-            layout = replace(first_layout(field, record, grid.array_shape, lagged), literal=literal)
+            layout = replace(layout_on(grid, field, record, lagged), literal=literal)
             column = Column(
                 labelling.labelled(layout, record, _leader(source, before)) if labelled else layout, source
             )

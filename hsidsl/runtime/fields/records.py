@@ -11,13 +11,14 @@ from hsidsl.runtime import problems
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.numbering import natural_order, order_of
 from hsidsl.runtime.fields.settings import Problem
-from hsidsl.runtime.io import Array, Labels, in_memory, open_arrays, reading
+from hsidsl.runtime.io import Array, Coordinate, Labels, in_memory, open_arrays, reading
 from hsidsl.runtime.io.contents import Contents, key_pattern
 from hsidsl.runtime.io.formats import KEYLESS, data_among
 from hsidsl.runtime.io.zarr_stores import is_store
 
 Source = tuple[Path, ...] | Problem | Mapping[str, Any]
 Named = TypeVar("Named", str, Path)
+POSITIONS = re.compile(r"([xyz])(.coord.*)?|lat|lon|latitude|longitude")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Record:
     alone: bool = False  # it is the field's only record
     origin: str = ""  # its file's name, or its key if it is grouped
     neighbours: Callable[[], list[str]] = list  # the keys of the fields in its file
+    positions: Callable[[], list[Coordinate]] = list  # its file's vectors that are named as coordinates are
 
     @property
     def labels(self) -> Labels:
@@ -97,6 +99,13 @@ def _matches(arrays: Contents, key: str, where: str, only_file: bool, labelled: 
     def neighbours() -> list[str]:
         return [name for name, array in arrays.items() if "@" not in name and not array.labels.descriptive]
 
+    def positions() -> list[Coordinate]:
+        named = {
+            name: arrays[name] for name in arrays if POSITIONS.fullmatch(name.rpartition("/")[2].lower())
+        }
+        vectors = {name: one for name, one in named.items() if sum(size > 1 for size in one.shape) == 1}
+        return [Coordinate(name, one.whole().real.ravel()) for name, one in vectors.items() if name != key]
+
     for name in _ordered(keys, labelled):
         array = arrays[name] if labelled else replace(arrays[name], describe=Labels)
         yield Record(
@@ -106,6 +115,7 @@ def _matches(arrays: Contents, key: str, where: str, only_file: bool, labelled: 
             only_file and not grouped,
             name if grouped else Path(where).name,
             neighbours,
+            positions,
         )
 
 

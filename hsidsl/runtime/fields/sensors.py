@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid, StoredGrid
+from hsidsl.runtime.domains import Grid, StoredGrid, weighed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.observations import Observation, ReadingNoise, WholeField
 from hsidsl.runtime.fields.sensor_patterns import clusters, tracks
@@ -44,7 +44,9 @@ class RandomSensors:
 
     def _layout(self, present: Tensor, grid: Grid, draws: Draws, vary: bool) -> Tensor:
         chance, usual, density = _chances(grid, draws)
-        chance = chance.masked_fill(~present, 2)
+        shares = grid.sensor_shares(chance.device)
+        shares = None if shares is None else shares[..., 0]
+        chance = weighed(chance, shares, -1).masked_fill(~present, math.inf)
         if not vary:
             first = chance.flatten(1).topk(min(self.count, grid.size), largest=False, sorted=False).indices
             return torch.zeros_like(present.flatten(1)).scatter_(1, first, True).view_as(present)
@@ -54,7 +56,8 @@ class RandomSensors:
             uneven = torch.where(usual < 0.875, clusters(grid, draws), tracks(grid, draws, self.count))
         weight = torch.where(usual < 0.75, 1.0, uneven) * present
         count = self.count * torch.where(usual < 0.5, 1.0, DENSITY_RANGE ** (2 * density - 1))
-        return chance * weight.sum(tuple(range(1, grid.ndim + 1)), keepdim=True) < weight * count
+        total = weighed(weight, shares).sum(tuple(range(1, grid.ndim + 1)), keepdim=True)
+        return chance * total < weight * count
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,7 @@ class FixedSensors:
         # values, though, belong to their own points.
         whole = (~values.isnan()).sum(1, keepdim=True) > len(own)
         readings, spare = values[:, own], values.index_fill(1, own, math.nan).masked_fill(whole, math.nan)
-        for shift in grid.roundings():
-            corners = grid.nearest(self._coordinates + self._coordinates.new_tensor(shift))
+        for corners in grid.among(self._coordinates):
             readings = torch.where(readings.isnan(), spare[:, corners.to(x.device)], readings)
         return readings
 

@@ -55,7 +55,7 @@ class Regridding:
             return result.unflatten(0, x.shape[: -1 - grid.ndim])
 
         def moved_mean(x: Tensor) -> Tensor:
-            if grid == self.own and not any(target.scalar):
+            if grid == self.own and not any(target.scalar + target.joined):
                 return x
             closed = self.simulator.pooled(moved(reshaped(Shaped.without_gaps, target.scales, x)))
             return reshaped(Shaped.with_gaps, target.scales, closed)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hsidsl.runtime.domains import Basis, Grid
+from hsidsl.runtime.domains import Grid
 
 CONVOLVED_FROM = 64  # rows
 
@@ -45,13 +45,13 @@ class Pointwise(nn.Linear):
 
 
 class Stencil(Pointwise):
-    """A convolution three points wide, which wraps round a circle and sees zeros beyond a box."""
+    """A convolution three points wide. It wraps round a circle, crosses a pole, and sees 0 beyond a box."""
 
     def __init__(self, grid: Grid, width: int) -> None:
         super().__init__(3**grid.ndim * width, width)
         self.kernel = (width, *[3] * grid.ndim, width)
         self.circles = tuple(dim for dim, axis in enumerate(grid.axes, 1) if axis.periodic)
-        self.padding = [int(not axis.periodic) for axis in grid.axes]
+        self.framed, self.padding = grid.framed, grid.framing
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias, padding = self.weight.to(x.dtype), self.bias.to(x.dtype), self.padding
@@ -62,6 +62,7 @@ class Stencil(Pointwise):
             if not self.circles:
                 before[:, 0], after[:, -1] = 0, 0
             return functional.linear(torch.cat([before, x, after], -1), weight, bias)
+        x = self.framed(x)
         if self.circles:
             x = Wrap.apply(x, self.circles)
         convolve = functional.conv2d if x.ndim == 4 else functional.conv3d
@@ -95,13 +96,13 @@ class SpectralFilter(nn.Module):
 
     def __init__(self, grid: Grid, width: int, modes: int, sines: bool) -> None:
         super().__init__()
-        self.basis = Basis(grid, modes, sines)
-        self.gains = nn.Parameter(torch.zeros(*(int(w.orders.max()) + 1 for w in self.basis.waves), width))
+        self.basis = grid.local_basis(modes, sines)
+        self.gains = nn.Parameter(torch.zeros(*self.basis.distinct, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        gains: Tensor = 4 * self.gains  # a low mode's gain must grow faster than the learning rate lets it
-        for dim, waves in enumerate(self.basis.waves):
-            gains = gains.index_select(dim, waves.orders)  # ±k share a gain, or a shift would not commute
+        gains = self.basis.by_mode(
+            4 * self.gains
+        )  # A low mode's must grow faster than the learning rate lets it.
         return self.basis.synthesise(self.basis.analyse(x) * gains.to(x.dtype))
 
 

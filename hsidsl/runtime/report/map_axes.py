@@ -1,19 +1,22 @@
 """A picture's axes: the data's coordinates and units where it has them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.coordinates import at_resolution
 from hsidsl.runtime.io import Coordinate
 from hsidsl.runtime.report.plots import literal, short
 
 DEGREES = {"latitude": "°N", "longitude": "°E"}
+PIXELS = 512  # along an uneven axis
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ class MapAxes:
     @property
     def aspect(self) -> float:
         """Equal lengths, the default, say nothing of the shape, so the points are then drawn square."""
-        up, across = self.grid.axes[-2:][:: -1 if self.transposed else 1]
+        up, across = self._axes
+        if self.grid.roles and up.latitudes:
+            return abs(up.latitudes[1] - up.latitudes[0]) / 360
         return up.size / across.size if up.length == across.length else up.length / across.length
 
     def draw(self, panel: Any, values: Tensor, colours: str, limits: tuple[float, float]) -> Any:
@@ -52,6 +57,10 @@ class MapAxes:
         """The plane that is shown, with north up and east to the right, however the file has it."""
         plane = values[len(values) // 2] if values.ndim == 3 else values
         plane = plane.T if self.transposed else plane
+        for dim, axis in enumerate(self._axes):
+            points = _pixels(axis)
+            plane = plane.index_select(dim, points.clamp_min(0))
+            plane = plane.index_fill(dim, (points < 0).nonzero()[:, 0], math.nan)
         return plane.flip([dim for dim, one in enumerate(self._plane) if one and _reversed(one, dim == 0)])
 
     @property
@@ -63,9 +72,10 @@ class MapAxes:
         """Ticks stand at points, so that they are right on an uneven axis too."""
         for dim, (axis, one) in enumerate(zip((panel.yaxis, panel.xaxis), self._plane, strict=True)):
             if one:
-                values = one.values[::-1] if _reversed(one, dim == 0) else one.values
-                ticks = np.unique([0, len(values) // 2, len(values) - 1])
-                axis.set_ticks(ticks, [f"{value:.4g}" for value in values[ticks]], fontsize=7)
+                points = _pixels(self._axes[dim]).numpy()[:: -1 if _reversed(one, dim == 0) else 1]
+                shown = np.flatnonzero(points >= 0)
+                ticks = np.unique(shown[[0, int(abs(shown - len(points) // 2).argmin()), -1]])
+                axis.set_ticks(ticks, [f"{value:.4g}" for value in one.values[points[ticks]]], fontsize=7)
                 axis.set_tick_params(length=2, pad=1)
         panel.xaxis.set_ticks_position("top")
         for label, side in zip(panel.get_xticklabels()[::2], ("left", "right"), strict=False):
@@ -86,9 +96,24 @@ class MapAxes:
         return f"{sliced}{text}. Grey is missing."
 
     @property
+    def _axes(self) -> Sequence[Axis]:
+        return self.grid.axes[-2:][:: -1 if self.transposed else 1]
+
+    @property
     def _plane(self) -> Sequence[Coordinate | None]:
         both = self.coordinates[: self.grid.ndim][-2:]
         return both[::-1] if self.transposed else both
+
+
+def _pixels(axis: Axis) -> Tensor:
+    """The point that each shows, so that every cell has its true width. It is -1 in a jump."""
+    if not axis.places:
+        return torch.arange(axis.size)
+    lower, upper = axis.edges()
+    count = max(PIXELS, axis.size)
+    middles = lower[0] + (torch.arange(count) + 0.5) / count * (upper[-1] - lower[0])
+    points = torch.searchsorted(upper, middles)
+    return points.where(middles >= lower[points], -1)
 
 
 def title(coordinate: Coordinate) -> str:

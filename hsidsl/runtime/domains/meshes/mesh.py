@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator
 from torch import Tensor
 from torch.nn import functional
 
@@ -250,7 +250,7 @@ class Mesh(Grid):
         offsets = _offsets_of(self, positions, place.device)
         return (place[:, None, :, 1 : 1 + self.dimension] - offsets[:, None]).square().sum(-1).argmin(2)
 
-    def roundings(self) -> list[tuple[float, ...]]:
+    def among(self, positions: Tensor) -> list[Tensor]:
         return []
 
     def unresolved(self, x: Tensor) -> Tensor:
@@ -286,9 +286,6 @@ class Mesh(Grid):
     @cached_property
     def _offsets(self) -> Tensor:
         return self.offsets(self.points())[None]
-
-
-StoredGrid = Annotated[Mesh | Grid, Field(union_mode="left_to_right")]
 
 
 def mesh(dimension: int, points: str | None = None, cells: str | None = None) -> Mesh:

@@ -69,7 +69,7 @@ class MeshBasis(Basis):
         self.cosines, self.axis, self.shared = cosines, axis, shared
         self.points, self.smooth = axis.size, cosines.count
         reflectors, mixing = (None, None) if place is None else _reflections(cosines(place.detach().double()))
-        buffers = {"order": order, "places": None if order is None else order.argsort()}
+        buffers = {"density": None, "order": order, "places": None if order is None else order.argsort()}
         for name, x in (buffers | {"reflectors": reflectors, "mixing": mixing}).items():
             self.register_buffer(name, x, persistent=False)
 

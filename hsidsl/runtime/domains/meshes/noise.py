@@ -15,6 +15,7 @@ from hsidsl.runtime.domains.axis import Axis
 from hsidsl.runtime.domains.domain import Covariance
 from hsidsl.runtime.domains.grid_noise import series_noise
 from hsidsl.runtime.domains.meshes.modes import MeshBasis
+from hsidsl.runtime.domains.waves import Waves
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
 
@@ -98,6 +99,7 @@ def _series(covariance: Covariance, dimension: int) -> tuple[Tensor, float, list
             "Shorten its length, or give the covariance as a spectrum, as `matern` does."
         )
     for own in series.waves:
+        assert isinstance(own, Waves)
         amplitudes = torch.view_as_complex(own.amplitudes)
         signs = torch.where(own.indices > own.orders, -1, 1)
         waves.append(torch.stack([amplitudes.abs(), signs * own.wave_numbers.float(), amplitudes.angle()]))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.simulation import Ensemble, snapped
+from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.fields.channels import physical_places
 from hsidsl.runtime.fields.feedback import feedback
@@ -183,7 +184,11 @@ class Filter:
         rows, basis = slopes_at(prior, batch, middle), basis_of(grid, middle.device)
 
         def covariance(scale: Tensor | float, spectrum: Tensor) -> Tensor:
-            root = (basis.analyse(rows * scale).flatten(1) * grid.size * spectrum.sqrt()).double()
+            root = (
+                basis.analyse(weighed(rows * scale, basis.density, -1)).flatten(1)
+                * grid.size
+                * spectrum.sqrt()
+            ).double()
             return root @ root.T
 
         noise = (
