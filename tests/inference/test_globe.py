@@ -94,8 +94,11 @@ def test_new_files_may_lie_otherwise_or_be_finer(globe, tmp_path):
         on_trained_points(mean_of(finer)), expected, atol=0.02
     )  # A network may round to bfloat16.
     gaussian = np.degrees(np.arcsin(np.polynomial.legendre.leggauss(16)[0]))
-    found = mean_of(new(gaussian, np.arange(32) * 11.25)).interp(lat=LATITUDES[1:-1], lon=LONGITUDES)
-    assert abs(found - expected[:, 1:-1]).mean() < 0.05 * expected.std()
+    assert np.allclose(mean_of(new(gaussian, np.arange(32) * 11.25)).lat, gaussian)
+    inputs = data.read_inputs(tmp_path / "new.nc", bridge.source)
+    given = bridge.source.physical(inputs.grid.move(inputs.take(slice(2)), bridge.grid))[..., 0].numpy()
+    errors = abs(given - new().a.values).mean((0, 2))
+    assert errors[1:-1].max() < 0.005 and errors.max() < 0.15  # The poles lie 8° past the last rows.
 
 
 def test_scores_count_areas(globe, monkeypatch):
