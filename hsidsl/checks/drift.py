@@ -8,12 +8,12 @@ from flint import arb
 from sympy import Expr, S
 
 from hsidsl.checks.analysis import Function, Germ, Undecided, first, scales, sign
-from hsidsl.checks.analysis.balls import ball, symbols_in
+from hsidsl.checks.analysis.balls import ball, symbols_in, x
 from hsidsl.checks.analysis.function import real
 from hsidsl.checks.analysis.quadrature import integral
 from hsidsl.checks.analysis.scales import ONE, Scale, Term, X, order, product
 from hsidsl.checks.analysis.series import OSCILLATES, steady_sign
-from hsidsl.checks.analysis.trees import derivative, power
+from hsidsl.checks.analysis.trees import derivative, power, substitute
 from hsidsl.model import t
 
 
@@ -35,6 +35,7 @@ class Drift:
         gamma, epsilon = Function(self.gamma, t), self.epsilon
         if epsilon == 0:
             return gamma.derivative()
+        epsilon = substitute(epsilon, t, x)
         return gamma.then(lambda formula: derivative(formula) - epsilon / formula, divides=True)
 
     def incurable(self) -> Blowup | None:

@@ -20,9 +20,15 @@ from hsidsl.model import Bridge, Formula, Program, Sampler, Schedule, t
 RULES = (
     Rule(
         "epsilon_nonnegative",
-        "ε ≥ 0.",
+        "ε ≥ 0 on [0, 1].",
         "The noise enters the SDE with the factor √(2ε).",
         "Write `ε = 0` for the ODE, or a positive number for an SDE.",
+    ),
+    Rule(
+        "epsilon_continuous",
+        "ε(t) extends continuously to [0, 1].",
+        "Every such ε gives the same law at each time, and the noise that it adds has a finite variance.",
+        "Use an ε such as `b*(1 - t)` or `γ(t)^2`, and cap a pole with `min`.",
     ),
     Rule(
         "time_change_monotone",
@@ -48,13 +54,16 @@ def judge(program: Program) -> Iterator[Finding]:
     schedule, bridges = program.one(Schedule), program.all(Bridge)
     gammas = [bridge.oriented(schedule).gamma for bridge in bridges] if schedule else []
     for sampler in program.all(Sampler):
-        epsilon, rate = sampler.epsilon, sampler.time_change
-        yield defined(sampler, epsilon, *([rate] if isinstance(rate, Formula) else []))
-        yield decide("epsilon_nonnegative", sampler, epsilon.span, partial(_negative, epsilon))
+        epsilons, rate = [sampler.epsilon_from(bridge.given) for bridge in bridges], sampler.time_change
+        for epsilon in dict.fromkeys(epsilons or [sampler.epsilon]):
+            yield defined(sampler, epsilon, *([rate] if isinstance(rate, Formula) else []))
+            yield decide("epsilon_nonnegative", sampler, epsilon.span, partial(_negative, epsilon))
+            if sampler.varies:
+                yield decide("epsilon_continuous", sampler, epsilon.span, partial(_breaks, epsilon))
         if rate is None:
             continue
         span = sampler.span_of("theta'")
-        drifts = [Drift(gamma.expr, epsilon.expr) for gamma in gammas]
+        drifts = [Drift(gamma.expr, epsilon.expr) for gamma, epsilon in zip(gammas, epsilons, strict=False)]
         is_monotone = True
         if isinstance(rate, Formula):
             monotone = decide("time_change_monotone", sampler, span, partial(_not_monotone, rate, drifts))
@@ -72,7 +81,15 @@ def judge(program: Program) -> Iterator[Finding]:
                 yield decide("time_change_monotone", sampler, span, partial(_automatic_jumps, drift))
 
 
+def _breaks(epsilon: Formula) -> Failure | None:
+    witness = Function(epsilon.expr, t).discontinuity()
+    return Failure(f"{name_of(epsilon)} is not continuous: it {witness}") if witness else None
+
+
 def _negative(epsilon: Formula) -> Failure | None:
+    if epsilon.expr.has(t):
+        witness = Function(epsilon.expr, t).not_positive(strict=False)
+        return Failure(f"{name_of(epsilon)} goes negative: it {witness}") if witness else None
     value = Function(epsilon.expr, t).end(0).formula
     return Failure(f"{name_of(epsilon)} is negative: {number(value)}") if sign(value) < 0 else None
 

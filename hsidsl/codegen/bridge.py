@@ -123,7 +123,10 @@ def _bridges(
         gamma, prefix = (
             (schedule.gamma, "") if end == "x0" or _same(schedule.gamma, reverse) else (reverse, "reverse_")
         )
-        each = {s.name: _sampler(module, s, steps[s.solver], gamma, prefix) for s in program.all(Sampler)}
+        each = {
+            s.name: _sampler(module, s, steps[s.solver], gamma, s.epsilon_from(end), prefix)
+            for s in program.all(Sampler)
+        }
         samplers[end] = module.assign(f"{prefix}samplers".upper(), each)
     return {
         bridge.name: module.call(
@@ -171,23 +174,32 @@ def _slope(expr: sympy.Expr) -> sympy.Expr:
     return derivative(expr, t)
 
 
-def _sampler(module: Module, sampler: Sampler, step: Code, gamma: Formula, prefix: str) -> Call:
-    exponential = sampler.solver == "exponential"
+def _sampler(
+    module: Module, sampler: Sampler, step: Code, gamma: Formula, epsilon: Formula, prefix: str
+) -> Call:
+    exponential, varies = sampler.solver == "exponential", epsilon.expr.has(t)
+    if varies:
+        coefficient = define(module, f"{prefix}{sampler.name}_epsilon", epsilon, role="epsilon")
+    else:
+        coefficient = module.scalar(
+            epsilon.expr if epsilon.named.has(t) else epsilon.named, epsilon.constants
+        )
     return module.call(
         "bridges.Sampler",
         step=step,
         solver=sampler.solver,
-        epsilon=module.scalar(sampler.epsilon.named, sampler.epsilon.constants),
+        epsilon=coefficient,
         steps=sampler.steps,
-        start=sampler.start or ("noise" if exponential else None),
+        # An ε(t) that starts from 0 might never make the noise that a start from zero lacks.
+        start=sampler.start or ("noise" if exponential or varies else None),
         chooses_epsilon=sampler.chooses_epsilon or None,
-        **({} if exponential else _drift(module, sampler, gamma, prefix)),
+        **({} if exponential else _drift(module, sampler, gamma, epsilon, prefix)),
     )
 
 
-def _drift(module: Module, sampler: Sampler, gamma: Formula, prefix: str) -> dict[str, Any]:
+def _drift(module: Module, sampler: Sampler, gamma: Formula, epsilon: Formula, prefix: str) -> dict[str, Any]:
     """What the solvers that form c(t) need: c, the clock, and the limits of c(θ)θ'."""
-    epsilon, rate, name = sampler.epsilon, sampler.time_change, prefix + sampler.name
+    rate, name = sampler.time_change, prefix + sampler.name
     both = replace(gamma, constants={**gamma.constants, **epsilon.constants})
     coefficient = partial(drift_coefficient, epsilon=epsilon.named)
     c = define(module, f"{name}_c", both, quote(epsilon, "c(t) = γ' - ε/γ for {}"), coefficient, role="c")

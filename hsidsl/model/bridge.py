@@ -1,23 +1,27 @@
 """The `schedule`, `bridge` and `sampler` blocks."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
-from hsidsl.diagnostics import fault
-from hsidsl.model.formula import Formula, t
+from hsidsl.diagnostics import Span, fault
+from hsidsl.model.arithmetic import guarded, substitute
+from hsidsl.model.formula import Formula, Value, t
 from hsidsl.model.integrals import integral, normalised
+from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Count, Word
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
 
 
-def _coefficient(term: Term) -> Formula:
-    formula = term.function(t)
+def _coefficient(term: Term, supplied: Mapping[str, Value] | None = None) -> Formula:
+    formula = term.function(t, supplied)
     return formula.scaled(normalised(formula.expr, t, formula.span)) if formula.proportional else formula
 
 
-Coefficient = Annotated[Formula, PlainValidator(_coefficient)]
+Coefficient = Annotated[Formula, PlainValidator(lambda term: _coefficient(term))]
 
 
 class Schedule(Block):
@@ -53,9 +57,19 @@ class Bridge(Block):
         return schedule.reversed() if self.given == "x1" else schedule
 
 
-def _constant(term: Term) -> Formula:
-    term.followed()  # refuses ε(t) and ε ∝
-    return term.function(None)
+def _epsilon(term: Term, schedule: Schedule | None) -> Formula:
+    """A number, or a function of the bridge's own time, which may use the schedule as that bridge runs it."""
+    if not (term.binding and term.binding.parameters):
+        term.followed()  # refuses ε ∝
+        return term.function(None)
+
+    def apply(formula: Formula, arguments: list[Value], span: Span) -> Value:
+        if len(arguments) != 1 or isinstance(arguments[0], list):
+            raise fault("type", "this takes one number", span)
+        return guarded(substitute(formula.expr, {t: arguments[0]}), span)
+
+    keys = ("alpha", "beta", "gamma") if schedule else ()
+    return _coefficient(term, {key: partial(apply, getattr(schedule, key)) for key in keys})
 
 
 def _rate(term: Term) -> Formula | Literal["auto"]:
@@ -69,15 +83,19 @@ def _rate(term: Term) -> Formula | Literal["auto"]:
     return formula
 
 
+def _schedule(info: ValidationInfo) -> Schedule | None:
+    return program_of(info).one(Schedule)
+
+
 class Sampler(Block):
     """A way to draw from every bridge. Declaring one drops the built-in `ensemble`."""
 
     kind, family, several, built_in = "sampler", "bridge", True, "ensemble"
     defaults = "ε = 0"
 
-    epsilon: Annotated[Formula, PlainValidator(_constant)] = Field(
-        description="The diffusion coefficient: 0 gives the ODE, and more gives an SDE. If it is left out, "
-        "`exponential` raises it where the posterior is far from Gaussian."
+    epsilon: Annotated[Formula, PlainValidator(lambda term, info: _epsilon(term, _schedule(info)))] = Field(
+        description="The diffusion coefficient, a number or `ε(t)`: 0 gives the ODE, and more gives an SDE. "
+        "If it is left out, `exponential` raises it where the posterior is far from Gaussian."
     )
     rate: Annotated[Formula | Literal["auto"], PlainValidator(_rate)] | None = Field(
         None,
@@ -88,12 +106,32 @@ class Sampler(Block):
     solver: Annotated[Literal["exponential", "euler", "em2", "heun"], Word] = Field(
         "exponential", description="`exponential` (exact in the noise), `euler`, `em2` or `heun`."
     )
-    steps: Count | None = Field(None, description="The solver's steps. The paper's solvers cut up long ones.")
+    steps: Count | None = Field(
+        None, description="The solver's steps. By default there are enough for this ε and γ."
+    )
     start: Annotated[Literal["noise", "zero"], Word] | None = Field(
         None,
         description="`noise` makes an ODE a true sampler, and `zero` a point estimate. "
-        "By default `noise` for `exponential` and for a marginal bridge in the product space, else `zero`.",
+        "By default `noise` for `exponential`, for `ε(t)` and for a marginal bridge in the product space, "
+        "else `zero`.",
     )
+
+    _reverse_epsilon: Formula
+
+    @model_validator(mode="after")
+    def _both_ways(self, info: ValidationInfo) -> Self:
+        schedule = _schedule(info) if self.varies else None
+        term = self.origin.terms["epsilon"]
+        self._reverse_epsilon = _epsilon(term, schedule.reversed()) if schedule else self.epsilon
+        return self
+
+    def epsilon_from(self, given: str) -> Formula:
+        """On a bridge that is given this end."""
+        return self._reverse_epsilon if given == "x1" else self.epsilon
+
+    @property
+    def varies(self) -> bool:
+        return self.epsilon.variable is not None
 
     @property
     def chooses_epsilon(self) -> bool:

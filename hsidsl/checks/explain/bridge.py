@@ -58,11 +58,14 @@ def _bridge(page: Document, bridge: Bridge, schedule: Schedule, samplers: list[S
     page.show(f"φ = E[α' {given} + β' {other} | {known}],  η = E[z | {known}]")
     for sampler in samplers:
         page.heading(f"Sampler `{sampler.name}` on `{bridge.name}`: {sampler.solver}")
-        drift = Drift(schedule.gamma.expr, sampler.epsilon.expr)
+        epsilon = sampler.epsilon_from(given)
+        drift = Drift(schedule.gamma.expr, epsilon.expr)
         noise = "" if drift.epsilon == 0 else " + √(2ε) dW"
-        page.show(f"dX = (φ + c(t) η) dt{noise},  X(0) = {given},  ε = {{}}", sampler.epsilon.named)
+        page.show(
+            f"dX = (φ + c(t) η) dt{noise},  X(0) = {given},  ε{'(t)' * sampler.varies} = {{}}", epsilon.named
+        )
         with page.attempt("c(t)"):
-            page.show("c(t) = {}", drift_coefficient(schedule.gamma.named, sampler.epsilon.named))
+            page.show("c(t) = {}", drift_coefficient(schedule.gamma.named, epsilon.named))
             if (rate := sampler.time_change) is not None:
                 noise = noise.replace("2ε", "2ε θ'")
                 page.show(f"dY = (φ + c(θ) η) θ' dt{noise},  Y(t) = X(θ(t))")
@@ -73,7 +76,7 @@ def _bridge(page: Document, bridge: Bridge, schedule: Schedule, samplers: list[S
             page.say("If the trained model is far from Gaussian, it takes an SDE with the same law.")
         if bridge.type == "conditional":
             with page.attempt("Where L is finite"):
-                _lipschitz(page, schedule, sampler, drift)
+                _lipschitz(page, schedule, epsilon, drift)
 
 
 def _time_change(page: Document, rate: Formula | str, drift: Drift, forms_c: bool) -> None:
@@ -105,9 +108,9 @@ def _squashed(limit: Expr | None) -> float:
     return math.copysign(1, value) if math.isinf(value) else value / (1 + abs(value))
 
 
-def _lipschitz(page: Document, schedule: Schedule, sampler: Sampler, drift: Drift) -> None:
+def _lipschitz(page: Document, schedule: Schedule, epsilon: Formula, drift: Drift) -> None:
     gamma, beta = schedule.gamma, schedule.beta.expr
-    top = drift_coefficient(gamma.named, sampler.epsilon.named) * gamma.named
+    top = drift_coefficient(gamma.named, epsilon.named) * gamma.named
     page.show("A(t) = {}", top / gamma.named**2)
     if Function(gamma.expr, t).not_positive():
         page.say("$L$ is infinite where $γ$ is zero.")

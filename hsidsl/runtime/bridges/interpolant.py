@@ -12,6 +12,11 @@ from hsidsl.runtime.bridges.time_change import TimeChange
 from hsidsl.runtime.runs.origin import version_of
 
 Function = Callable[[Tensor], Tensor]
+Epsilon = float | Function  # a number, or ε(t)
+
+
+def epsilon_at(epsilon: Epsilon, times: Tensor) -> Tensor:
+    return epsilon(times).clamp_min(0) if callable(epsilon) else torch.full_like(times, epsilon)
 
 
 class Instant(NamedTuple):
@@ -86,7 +91,7 @@ class Interpolant:
 class Sampler:
     step: Callable[..., Tensor]  # solvers/exponential.py and solvers/classical.py say what it is given
     solver: Literal["exponential", "euler", "em2", "heun"] = "exponential"
-    epsilon: float = 0.0
+    epsilon: Epsilon = 0.0
     steps: int | None = None
     start: Literal["noise", "zero"] | None = None  # None: zero for the paper's solvers, where that suits
     # The exponential solver needs none of these.

@@ -10,14 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler
+from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler, epsilon_at
 from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journey
 from hsidsl.runtime.bridges.time_change import EDGE, TimeChange, interpolate
+from hsidsl.runtime.errors import UserError
 
 USUAL_STEPS = 50
 # In log(γ²/β²) and in the z that is forgotten, by whether the solver is of second order.
 LONGEST_STEP = {True: 0.3, False: 0.1}
+STABLE_STEP = 2  # an explicit step that pulls by more than this many times the distance makes it grow
+MOST_STEPS = 1_000_000
 
 Velocity = Callable[[Instant, Tensor], tuple[Tensor, Tensor]]  # φ and η
 
@@ -41,21 +44,32 @@ def solve(
         eta = eta if found is None else found  # at an end, its limit along the path
         return velocity, eta
 
-    refined = drift.refined and (sampler.start == "noise" or sampler.epsilon > 0)
+    refined = bool(sampler.start == "noise" or sampler.epsilon) and (
+        drift.refined or (sampler.steps is None and _is_stiff(drift, interpolant, sampler))
+    )
     steps = _refined_steps(drift, interpolant, sampler) if refined else _equal_steps(interpolant, sampler)
     if refined or sampler.start == "noise":  # γ(0) = 0, so the first z can enter only by an exact step
         # A flat rate has yet to move.
         steps = steps if refined else [step for step in steps if step[0].at.t >= len(steps) ** -2]
         state = first_state(drift, interpolant, steps[0][0].at, noise())
         yield steps[0][0].at.t, state
-    for now, then in steps:
+    middles = torch.tensor([(now.at.t + then.at.t) / 2 for now, then in steps], dtype=torch.float64)
+    for (now, then), epsilon in zip(steps, epsilon_at(sampler.epsilon, middles).tolist(), strict=True):
         if then.at.t > now.at.t:
-            state = sampler.step(
-                estimate, state, now, then, sampler.epsilon, noise() if sampler.epsilon else 0.0
-            )
+            state = sampler.step(estimate, state, now, then, epsilon, noise() if sampler.epsilon else 0.0)
             yield then.at.t, state
     if refined:  # a last step would leave its noise in the draw, however narrow the posterior
         yield 1.0, drift.endpoints(steps[-1][1].at, state)[1]
+
+
+def _is_stiff(drift: Drift, interpolant: Interpolant, sampler: Sampler) -> bool:
+    """Whether an equal step would overshoot in a direction that the model knows as finely as it can.
+
+    More equal steps are no cure: towards an end, each crosses a fixed share of the way that is left.
+    """
+    finest = drift.noise_levels.low
+    ticks = (tick for step in _equal_steps(interpolant, sampler) for tick in step)
+    return any(-c_dt * at.gamma / (at.gamma**2 + finest**2) > STABLE_STEP for at, c_dt in ticks)
 
 
 def _equal_steps(interpolant: Interpolant, sampler: Sampler) -> list[tuple[Tick, Tick]]:
@@ -77,6 +91,11 @@ def _refined_steps(drift: Drift, interpolant: Interpolant, sampler: Sampler) -> 
     own = _coefficients(interpolant, sampler, count)[0].logit().clamp(logits[0], logits[-1]).unique()
     second_order = sampler.solver == "em2" or (sampler.solver == "heun" and not sampler.epsilon)
     longest = LONGEST_STEP[second_order] * min(USUAL_STEPS / count, 3)  # beyond, a step is unstable
+    if not lengths[-1] / longest < MOST_STEPS:
+        raise UserError(
+            f"with this ε, the `{sampler.solver}` solver would need over {MOST_STEPS:,} steps. "
+            "Lower ε, or use solver = exponential."
+        )
     pieces = [
         torch.linspace(a, b, math.ceil((b - a) / longest) + 1, dtype=torch.float64)[1:]
         for a, b in pairwise(interpolate(own, logits, lengths).tolist())
@@ -90,7 +109,9 @@ def _refined_steps(drift: Drift, interpolant: Interpolant, sampler: Sampler) -> 
 
 
 def _c(interpolant: Interpolant, sampler: Sampler, t: Tensor) -> Tensor:
-    return sampler.c(t) if sampler.c else interpolant.gamma_dot(t) - sampler.epsilon / interpolant.gamma(t)
+    if sampler.c:
+        return sampler.c(t)
+    return interpolant.gamma_dot(t) - epsilon_at(sampler.epsilon, t) / interpolant.gamma(t)
 
 
 def _coefficients(interpolant: Interpolant, sampler: Sampler, steps: int) -> tuple[Tensor, list[float]]:

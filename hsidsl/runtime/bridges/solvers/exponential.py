@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.interpolant import Instant, Interpolant, Sampler
+from hsidsl.runtime.bridges.interpolant import Epsilon, Instant, Interpolant, Sampler
 from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journey
 from hsidsl.runtime.bridges.time_change import interpolate
@@ -60,7 +60,7 @@ def solve(
     yield 1.0, estimate.latest[1]
 
 
-def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: float | None) -> int:
+def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: Epsilon | None) -> int:
     """Enough that no step forgets over a sixth of ẑ. At a third, a field of steps lost a tenth of them."""
     first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
     forgetting = -math.log(max(_integrals(interpolant, epsilon, first, last).memory, 1e-100))
@@ -77,7 +77,7 @@ def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
 
 
-def _integrals(interpolant: Interpolant, epsilon: float | None, old: float, new: float) -> Integrals:
+def _integrals(interpolant: Interpolant, epsilon: Epsilon | None, old: float, new: float) -> Integrals:
     logits = torch.linspace(old, new, QUADRATURE_POINTS, dtype=torch.float64)
     times = logits.sigmoid()
     gamma = interpolant.gamma(times).clamp_min(1e-150)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.interpolant import Instant, Interpolant
+from hsidsl.runtime.bridges.interpolant import Epsilon, Instant, Interpolant, epsilon_at
 from hsidsl.runtime.bridges.solvers.drift import Drift
 
 # An ODE carries a network's errors to the end, and leaves plateaus rough. The time-reversed diffusion, at
@@ -31,7 +31,7 @@ def journey(drift: Drift, interpolant: Interpolant, widening: float = 1.0) -> Jo
     return Journey(logits, torch.cat([moves.new_zeros(1), (moves + 1e-12).cumsum(0)]))
 
 
-def forgotten(interpolant: Interpolant, epsilon: float | None, logits: Tensor) -> Tensor:
+def forgotten(interpolant: Interpolant, epsilon: Epsilon | None, logits: Tensor) -> Tensor:
     """∫ ε/γ² dt over each interval between these times: the SDE keeps exp(-that) of its z.
 
     With no `epsilon`, ε(t) is in proportion to γ²|d log(γ/β)/dt|, which is constant for the default schedule.
@@ -40,7 +40,12 @@ def forgotten(interpolant: Interpolant, epsilon: float | None, logits: Tensor) -
     if epsilon is None:
         levels = interpolant.gamma(times) / interpolant.beta(times).abs()
         return FORGETTING * levels.clamp(1e-150, 1e150).log().diff().abs()
-    rates = epsilon * times * (-logits).sigmoid() / interpolant.gamma(times).clamp_min(1e-150) ** 2
+    rates = (
+        epsilon_at(epsilon, times)
+        * times
+        * (-logits).sigmoid()
+        / interpolant.gamma(times).clamp_min(1e-150) ** 2
+    )
     return (rates[1:] + rates[:-1]) / 2 * logits.diff()
 
 
