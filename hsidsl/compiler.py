@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hsidsl import checks, codegen
 from hsidsl.codegen import output
-from hsidsl.diagnostics import Diagnostic, Findings, Source, SpecError, fault
+from hsidsl.diagnostics import Diagnostic, Findings, Source, Span, SpecError, fault
 from hsidsl.model import Program, resolve
 from hsidsl.syntax import read_source
 
@@ -15,9 +15,14 @@ def check(spec: Path | Source, settings: Sequence[str] = ()) -> tuple[Program | 
     """A spec's program, unless it has errors, and the findings. Raises OSError if it is unreadable."""
     name = spec.name if isinstance(spec, Source) else str(spec)
     try:
-        program, faults = resolve(spec if isinstance(spec, Source) else read_source(spec), settings)
+        program, faults = resolve(source := spec if isinstance(spec, Source) else read_source(spec), settings)
     except SpecError as error:
         return None, Findings(name, (), error.diagnostics)
+    if not (program.declared or program.scope.top or faults):
+        cure = "`hsidsl init DATA` drafts one from your data"
+        return None, Findings(
+            name, (), (Diagnostic("missing_block", "the spec is empty", Span(source, 0, 0), help=cure),)
+        )
     verdicts, diagnostics = checks.check(program)
     findings = Findings(name, tuple(verdicts), tuple(sorted([*faults, *diagnostics], key=_position)))
     return (None if findings.failed else program), findings

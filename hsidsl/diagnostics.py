@@ -16,7 +16,7 @@ LANGUAGE_RULES = {
     "unknown_name": "The name is not a parameter, a key of its block, a top-level binding or a built-in.",
     "unknown_rule": "`allow` names no rule.",
     "missing_key": "A key that has no default is left out.",
-    "missing_block": "The spec can be checked, but it lacks a block that a program needs.",
+    "missing_block": "The spec is empty, or lacks a block that a program needs.",
     "duplicate": "Something is given twice in one place.",
     "cycle": "A name, block or file is defined by way of itself.",
     "type": "A value is of the wrong sort, such as text where a number belongs.",

@@ -13,6 +13,22 @@ DEGREE_UNDER_ROOT = 20
 NODES = 5_000
 OPERATIONS = 20_000
 
+# Each is far beyond what one machine can hold or finish, so only a slip meets it.
+POINTS = 2**28
+BATCH = 2**20
+BATCH_VALUES = 2**34
+DEPTH = 1_000
+WEIGHTS = 10**11
+TRAINING_STEPS = 10**9
+SOLVER_STEPS = 100_000
+SAMPLES = 10**8
+SAMPLE_VALUES = 10**11
+RATE = 10
+
+# The least and the greatest size of a number other than 0.
+FLOAT64, FLOAT32 = (1e-300, 1e300), (1e-37, 1e38)
+SCALES = (1e-18, 1e18)  # of what is squared in float32
+
 STATED = {
     "Characters in a file": CHARACTERS,
     "Blocks in a spec": BLOCKS,
@@ -24,6 +40,16 @@ STATED = {
     "Degree of a part with radicals, inside a root of a power or of an `exp`": DEGREE_UNDER_ROOT,
     "Parts of a formula with its names expanded": NODES,
     "Operations and list items, over a whole spec with its names expanded": OPERATIONS,
+    "Points of a grid": POINTS,
+    "Cases in a batch": BATCH,
+    "Cases in a batch, times the grid's points and the network's `width`": BATCH_VALUES,
+    "Layers of a network": DEPTH,
+    "Weights that a network's keys ask for": WEIGHTS,
+    "Training steps": TRAINING_STEPS,
+    "Learning rate": RATE,
+    "Steps of a sampler": SOLVER_STEPS,
+    "Samples of a built-in problem": SAMPLES,
+    "Samples of a built-in problem, times their points": SAMPLE_VALUES,
 }
 
 

@@ -2,14 +2,28 @@
 
 from collections.abc import Iterator
 
-from hsidsl.checks import covariance, process, questions, schedule, spaces, time_change, weights
+from hsidsl.checks import (
+    coupling,
+    covariance,
+    drawing,
+    floats,
+    process,
+    questions,
+    schedule,
+    spaces,
+    stiffness,
+    time_change,
+    weights,
+)
 from hsidsl.checks.analysis.budget import forget
 from hsidsl.checks.findings import DEFINED, Finding
 from hsidsl.diagnostics import Diagnostic, Verdict, closest
 from hsidsl.model import Program
 
 FAMILIES = (spaces, schedule, time_change, covariance, weights, process, questions)
-RULES = {rule.name: rule for rule in (DEFINED, *(rule for family in FAMILIES for rule in family.RULES))}
+# Whether the program can run. Each is judged only once those before it have passed.
+PRACTICAL = (coupling, floats, stiffness, drawing)
+RULES = {DEFINED.name: DEFINED} | {rule.name: rule for each in FAMILIES + PRACTICAL for rule in each.RULES}
 GRAVITY = ("proved", "undecided", "refuted")
 
 
@@ -17,6 +31,9 @@ def check(program: Program) -> tuple[list[Verdict], list[Diagnostic]]:
     """One verdict for each rule and subject, and a diagnostic for each failure that is not waived."""
     forget()
     findings = [finding for family in FAMILIES for finding in family.judge(program)]
+    for family in PRACTICAL:
+        if not any(f.failure and not _is_waived(f) and RULES[f.rule].level == "error" for f in findings):
+            findings += family.judge(program)
     verdicts: dict[tuple[str, str], Verdict] = {}
     for finding in sorted(findings, key=lambda finding: list(RULES).index(finding.rule)):
         subject = ", ".join(block.subject for block in (finding.block, finding.partner) if block)
@@ -27,6 +44,7 @@ def check(program: Program) -> tuple[list[Verdict], list[Diagnostic]]:
     failed = [finding for finding in findings if finding.failure and not _is_waived(finding)]
     if any(finding.rule == "defined" and finding.verdict == "refuted" for finding in failed):
         failed = [finding for finding in failed if not finding.unreal]
+    failed = [finding for finding in failed if not any(each.rule == finding.follows for each in failed)]
     diagnostics = [*_unknown_waivers(program), *map(_diagnostic, failed)]
     return list(verdicts.values()), list(dict.fromkeys(diagnostics))
 

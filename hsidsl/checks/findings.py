@@ -51,6 +51,7 @@ class Finding:
     failure: Failure | None = None
     partner: Block | None = None  # a second block that the claim is about, which may waive it too
     unreal: bool = False  # undecided only because `defined` fails
+    follows: str | None = None  # a rule whose failure, if it is reported, says all that this one would
 
 
 def decide(rule: str, block: Block, span: Span, test: Callable[[], Failure | None]) -> Finding:
@@ -62,6 +63,11 @@ def decide(rule: str, block: Block, span: Span, test: Callable[[], Failure | Non
         failure = Failure(f"this could be neither proved nor refuted: {obstacle}")
         return Finding(rule, block, span, "undecided", failure, unreal=isinstance(obstacle, NotReal))
     return Finding(rule, block, span, "refuted" if failure else "proved", failure)
+
+
+def refutations(rule: str, block: Block, span: Span, test: Callable[[], Failure | None]) -> list[Finding]:
+    """For a rule whose test finds faults but proves nothing, so that it has a verdict only when it fails."""
+    return [finding for finding in [decide(rule, block, span, test)] if finding.verdict == "refuted"]
 
 
 def passes(*tests: Callable[[], object]) -> bool:

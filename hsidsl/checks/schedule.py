@@ -39,7 +39,7 @@ RULES = (
         "gamma_positive",
         "γ > 0 on (0, 1).",
         "The drift divides by γ, and where γ is zero x_t carries no noise to estimate (Definition 1).",
-        "Use a γ such as `sqrt(b*t*(1 - t))`, with b as small as you like.",
+        "Use a γ such as `sqrt(b*t*(1 - t))`, where b may be very small.",
     ),
     Rule(
         "gamma_integrable",
@@ -76,7 +76,24 @@ def judge(program: Program) -> Iterator[Finding]:
                 finding = replace(
                     finding, failure=replace(finding.failure, help="; ".join(filter(None, helps)))
                 )
+            if key == "gamma" and finding.failure and passes(partial(_is_ever_noisy, formula.expr)):
+                finding = _noiseless(finding, formula)
             yield finding
+
+
+def _is_ever_noisy(gamma: Expr) -> bool:
+    return any(side for _, side in Function(gamma, t).cells())
+
+
+def _noiseless(finding: Finding, gamma: Formula) -> Finding:
+    if finding.rule != "gamma_positive":
+        return replace(finding, follows="gamma_positive")
+    message = f"{name_of(gamma)} is 0 at every time, but a bridge needs noise to make its draws from"
+    cure = (
+        f"write {name_of(gamma)}(t) = 0.1*sqrt(t*(1 - t)); for one answer with no randomness, use the "
+        "output's `mean` or sampler point { ε = 0, start = zero }"
+    )
+    return replace(finding, failure=Failure(message, help=cure))
 
 
 def _tests(key: str, name: str, expr: Expr) -> dict[str, Callable[[], Failure | None]]:

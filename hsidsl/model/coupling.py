@@ -80,7 +80,8 @@ def _slices(term: Term) -> tuple[tuple[int, ...], ...]:
 def _fill(term: Term) -> float | tuple[float, ...]:
     if term.word(["none"]):
         return ()
-    return listed(Term.real)(term) if term.is_list() else term.real()
+    marks = tuple(float(mark) for mark in listed(Term.number)(term))  # as a file of float64 may hold them
+    return marks if term.is_list() else marks[0]
 
 
 def _number_or_none(term: Term) -> float | str:
@@ -261,6 +262,11 @@ class Coupling(Block):
         if isinstance(self.x0, Observe):
             return self.x0.of
         return () if self.x0 == "gaussian" else self.x0
+
+    @property
+    def sources(self) -> list[File | Problem]:
+        own = (field.data for field in (*self.source_fields, *self.x1))
+        return [data for data in (self.data, self.test, *own) if data]
 
     @model_validator(mode="after")
     def _spaces_exist(self, info: ValidationInfo) -> Self:

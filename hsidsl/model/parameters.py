@@ -6,6 +6,7 @@ from typing import NamedTuple
 import sympy
 from sympy import Expr
 
+from hsidsl import limits
 from hsidsl.diagnostics import Span, fault
 from hsidsl.model.formula import Value
 from hsidsl.model.scope import Scope
@@ -30,7 +31,7 @@ def declared(scope: Scope) -> dict[sympy.Symbol, Parameter]:
             continue
         if call.keywords or len(call.arguments) != 2:
             raise fault("type", "`parameter` takes its least and greatest values", call.span)
-        low, high = (Term(argument, scope).number() for argument in call.arguments)
+        low, high = (Term(argument, scope).number(limits.FLOAT32) for argument in call.arguments)
         if not low < high:
             raise fault("value", "a parameter's least value must be below its greatest", call.span)
         if len(found) == MOST_PARAMETERS:

@@ -11,6 +11,7 @@ from hsidsl.model.merge import Draft, Merged, merge
 from hsidsl.model.program import Program
 from hsidsl.model.schema import Block, Origin
 from hsidsl.model.scope import DEFAULTS, Ledger, Scope
+from hsidsl.model.sizes import excesses
 from hsidsl.model.term import Term
 from hsidsl.model.usage import idle_faults
 
@@ -57,6 +58,7 @@ def resolve(source: Source, settings: Sequence[str] = ()) -> tuple[Program, list
             faults.append(
                 Diagnostic("unused", f"`{key}` has no effect", block.span_of(key), "warning", help=reason)
             )
+    faults += excesses(program)
     in_blocks = [binding for draft in merged.drafts.values() for binding in draft.bindings.values()]
     faults += idle_faults(scope, in_blocks, merged.written)
     # Once a limit is passed, every later key would pass it too.

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 import sympy
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from hsidsl import limits
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.arithmetic import by_differential, guard_power, guarded, power
 from hsidsl.model.coupling import File
@@ -31,7 +32,7 @@ MOST_AXES = 3
 
 
 def _positive(term: Term) -> sympy.Expr:
-    if not (value := term.number()).evalf() > 0:
+    if not (value := term.number(limits.SCALES)).evalf() > 0:
         raise term.expected("a number above 0")
     return value
 

@@ -99,8 +99,9 @@ def constant(term: Term) -> Value:
     """A number, a list of them, or landmarks such as `circle(12, 1.5)`."""
     value = term.formula({"circle": _circle}).expr
     for number in leaves(value):
-        if not (number.is_Rational or number.evalf().is_Float) or abs(number) > 1e100:
-            raise fault("value", f"`{term.span.text[:40]}` must be real, and below 1e100", term.span)
+        if not (number.is_Rational or number.evalf().is_Float):
+            raise fault("value", f"`{term.span.text[:40]}` must be real", term.span)
+        term.held(number, limits.FLOAT32)
     return value
 
 

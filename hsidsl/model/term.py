@@ -109,8 +109,8 @@ class Term:
             return [term.within(operand) for operand in term.node.operands]
         return [term]
 
-    def number(self) -> sympy.Expr:
-        """An exact real number."""
+    def number(self, sizes: tuple[float, float] = limits.FLOAT64) -> sympy.Expr:
+        """An exact real number that is 0, or between two sizes."""
         self.followed()
         evaluation = Evaluation(self.scope, {})
         value = evaluation.value(self.node, self.scope, {})
@@ -118,12 +118,19 @@ class Term:
             raise self.expected("a number")
         if not (value.is_Rational or value.evalf().is_Float):
             raise fault("value", f"`{self.span.text}` is not a real number", self.span)
-        if value != 0 and not 1e-300 <= abs(float(value.evalf())) <= 1e300:
-            raise fault("limit", f"`{self.span.text}` is beyond the range 1e-300 to 1e300", self.span)
+        return self.held(value, sizes)
+
+    def held(self, value: sympy.Expr, sizes: tuple[float, float]) -> sympy.Expr:
+        """One of this term's numbers, if floating point can hold it where it is used."""
+        if value != 0 and not sizes[0] <= abs(float(value.evalf())) <= sizes[1]:
+            message = f"`{self.span.text[:40]}` is beyond the range {sizes[0]:g} to {sizes[1]:g}"
+            raise fault(
+                "limit", message, self.span, "floating point could not hold it here; change the units"
+            )
         return value
 
     def real(self) -> float:
-        return float(self.number())
+        return float(self.number(limits.FLOAT32))
 
     def integer(self) -> int:
         if not (value := self.number()).is_Integer:

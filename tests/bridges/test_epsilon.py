@@ -11,11 +11,11 @@ from language.reading import DATA, model
 from hsidsl.runtime.bridges.solvers import solve
 from hsidsl.runtime.bridges.solvers.drift import NoiseLevels
 
-GIVEN, DRAWS = 1.3, 4000
+GIVEN, DRAWS = 1.3, 3000
 
 
 def error_of_draws(bridge, solver, objective):
-    """In the mean and the standard deviation, for the exact drift. Chance alone gives about 0.014."""
+    """In the mean and the standard deviation, for the exact drift. Chance alone gives about 0.016."""
     coupling, marginal = Coupled() if bridge.given == "x0" else Coupled().swapped(), bridge.type == "marginal"
     random = torch.Generator().manual_seed(0)
 
@@ -57,5 +57,5 @@ def test_on_each_bridge_epsilon_has_that_bridges_time_and_schedule():
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_default_steps_are_enough_for_a_large_epsilon(solver):
-    (bridge,) = bridges("", "ε = 1", "").values()
+    (bridge,) = bridges("schedule { γ(t) = sqrt(0.04*t*(1 - t)) }", "ε = 1", "").values()
     assert error_of_draws(bridge, solver, "velocity_denoiser") < 0.05

@@ -22,7 +22,7 @@ class Editor:
         await self.client.start_io(sys.executable, "-m", "hsidsl", "lsp")
         await self.client.initialize_async(types.InitializeParams(types.ClientCapabilities()))
         self.client.initialized(types.InitializedParams())
-        document = types.TextDocumentItem(self.uri, "hsi", 0, "")
+        document = types.TextDocumentItem(self.uri, "hsi", 0, "schedule { }")
         self.client.text_document_did_open(types.DidOpenTextDocumentParams(document))
         assert not (await self.published.get()).diagnostics
 

@@ -192,7 +192,7 @@ def test_a_set_that_would_do_nothing_is_an_error(setting, cure):
         ("f(t) = f(t)\nschedule { γ(t) = f(t) }", "cycle", "f"),
         ("sampler a extends a { }", "cycle", "sampler a extends a"),
         ("sampler a { default = true }\nsampler b { default = true }", "duplicate", "default = true"),
-        ("sampler { ε(t) = t }", "type", "ε(t) = t"),
+        ("sampler { ε(t, s) = t }", "type", "ε(t, s) = t"),
         ("space { D = box([], length = []) }", "value", "[]"),
         ("V(x) = abs(x)\nschedule { γ(t) = V''(t) }", "value", "V''(t)"),
         ("V(x) = abs(log(x))\nschedule { γ(t) = V''(t) }", "value", "V''(t)"),

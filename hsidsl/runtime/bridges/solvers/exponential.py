@@ -15,6 +15,7 @@ from hsidsl.runtime.bridges.time_change import interpolate
 USUAL_STEPS = 12
 SHAPED_STEP = 0.28  # in log(γ/β), where the law is far from Gaussian
 QUADRATURE_POINTS = 257
+MUCH_FORGETTING, MOST_FORGETTING = 230, 30_000
 
 
 class Integrals(NamedTuple):
@@ -63,11 +64,19 @@ def solve(
 def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: Epsilon | None) -> int:
     """Enough that no step forgets over a sixth of ẑ. At a third, a field of steps lost a tenth of them."""
     first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
-    forgetting = -math.log(max(_integrals(interpolant, epsilon, first, last).memory, 1e-100))
+    forgetting = _forgetting(interpolant, epsilon, first, last)
     crossed = math.log(drift.noise_levels.high / drift.noise_levels.low) * drift.shaped
     return math.ceil(
         max(USUAL_STEPS * (3 if drift.marginal else 1), crossed / SHAPED_STEP, forgetting / 0.18)
     )
+
+
+def _forgetting(interpolant: Interpolant, epsilon: Epsilon | None, first: float, last: float) -> float:
+    """∫ ε/γ² dt. A γ that vanishes fast makes it vast while the noise drowns x1, where it matters little."""
+    logits = torch.linspace(first, last, QUADRATURE_POINTS, dtype=torch.float64)
+    panels, times = forgotten(interpolant, epsilon, logits), logits[1:].sigmoid()
+    shaping = float(panels[interpolant.gamma(times) < interpolant.beta(times)].sum())
+    return min(float(panels.sum()), max(3 * shaping, MUCH_FORGETTING), MOST_FORGETTING)
 
 
 def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:

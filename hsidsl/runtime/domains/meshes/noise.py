@@ -16,7 +16,6 @@ from hsidsl.runtime.domains.domain import Covariance
 from hsidsl.runtime.domains.grid_noise import series_noise
 from hsidsl.runtime.domains.meshes.modes import MeshBasis
 from hsidsl.runtime.domains.waves import Waves
-from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
 
 MODES = {2: 48, 3: 14}  # along each axis. Those beyond are drawn as independent at each point
@@ -93,20 +92,22 @@ def _series(covariance: Covariance, dimension: int) -> tuple[Tensor, float, list
     axis = Axis(MODES[dimension], points="left")
     series = series_noise(replace(covariance, unit_variance=False), [axis] * dimension, "cpu")
     eigenvalues, waves = series.eigenvalues, []
-    if eigenvalues.numel() > MOST_TERMS:
-        raise UserError(
-            "the covariance's kernel reaches too far for a mesh, whose longest side is its unit of length. "
-            "Shorten its length, or give the covariance as a spectrum, as `matern` does."
-        )
-    for own in series.waves:
+    # A kernel that reaches far has many close modes. Then only the smoothest are kept, in whole pairs.
+    highest = (MOST_TERMS ** (1 / dimension) - 1) / 2 if eigenvalues.numel() > MOST_TERMS else math.inf
+    for dim, own in enumerate(series.waves):
         assert isinstance(own, Waves)
+        kept = (own.orders <= highest).nonzero()[:, 0]
+        eigenvalues = eigenvalues.index_select(dim, kept)
         amplitudes = torch.view_as_complex(own.amplitudes)
         signs = torch.where(own.indices > own.orders, -1, 1)
-        waves.append(torch.stack([amplitudes.abs(), signs * own.wave_numbers.float(), amplitudes.angle()]))
+        waves.append(
+            torch.stack([amplitudes.abs(), signs * own.wave_numbers.float(), amplitudes.angle()])[:, kept]
+        )
     if covariance.kernel is not None:  # Its series has all the variance, but none that is finer than a cell.
         step = axis.spacing / 4 / min(covariance.lengths, default=1)
         total, near = covariance.kernel(torch.tensor([0, step], dtype=torch.float64)).tolist()
-        eigenvalues, rest = eigenvalues * near / total, max(total - near, 0)
+        share = float(eigenvalues.sum() / series.eigenvalues.sum())
+        eigenvalues, rest = eigenvalues * near / total, max(total - share * near, 0)
     else:
         rest = _beyond(covariance, dimension)
         total = float(eigenvalues.sum()) + rest
