@@ -92,6 +92,7 @@ def compare(names, folder):
         expected[path] = label, {"samples": found.samples, "mean": found.mean, **found.quantities}
     for path, (results,) in run_without_hsidsl(calls).items():
         label, arrays = expected[path]
+        assert not results.pop("refused", torch.tensor(False)).any(), label
         assert all((np.isnan(x.numpy()) == np.isnan(arrays[key])).all() for key, x in results.items()), label
         miss = max(
             np.nanmax(abs(x.numpy() - arrays[k])) / np.nanmax(abs(arrays[k])) for k, x in results.items()

@@ -57,6 +57,28 @@ def test_the_module_and_its_graph_give_the_samples_and_their_slopes(make, name, 
     with torch.no_grad():
         torch.testing.assert_close(slopes, (total(1e-3) - total(-1e-3)) / 2e-3, rtol=0.01, atol=0.02)
 
+    if inputs:
+        spoilt = [
+            torch.stack([x[0], 1e3 * x[0] + 1e3, x[0] * np.nan, x[0].roll(1) + 0.3 * x[1].flip(0)])
+            for x in values
+        ]
+        graph, constants = recorded(
+            lambda *x: module.recorded_verdicts(dict(zip(keys, x, strict=True))), [x.flip(0) for x in spoilt]
+        )
+        alone = [
+            is_refused(bridge, {key: x[case, None] for key, x in zip(keys, spoilt, strict=True)})
+            for case in range(4)
+        ]
+        assert graph(*spoilt, *constants)[0].tolist() == alone and alone[:3] == [False, True, True]
+
+
+def is_refused(bridge, inputs):
+    try:
+        bridge.sample(inputs, draws=1)
+    except UserError:
+        return True
+    return False
+
 
 def test_the_module_refuses_what_sample_does_and_names_a_wrong_shape(tmp_path):
     bridge, inputs = exports.stored("parameters", tmp_path)
@@ -97,11 +119,13 @@ def test_an_export_gives_the_same_numbers_without_hsidsl(tmp_path, capsys):
     calls = [
         exports.arguments(inputs, noise),
         [x.float() for x in exports.arguments(inputs, noise[:, :1], cases=1)],
+        exports.arguments({key: torch.cat([x[:1], x[1:] + 1e3]) for key, x in inputs.items()}, noise[:, :1]),
     ]
-    many, one = exports.run_without_hsidsl({path: calls})[path]
+    many, one, far = exports.run_without_hsidsl({path: calls})[path]
     for key, values in {"mean": expected.mean, "samples": expected.samples, **expected.quantities}.items():
         np.testing.assert_allclose(many[key], values, atol=1e-5)
     np.testing.assert_allclose(one["samples"], expected.samples[:1, :1], atol=1e-5)
+    assert far["refused"].tolist() == far["peak"][:, 0].isnan().tolist() == [False, True, True]
 
 
 def test_the_manuals_design_is_nearly_the_true_solvers_best(tmp_path, monkeypatch):

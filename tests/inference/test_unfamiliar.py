@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from exact_answers import trained
+from exact_answers import A_TO_U, trained
 from unfamiliar import answer, prepared
 
 from hsidsl.runtime.errors import UserError
@@ -79,3 +79,15 @@ def test_a_rollout_that_drifts_out_of_the_training_range_keeps_an_honest_spread(
     missed = found.mean[:, -1].ravel() - states[-1][:20]
     error, spread = (np.sqrt(np.mean(x**2)) for x in (missed, found.std[:, -1]))
     assert found.refused == {} and 0.5 < spread / error < 8
+
+
+def test_smooth_inputs_may_be_rounded_to_16_bits_but_not_to_8(tmp_path):
+    a = np.random.default_rng(0).standard_normal((200, 3)) @ np.cos(
+        np.outer([1, 2, 3], np.linspace(0, 3, 64))
+    )
+    spec = f"space {{ D = box(64) }}\n{A_TO_U}\nnetwork {{ width = 4, depth = 1 }}\ntraining {{ steps = 5 }}"
+    bridge = trained(tmp_path, spec, a=a, u=np.tanh(a))()
+    found, exact = (bridge.sample(x, draws=1) for x in ((a[:4] * 2**12).round() / 2**12, a[:4]))
+    np.testing.assert_allclose(found.mean, exact.mean, atol=0.01)
+    with pytest.raises(UserError, match="fine detail"):
+        bridge.sample((a[:4] * 2**4).round() / 2**4)

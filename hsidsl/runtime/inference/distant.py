@@ -1,6 +1,7 @@
 """The cases that lie beyond the reach of the training law, and whether a spread can cover them."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -30,8 +31,7 @@ def distant_cases(
         return {}
     outside, ranges = Regridding(bridge.simulator, inputs.grid), extrapolation.ranges
     found: dict[int, str] = {}
-    others = [inputs.side.scales[c].key not in stepped for c in extrapolation.description.channels]
-    others += [all(others[: len(ranges.centre)])] * len(ranges.centre)
+    others = _judged(extrapolation, stepped)
     values = max(inputs.grid.size, bridge.grid.size) * max(inputs.side.channels, bridge.target.channels)
     for part in torch.tensor(cases).split(max(CHUNK_VALUES // values, 1)):
         given = outside.entering(inputs.take(part))
@@ -40,32 +40,48 @@ def distant_cases(
         if not (far := implausible[:, others].any(1)).any():
             continue
         given, numbers = given[far], part[far.cpu()].tolist()
-        for case, x, fault in zip(numbers, given, _faults(bridge, extrapolation, given), strict=True):
-            found[case] = fault and f"{_place(extrapolation, x[None], case)}. {fault}"
+        for faulty, fault in _faults(bridge, extrapolation, given):
+            for row in faulty.nonzero()[:, 0].tolist():
+                found[numbers[row]] = f"{_place(extrapolation, given[row, None], numbers[row])}. {fault}"
     return found
 
 
-def _faults(bridge: Ensembles, extrapolation: Extrapolation, given: Tensor) -> list[str]:
-    faults = [""] * len(given)
+def too_distant(bridge: Ensembles, given: Tensor, stepped: set[str]) -> Tensor:
+    """Which cases `distant_cases` refuses, found with no branches."""
+    refused = given.new_zeros(len(given), dtype=torch.bool)
+    if not ((extrapolation := bridge.extrapolation) and (others := _judged(extrapolation, stepped))):
+        return refused
+    for faulty, _ in _faults(bridge, extrapolation, given):
+        refused = refused | faulty
+    return refused & extrapolation.ranges.implausible(extrapolation.description.values(given))[:, others].any(
+        1
+    )
+
+
+def _judged(extrapolation: Extrapolation, stepped: set[str]) -> list[int]:
+    """The coordinates for whose sake a case may be refused."""
+    own = [extrapolation.source.scales[c].key not in stepped for c in extrapolation.description.channels]
+    combined = len(extrapolation.ranges.centre)
+    return [place for place, judged in enumerate(own + [all(own[:combined])] * combined) if judged]
+
+
+def _faults(bridge: Ensembles, extrapolation: Extrapolation, given: Tensor) -> Iterator[tuple[Tensor, str]]:
+    """The gravest last."""
     # A bound that was found in the training data need not hold beyond them, and no draw could pass it.
-    mean = extrapolation.mean(given)
-    for x, channel, error in zip(
-        mean.unbind(-1), bridge.target.scales, extrapolation.model.usual_error, strict=True
-    ):
-        if isinstance(channel.transform, Shaped):
-            passed = (channel.transform.confined(x) - x).flatten(1).square().mean(1) > 4**2 * error
-            for row in passed.nonzero()[:, 0].tolist():
-                faults[row] = (
-                    f"There the model takes `{channel.name}` past its bounds. If they do not hold there, set "
-                    "`lower = none` and `upper = none` in its field. Or train on data like it"
-                )
+    scales = bridge.target.scales
+    shaped = [(i, one.transform) for i, one in enumerate(scales) if isinstance(one.transform, Shaped)]
+    mean = extrapolation.mean(given) if shaped else given
+    for i, transform in shaped:
+        passed = (transform.confined(mean[..., i]) - mean[..., i]).flatten(1).square().mean(1)
+        fault = (
+            f"There the model takes `{scales[i].name}` past its bounds. If they do not hold there, set "
+            "`lower = none` and `upper = none` in its field. Or train on data like it"
+        )
+        yield passed > 4**2 * extrapolation.model.usual_error[i], fault
     if (shifts := extrapolation.shifts(given, ("probe",), members(range(1), PROBES))) is not None:
         doubts = extrapolation.sizes(shifts).square().mean(1).flatten(1).amax(1).sqrt()
-        for row in (doubts > LARGEST_DOUBT).nonzero()[:, 0].tolist():
-            faults[row] = (
-                "There the model's error may be as large as all that it predicts. Train on data like it"
-            )
-    return faults
+        fault = "There the model's error may be as large as all that it predicts. Train on data like it"
+        yield doubts > LARGEST_DOUBT, fault
 
 
 def _place(extrapolation: Extrapolation, given: Tensor, case: int) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from torch import Tensor
@@ -35,6 +35,12 @@ class Ensembles:
         self.name, self.model, self.device = simulator.name, simulator.model, simulator.device
         self.grid, self.source, self.target = simulator.grid, simulator.source, simulator.target
         self.noise, self.extrapolation, self.invariants = simulator.noise, extrapolation, invariants
+
+    @cached_property
+    def noise_rms(self) -> float:
+        """The root mean square of the covariance's noise."""
+        random = Draws([("noise size",)], min(max(2**20 // self.grid.size, 32), 1024), self.device)
+        return float(self.noise.draw(random, 1).square().mean().sqrt())
 
     def on(self, grid: Grid) -> Self:
         """For cases on this mesh. A grid's bridge serves every resolution as it is."""

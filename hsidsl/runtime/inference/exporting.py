@@ -1,7 +1,8 @@
 """A trained bridge as a `torch.export` program, which needs PyTorch alone."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch._higher_order_ops.map import map_impl
 from torch.fx.experimental import _config as tracing_settings
 
+from hsidsl.runtime.bridges.objective import per_row
 from hsidsl.runtime.data.named_outputs import key_of
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import atomic, writing
@@ -21,8 +23,36 @@ MOST_ROWS = {"cpu": 64, "cuda": 1024}  # in a block. The smallest call costs a w
 DESCRIPTION = "hsidsl.json"
 
 
-class Blocks(nn.Module):
-    """Any number of cases and draws, through a graph that was recorded for one block of rows."""
+class Loop(nn.Module):
+    """Any number of rows, through a function that was recorded for one block of them."""
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]], block: Sequence[Tensor]) -> None:
+        super().__init__()
+        graph, constants = recorded(function, block)
+        self.rows, self.body = len(block[0]), (graph,)  # not a submodule, since it is traced as the body
+        for number, constant in enumerate(constants):
+            self.register_buffer(f"constant_{number}", constant)
+
+    def forward(self, by_case: Sequence[Tensor], by_draw: Tensor | None = None) -> list[Tensor]:
+        """Each result as (case, draw, …)."""
+        first, size = by_case[0] if by_draw is None else by_draw, self.rows
+        cases, draws, device = first.shape[0], 1 if by_draw is None else first.shape[1], first.device
+
+        def table(rows: Any, columns: Any) -> Tensor:
+            return torch.arange(rows, device=device)[:, None] * columns + torch.arange(columns, device=device)
+
+        # The last block is filled up with rows from the first.
+        rows = table((cases * draws + size - 1) // size, size) % (cases * draws)
+        blocks = [x[rows // draws] for x in by_case]
+        blocks += [] if by_draw is None else [by_draw[rows // draws, rows % draws]]
+        places = table(cases, draws)
+        return [
+            x[places // size, places % size] for x in map_impl(self.body[0], blocks, list(self.buffers()))
+        ]
+
+
+class Exported(nn.Module):
+    """Judges each case once, and then draws. A refused case's results are NaN."""
 
     def __init__(self, module: BridgeModule, drawing: bool) -> None:
         super().__init__()
@@ -32,19 +62,22 @@ class Blocks(nn.Module):
         # Sparse readings are filled in case by case, so a larger block would only be a larger graph.
         sparse = bridge.source and bridge.source.sparse
         fitting = max(bridge.grid.rows_per_chunk(bridge.device) // 16, 1)
-        self.rows = 1 if sparse else min(fitting, MOST_ROWS[bridge.device.type])
+        rows = 1 if sparse else min(fitting, MOST_ROWS[bridge.device.type])
 
-        def block(*arguments: Tensor) -> list[Tensor]:
+        def judged(*inputs: Tensor) -> Sequence[Tensor]:
+            return module.recorded_verdicts(dict(zip(self.keys, inputs, strict=True)))
+
+        def drawn(*arguments: Tensor) -> Sequence[Tensor]:
             inputs = dict(zip(self.keys, arguments, strict=False)) or None
-            found = module.results(inputs, arguments[-1][:, None] if drawing else None)
+            noise, disturbed = arguments[-1][:, None] if drawing else None, arguments[len(self.keys)]
+            found = module.recorded_results(inputs, noise, disturbed if inputs else None)
             self.names = list(found)
             return [x if name in self.means else x[:, 0] for name, x in found.items()]
 
-        arguments = [x.to(bridge.device).repeat_interleave(self.rows, 0) for x in example.values()]
-        graph, constants = recorded(block, arguments + [module.noise(self.rows, 1)[:, 0]] * drawing)
-        self.block = (graph,)  # not a submodule, since it is traced as the loop's body
-        for number, constant in enumerate(constants):
-            self.register_buffer(f"constant_{number}", constant)
+        block = [x.to(bridge.device).repeat_interleave(rows, 0) for x in example.values()]
+        self.judging = Loop(judged, [x[: max(rows // 8, 1)].clone() for x in block]) if block else None
+        block += [torch.zeros(rows, device=bridge.device)] * bool(block)
+        self.drawn = Loop(drawn, block + [module.noise(rows, 1)[:, 0]] * drawing)
 
     def forward(self, *arguments: Any) -> Tensor | dict[str, Tensor]:
         """Of (inputs, noise), without the inputs if there are none, and without the noise for a mean."""
@@ -52,24 +85,14 @@ class Blocks(nn.Module):
             [arguments[0][key] for key in self.keys] if len(self.keys) > 1 else arguments[: len(self.keys)]
         )
         given = [_converted(x, torch.complex128 if x.is_complex() else torch.float64) for x in given]
-        cases, draws = arguments[-1].shape[:2] if self.drawing else (given[0].shape[0], 1)
-        device, size = arguments[-1].device if self.drawing else given[0].device, self.rows
-
-        def table(rows: Any, columns: Any) -> Tensor:
-            return torch.arange(rows, device=device)[:, None] * columns + torch.arange(columns, device=device)
-
-        # The last block is filled up with rows from the first.
-        rows = table((cases * draws + size - 1) // size, size) % (cases * draws)
-        blocks = [x[rows // draws] for x in given]
-        blocks += (
-            [_converted(arguments[-1], torch.float32)[rows // draws, rows % draws]] if self.drawing else []
-        )
-        places = table(cases, draws)
-        results = map_impl(self.block[0], blocks, list(self.buffers()))
-        found = {name: x[places // size, places % size] for name, x in zip(self.names, results, strict=True)}
+        refused, *disturbed = [x[:, 0] for x in self.judging(given)] if self.judging else [None]
+        noise = _converted(arguments[-1], torch.float32) if self.drawing else None
+        found = dict(zip(self.names, self.drawn([*given, *disturbed], noise), strict=True))
         found |= {key: found[key][:, 0] for key in self.means if key in found}
+        if refused is not None:
+            found = {name: x.masked_fill(per_row(refused, x), math.nan) for name, x in found.items()}
         if self.drawing:
-            return found
+            return found if refused is None else found | {"refused": refused}
         return found["mean"] if "mean" in found else {label: found[key] for key, label in self.means.items()}
 
 
@@ -94,17 +117,17 @@ def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawin
 
 
 def _traced(module: BridgeModule, drawing: bool) -> tuple[torch.export.ExportedProgram, dict[str, Any]]:
-    blocks, example = Blocks(module, drawing), module.example() or {}
+    exported, example = Exported(module, drawing), module.example() or {}
     inputs = {key: x.to(module.bridge.device).repeat_interleave(3, 0) for key, x in example.items()}
     arguments, shapes = _arguments(inputs, module.noise(3, 5) if drawing else None)
     # Or else the program would insist on at least two blocks.
     with tracing_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        program = torch.export.export(blocks, arguments, dynamic_shapes=(shapes,))
+        program = torch.export.export(exported, arguments, dynamic_shapes=(shapes,))
     program.example_inputs = None  # they would be stored as a pickle
     return program, {
         "inputs": {key: list(x.shape[1:]) for key, x in example.items()},
         "noise_size": module.noise_size if drawing else None,
-        "results": blocks.names,
+        "results": exported.names + ["refused"] * bool(drawing and example),
     }
 
 
@@ -121,7 +144,10 @@ def _usage(path: Path, description: dict[str, Any]) -> str:
         names["noise"] = f"torch.randn(case, draw, {size})"
     results = f"a dictionary of {', '.join(description['results'])}" if "noise" in names else "the mean"
     lines.append(f"  model({', '.join(names)}) gives {results}, where")
-    return "\n".join([*lines, *(f"    {name}: {what}" for name, what in names.items())])
+    lines += [f"    {name}: {what}" for name, what in names.items()]
+    return "\n".join(
+        lines + ["  A case that the model cannot answer for is NaN. `.sample` says why."] * bool(shapes)
+    )
 
 
 def _arguments(inputs: dict[str, Tensor], noise: Tensor | None) -> tuple[tuple, Sequence[Any]]:

@@ -14,7 +14,7 @@ from hsidsl.runtime.fields.export import exported
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.given_noise import GivenNoise, NoiseLayout
 from hsidsl.runtime.inference.quantities import Quantity, member_ends
-from hsidsl.runtime.inference.verdicts import covering, stepped_keys, verdicts_on
+from hsidsl.runtime.inference.verdicts import covering, stepped_keys, verdicts_in_graph, verdicts_on
 from hsidsl.runtime.tracing import differentiating, every_branch, is_tracing
 
 Inputs = Tensor | Mapping[str, Tensor] | None
@@ -37,7 +37,9 @@ class BridgeModule(nn.Module):
         self._layout, spaces = NoiseLayout(), bridge.target.spaces
         self._parts = [(part, part.side(bridge.target)) for part in spaces.outputs] if spaces else []
         with torch.no_grad(), every_branch():
-            found = self._ensemble(self._given(self.example(), torch.empty(1)), 1, self._layout, {})
+            found = self._ensemble(
+                self._given(self.example(), torch.empty(1)), 1, self._layout, torch.zeros(1)
+            )
         self.has_mean, self.noise_size = found.mean is not None, sum(self._layout.sizes)
 
     def example(self) -> dict[str, Tensor] | None:
@@ -62,7 +64,20 @@ class BridgeModule(nn.Module):
         """`mean` if it needs no draws; and with noise, `samples` and each of the spec's quantities."""
         return self._results(inputs, noise, self.bridge.questions.quantities)
 
-    def _results(self, inputs: Inputs, noise: Tensor | None, wanted: Mapping[str, Quantity]) -> Results:
+    def recorded_verdicts(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """For an export: which cases are refused, and the size of each one's disturbance."""
+        return verdicts_in_graph(self.bridge, self._given(inputs, torch.empty(1)))
+
+    def recorded_results(self, inputs: Inputs, noise: Tensor | None, disturbed: Tensor | None) -> Results:
+        return self._results(inputs, noise, self.bridge.questions.quantities, disturbed)
+
+    def _results(
+        self,
+        inputs: Inputs,
+        noise: Tensor | None,
+        wanted: Mapping[str, Quantity],
+        disturbed: Tensor | None = None,
+    ) -> Results:
         bridge = self.bridge
         if noise is not None and not (
             isinstance(noise, Tensor) and noise.ndim and (is_tracing() or noise.isfinite().all())
@@ -73,7 +88,7 @@ class BridgeModule(nn.Module):
         given = self._given(inputs, torch.empty(1) if noise is None else noise)
         draws = 0 if noise is None else _draws_in(noise, len(given), self.noise_size)
         seed = 0 if noise is None else GivenNoise(self._layout, noise.to(bridge.device, torch.float32))
-        disturbed = self._judged(given)
+        disturbed = self._judged(given) if disturbed is None else disturbed
         with differentiating():
             found = self._ensemble(given, draws, seed, disturbed)
             results = {
@@ -102,20 +117,21 @@ class BridgeModule(nn.Module):
             raise UserError("this bridge starts from noise, so it takes no input: pass `noise=` alone")
         return noise.new_empty(len(noise), *self.bridge.grid.shape, 0, dtype=torch.float32, device=device)
 
-    def _judged(self, given: Tensor) -> dict[int, float]:
-        """The size of each disturbance that a case's spread is to cover."""
+    def _judged(self, given: Tensor) -> Tensor | None:
+        """The size of each disturbance that a case's spread is to cover, if there is any."""
         if not (self.check and self.bridge.source):
-            return {}
+            return None
         with torch.no_grad():
             verdicts = verdicts_on(self.bridge, HeldInputs.judged(given.detach().cpu(), self.bridge.source))
         if verdicts.refused:
             raise UserError(next(iter(verdicts.refused.values())))
-        return verdicts.disturbed
+        sizes = [verdicts.disturbed.get(case, 0.0) for case in range(len(given))]
+        return torch.tensor(sizes) if any(sizes) else None
 
-    def _ensemble(self, given: Tensor, draws: int, seed: int, disturbed: Mapping[int, float]) -> Ensemble:
+    def _ensemble(self, given: Tensor, draws: int, seed: int, disturbed: Tensor | None) -> Ensemble:
         bridge = self.bridge
         found = bridge.ensemble(given, bridge.grid, draws, self.sampler, seed)
-        if draws and (disturbed or (seed is self._layout and stepped_keys(bridge))):
+        if draws and disturbed is not None and stepped_keys(bridge):
             return covering(bridge, found, bridge.grid, disturbed, seed, range(len(given)))
         return found
 

@@ -282,7 +282,8 @@ class Predictor:
             steps = [conditioner.ensemble(given, range(first, stop), self.draws, self.disturbed, faults)]
         for found in steps:
             if not self.given and any(map(self.disturbed.get, range(first, stop))):
-                found = covering(bridge, found, self.grid, self.disturbed, self.seed, range(first, stop))
+                sizes = torch.tensor([self.disturbed.get(case, 0.0) for case in range(first, stop)])
+                found = covering(bridge, found, self.grid, sizes, self.seed, range(first, stop))
             mean = bridge.target.average(found.samples, 1) if found.mean is None else found.mean
             yield self._exported(mean, found.samples) | quantities(found.samples)
 

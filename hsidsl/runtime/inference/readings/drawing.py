@@ -119,5 +119,5 @@ class Conditioner:
         if any(disturbances):
             z = bridge.noise.draw(Draws([("disturbed",)], DOUBTS, bridge.device), shifts.shape[-1])
             sizes = z.new_tensor(disturbances).view(-1, *[1] * z.ndim)
-            shifts = shifts + sizes * z / z.square().mean().sqrt()
+            shifts = shifts + sizes * z / bridge.noise_rms
         return prior.doubting(shifts) if shifts.any() else prior
