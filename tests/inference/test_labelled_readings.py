@@ -71,6 +71,30 @@ def test_tables_and_series_are_placed_by_their_cases_and_times(bridge):
     np.testing.assert_allclose(found[:, 2], U[0, 1, 2], atol=1e-4)
 
 
+def test_a_list_of_points_is_a_survey(bridge):
+    table = U.rename("survey").to_dataframe().reset_index().sample(frac=0.5, random_state=0)
+    read = table.set_index(["run", "time", "x"]).survey.to_xarray().reindex_like(U).notnull()[:, 1]
+    found = drawn(bridge, table.assign(survey_noise=np.where(table.x < 400, 0, 0.1)))
+    assert ((abs(found - U[:, 1]) < 1e-4) == (read & (U.x < 400))).all()
+
+
+def test_with_no_input_the_readings_say_which_cases_there_are(tmp_path):
+    spec = (
+        'coupling { x0 = gaussian, x1 = field("u") }\ntraining { steps = 2 }\ncondition first { Y = x1[0] }'
+    )
+    bridge = trained(tmp_path, spec, u=np.random.default_rng(0).standard_normal((50, 2)))()
+    given = {
+        "first": pandas.Series([1.0, -1], ["a", "b"]),
+        "first_noise": pandas.Series([0.1, 0], ["b", "a"]),
+    }
+    assert (abs(bridge.sample(given=given, draws=1).samples[:, 0, 0] - [1, -1]) < 1e-5).tolist() == [
+        True,
+        False,
+    ]
+    row = bridge.sample(given={"first": [[1, 0, -1]]}, draws=1)
+    np.testing.assert_allclose(row.samples[:, 0, 0], [1, 0, -1], atol=1e-5)
+
+
 def test_noise_follows_its_readings_labels_and_units(bridge):
     survey = (1000 * U[::-1]).assign_attrs(units="mK")
     found = drawn(bridge, {"survey": survey, "survey_noise": [10, 0]})

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from hsidsl.runtime.console import note
 from hsidsl.runtime.data.output_labels import result_times
 from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.fields.coordinates import EVEN, extent, in_units_of, is_count
+from hsidsl.runtime.fields.coordinates import EVEN, extent, in_units_of, is_count, taken
 from hsidsl.runtime.fields.pairing import by_date
 from hsidsl.runtime.fields.timeline import JITTER, Clock
 from hsidsl.runtime.io import Coordinate, Labels, conversion
@@ -51,10 +52,23 @@ class Schedule:
     clock: Clock | None = None
 
     @staticmethod
-    def of(outputs: Outputs, count: int, steps: int | None) -> "Schedule":
-        if (inputs := outputs.inputs) is None:
-            return Schedule(count, steps)
-        frames = inputs.frames
+    def of_readings(arrays: list[tuple[Labelled, int]]) -> "Schedule":
+        """With no input, the longest array says which cases there are. Each comes with its Y's size."""
+        count, longest = max(
+            ((one.values.size // size, one) for one, size in arrays), key=itemgetter(0), default=(1, None)
+        )
+        own = longest.labels.axes.get(0) if longest and count > 1 else None
+        if not own or len(own.values) != count:
+            return Schedule(max(count, 1), None)
+        if own.role == "T":
+            return Schedule(count, None, times=replace(own, values=own.values[:, None]))
+        return Schedule(count, None, labels=own)
+
+    @staticmethod
+    def of(outputs: Outputs, steps: int | None) -> "Schedule":
+        inputs = outputs.inputs
+        assert inputs is not None
+        count, frames = len(inputs), inputs.frames
         return Schedule(
             count, steps, frames.sample, frames.labels, result_times(outputs, steps), inputs.side.clock
         )
@@ -64,6 +78,7 @@ class Schedule:
 
         Y has `size` numbers. What the array has no label for is NaN.
         """
+        array = self._spread_out(array, axes)
         values, places = array.values, _places(array, axes)
         self._check_table_of_times(array)
         for axis, (_, points) in zip(places, axes, strict=True):
@@ -88,6 +103,28 @@ class Schedule:
             if stamps
             else (values, False)
         )
+
+    def _spread_out(self, array: Labelled, axes: list[Along]) -> Labelled:
+        """A list of readings, each with its place, as a field for each of its cases and times."""
+        listed = array.coordinates(0) if array.values.ndim == 1 else []
+        places = [next((own for own in listed if _is_along(points, own)), None) for _, points in axes]
+        if not (axes and all(places)):
+            return array
+        stamps = [own for _, own in self._stamps(array, 0)]
+        keys = np.stack([np.zeros(len(array.values), int), *(_ranks(own)[1] for own in stamps)], 1)
+        _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        along, indices = zip(*(_ranks(own) for own in places if own), strict=True)
+        values, rows = (
+            np.full((len(firsts), *(len(one.values) for one in along)), math.nan),
+            ~np.isnan(array.values),
+        )
+        values[groups.ravel()[rows], *(own[rows] for own in indices)] = array.values[rows]
+        if (~np.isnan(values)).sum() < rows.sum():
+            raise UserError(
+                f"`{array.name}` has several readings at one place. Give one, such as their average"
+            )
+        further = tuple(((0,), taken(own, firsts)) for own in stamps)
+        return Labelled(array.name, values, None, Labels(axes=dict(enumerate(along, 1)), auxiliary=further))
 
     def _stamps(self, array: Labelled, axis: int) -> Stamps:
         found: Stamps = []
@@ -159,13 +196,23 @@ def _is_label(labels: Coordinate, own: Coordinate) -> bool:
     return labels.name.lower() == own.name.lower() and labels.is_text == own.is_text and not renumbered
 
 
+def _is_along(points: Coordinate | None, own: Coordinate) -> bool:
+    return points is not None and (own.name == points.name or bool(own.role and own.role == points.role))
+
+
+def _ranks(own: Coordinate) -> tuple[Coordinate, np.ndarray]:
+    """Its distinct values, and each entry's place among them."""
+    values, places = np.unique(own.values, return_inverse=True)
+    return replace(own, values=values), places
+
+
 def _places(array: Labelled, axes: list[Along]) -> list[int | None]:
     """The array's axis for each of Y's, where a name or a coordinate shows it."""
 
     def place(dim: str | None, points: Coordinate | None) -> int | None:
         for axis in range(array.values.ndim):
             own = array.labels.axes.get(axis)
-            if points and own and (own.name == points.name or (own.role and own.role == points.role)):
+            if own and _is_along(points, own):
                 return axis
         return (
             array.dims.index(dim) if dim and array.dims and dim in array.dims[: array.values.ndim] else None

@@ -47,12 +47,9 @@ class Given:
         cases = outputs.inputs.frames.labels if outputs.inputs else None
         names, arrays = opened(given, list(dict.fromkeys(names)), list(conditions), cases)
         shapes = {name: self._shape(name, conditions[name]) for name in names}
-        # With no input, the readings say how many cases there are.
-        listed = [
-            len(x.values) for n in names if (x := arrays.get(n)) and x.values.size > math.prod(shapes[n])
-        ]
-        self.count = len(outputs.inputs) if outputs.inputs else max(listed, default=1)
-        self.schedule = Schedule.of(outputs, self.count, steps)
+        sized = [(arrays[name], math.prod(shapes[name])) for name in names if name in arrays]
+        self.schedule = Schedule.of(outputs, steps) if outputs.inputs else Schedule.of_readings(sized)
+        self.count = self.schedule.count
         self.asked = {name: self._asked(name, conditions[name], shapes[name], arrays) for name in names}
         read = sum((~one.values.isnan()).sum(2) for one in self.asked.values())
         # The most readings in a case, at each step.
@@ -187,6 +184,9 @@ class Given:
 
     def _by_position(self, array: Labelled, x: np.ndarray, stamped: bool, shape: tuple[int, ...]) -> Tensor:
         lead, steps = 1 + (bool(self.steps) or stamped), self.steps or 1
+
+        if lead == 1 and math.prod(shape) == 1 and x.shape == (1, self.count):  # as MATLAB keeps a list
+            x = x.T
 
         def fits(x: np.ndarray) -> bool:
             enough = x.ndim >= lead and len(x) in (1, self.count) and (lead == 1 or x.shape[1] >= steps)
