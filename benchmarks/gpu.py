@@ -25,6 +25,7 @@ WHEELS = ROOT / "wheels" / f"{sys.version_info.major}.{sys.version_info.minor}"
 ALLOWANCES = {"tests": 150, "darcy": 170, "darcy_sparse": 85, "double_well": 55}
 MODULES = ["filelock", "flint", "h5py", "jinja2", "lark", "matplotlib", "neuralop", "numpy", "ot"]
 MODULES += ["platformdirs", "pydantic", "pytest", "rich", "safetensors", "scipy", "sympy", "torch", "xdist"]
+MODULES += ["joblib", "psutil", "threadpoolctl"]
 HEADER = ["part", "outcome", "seconds", "ms a step", "compiled", "ms a draw", "peak GPU MB", "error", "of"]
 
 

@@ -15,6 +15,8 @@ from hsidsl.runtime.drafting.survey import Entry, listing, printable, survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
 from hsidsl.runtime.fields.records import find_files
+from hsidsl.runtime.progress import stage
+from hsidsl.runtime.threads import on_free_cores
 
 BOX_POINTS = "# A box has points at both ends. Add `points = left` if the far end is left out, or `centres`."
 MOST_LISTED = 12
@@ -26,6 +28,8 @@ class Draft:
     spec: str
 
 
+@on_free_cores()
+@stage("reading the data")
 def draft(data: Path, spec: Path) -> Draft:
     """`data` is a file, a folder or a glob. The text's paths are relative to `spec`, which is not written."""
     files = find_files(data)

@@ -19,6 +19,7 @@ from hsidsl.runtime.evaluation.options import refuse_bad_sizes
 from hsidsl.runtime.evaluation.rollouts import rollout
 from hsidsl.runtime.evaluation.trial import Trial
 from hsidsl.runtime.inference.bridge import TrainedBridge
+from hsidsl.runtime.progress import stage
 from hsidsl.runtime.runs import Run, Trained
 
 
@@ -88,7 +89,8 @@ def _examine(setup: Setup, trial: Trial) -> Findings:
     found = Findings(trained.name, cases, paired, failures=dict(trial.quantities.failures))
     if paired:
         predictors = baselines(cases, evolving=bool(setup.coupling.lag))
-        found.baselines = trial.point_errors(predictors)
+        with stage(f"{trained.name}: scoring the mean and the baselines"):
+            found.baselines = trial.point_errors(predictors)
         if mean := found.baselines.pop("mean", None):
             found.mean = mean | {"evaluations": 1 if setup.training.objective == "target" else 2}
     else:
@@ -99,7 +101,8 @@ def _examine(setup: Setup, trial: Trial) -> Findings:
     )
     for place, sampler in enumerate(samplers):
         try:
-            drawn = trial.paired(sampler, main=not place) if paired else trial.unpaired(sampler)
+            with stage(f"{trained.name}: scoring sampler `{sampler}`"):
+                drawn = trial.paired(sampler, main=not place) if paired else trial.unpaired(sampler)
             found.drawn[sampler] = drawn
         except UserError as error:  # one sampler that diverges should not hide the others
             found.failures[f"sampler `{sampler}`"] = str(error)

@@ -18,6 +18,7 @@ from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.evaluation.scores import Channel
 from hsidsl.runtime.fields.transforms import circular_mean, wrapped
+from hsidsl.runtime.progress import counted
 from hsidsl.runtime.randomness import Draws
 from hsidsl.runtime.subsets import spread_out
 
@@ -156,8 +157,8 @@ class Cases:
             test = self.data.test.sides["x1"]
             meshes = test.mesh_numbers(indices) if test.meshes else [0] * len(indices)
             runs = (list(run) for _, run in itertools.groupby(mine, meshes.__getitem__))
-            parts = (run[at : at + rows] for run in runs for at in range(0, len(run), rows))
-            return [score(self.chunk(indices[part], part[0])) for part in parts]
+            parts = [run[at : at + rows] for run in runs for at in range(0, len(run), rows)]
+            return [score(self.chunk(indices[part], part[0])) for part in counted(parts)]
 
         return [result for results in ranks.together(score_mine) for result in results]
 

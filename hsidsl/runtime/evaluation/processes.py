@@ -15,6 +15,7 @@ from hsidsl.runtime.inference.paths import Sample, TrainedCondition
 from hsidsl.runtime.inference.scores import TrainedScore
 from hsidsl.runtime.processes.chain import Chain
 from hsidsl.runtime.processes.pilot import Pilot
+from hsidsl.runtime.progress import counted, stage
 
 Given = Callable[[tuple[int, ...]], np.ndarray | None]
 """From Y's shape to the values for a condition that serves any, or to None for held-out ones."""
@@ -53,6 +54,7 @@ class ScoreFindings:
     warnings: list[str] = field(default_factory=list)
 
 
+@stage("scoring each value")
 def evaluate_condition(
     model: TrainedCondition, given: Given, settings: list[dict[str, float]], draws: int | None, seed: int
 ) -> ConditionFindings:
@@ -60,7 +62,7 @@ def evaluate_condition(
     chain, values = model.chain, _values(model, given, settings, seed)
     free = Pilot(chain).states
     findings = ConditionFindings(chain, chain.physical(free[:, :EXAMPLE_PATHS].transpose(0, 1)).cpu())
-    for case, y in enumerate(values[:, None]):
+    for case, y in enumerate(counted(values[:, None], len(values))):
         fault, numbers = model.fault(y), model.observation.numbers
         row = {
             "label": model.label(y).removeprefix("Y = "),

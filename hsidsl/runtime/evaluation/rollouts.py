@@ -26,6 +26,7 @@ from hsidsl.runtime.evaluation.scores import (
 )
 from hsidsl.runtime.evaluation.trial import Metrics, Trial
 from hsidsl.runtime.inference.rollouts import Rollout
+from hsidsl.runtime.progress import counted, stage
 from hsidsl.runtime.subsets import spread_out
 
 DRAWS = 8
@@ -52,7 +53,7 @@ class _Follower:
         start = (cases.shown(chunk), chunk.grid, DRAWS, named, cases.seed, chunk.first, later)
         static = chunk.scored.isnan() & ~chunk.truth.isnan()
         for step, ensemble in zip(
-            range(1, leads[-1] + 1), Rollout(self.trial.trained.on(chunk.grid), *start), strict=False
+            counted(range(1, leads[-1] + 1)), Rollout(self.trial.trained.on(chunk.grid), *start), strict=False
         ):
             if step in leads:
                 truth = cases.truth(chunk.indices, horizons.clamp_max(step)).masked_fill(static, math.nan)
@@ -106,7 +107,9 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
     steps = min(reach, max(longest, FEWEST_STEPS))
     whole = (horizons >= steps).nonzero()[:, 0]
     if steps > FEWEST_STEPS:
-        lost = ranks.on_first(lambda: follower.lost_at(whole[spread_out(len(whole), 2)], (steps + 1) // 2))
+        starts = whole[spread_out(len(whole), 2)]
+        with stage(f"{trained.name}: finding how far to forecast"):
+            lost = ranks.on_first(lambda: follower.lost_at(starts, (steps + 1) // 2))
         steps = min(steps, max(2 * lost, FEWEST_STEPS))
     # Starts that reach the last lead come first, and then later ones, which sharpen the early leads.
     most = trial.options.cases or affordable(steps * work, trained.device)
@@ -118,7 +121,8 @@ def rollout(trial: Trial, sampler: str, evaluations: int, baselines: dict[str, P
     chosen = torch.cat([chosen, partly[spread_out(len(partly), most - len(chosen))]]).sort().values
 
     leads = _leads(steps)
-    sums = by_name(cases.each(chosen, DRAWS, partial(follower.score, leads)))
+    with stage(f"{trained.name}: scoring rollouts"):
+        sums = by_name(cases.each(chosen, DRAWS, partial(follower.score, leads)))
     by_step = {
         step: _at_lead({name: own for (lead, name), own in sums.items() if lead == step}, channels)
         for step in leads

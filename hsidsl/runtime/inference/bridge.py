@@ -11,9 +11,13 @@ from hsidsl.runtime.inference.module import BridgeModule
 from hsidsl.runtime.inference.on_meshes import predictor
 from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Prediction
 from hsidsl.runtime.io.frames import as_table
+from hsidsl.runtime.progress import stage
+from hsidsl.runtime.threads import on_free_cores
 
 
 class TrainedBridge(Ensembles):
+    @on_free_cores()
+    @stage("sampling")
     def sample(
         self,
         inputs: Any = None,

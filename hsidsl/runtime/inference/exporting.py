@@ -18,6 +18,8 @@ from hsidsl.runtime.files import atomic, writing
 from hsidsl.runtime.inference.bridge import TrainedBridge
 from hsidsl.runtime.inference.module import BridgeModule
 from hsidsl.runtime.inference.recording import recorded
+from hsidsl.runtime.progress import stage
+from hsidsl.runtime.threads import on_free_cores
 
 MOST_ROWS = {"cpu": 64, "cuda": 1024}  # in a block. The smallest call costs a whole one
 DESCRIPTION = "hsidsl.json"
@@ -101,6 +103,8 @@ def _converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.ops.aten._to_copy(x, dtype=dtype)
 
 
+@on_free_cores()
+@stage("exporting")
 def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawing: bool = True) -> str:
     """Writes the program, and says how to call it."""
     if not isinstance(bridge, TrainedBridge):

@@ -19,6 +19,7 @@ from hsidsl.runtime.inference.readings.given import Given
 from hsidsl.runtime.inference.verdicts import Verdicts, verdicts_on
 from hsidsl.runtime.io import write_arrays
 from hsidsl.runtime.io.meshes import POINT, WRITTEN, write_mesh
+from hsidsl.runtime.progress import counted
 
 
 def predictor(bridge: Ensembles, *request: Any) -> Predictor:
@@ -55,7 +56,8 @@ class MeshPredictor(Predictor):
         if self._everything is None:
             yield from super().chunks(cases)
             return
-        for number, run in itertools.groupby(cases, self._numbers.item):
+        runs = [(number, list(run)) for number, run in itertools.groupby(cases, self._numbers.item)]
+        for number, run in counted(runs):
             own = list(run)
             self._turn_to(self._mesh(number))
             yield from map(self._padded, super().chunks(range(own[0], own[-1] + 1)))

@@ -14,6 +14,8 @@ from hsidsl.runtime.processes.conditioning import ConditionTask
 from hsidsl.runtime.processes.control import Control
 from hsidsl.runtime.processes.importance import Quality
 from hsidsl.runtime.processes.statistics import Statistics
+from hsidsl.runtime.progress import stage
+from hsidsl.runtime.threads import on_free_cores
 
 MOST_NUMBERS = 2**30  # in the paths for one value of Y
 MOST_LOST = 0.5
@@ -80,6 +82,8 @@ class TrainedCondition:
         self.numbers = (self.chain.steps + 1) * self.chain.size
         self._queries: dict[tuple[float, ...], Query] = {}
 
+    @on_free_cores()
+    @stage("sampling")
     def sample(
         self,
         given: Any = None,

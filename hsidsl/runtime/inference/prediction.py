@@ -35,6 +35,7 @@ from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
 from hsidsl.runtime.io.datasets import as_decoded_dataset
 from hsidsl.runtime.io.results import Results
+from hsidsl.runtime.progress import counted
 
 DEFAULT_DRAWS = 16
 CHUNK_VALUES = 2**22
@@ -195,7 +196,7 @@ class Predictor:
 
     def chunks(self, cases: range) -> Iterator[Chunk]:
         """Each has a `reason` for every case, which is empty unless it was refused."""
-        for first in cases[:: self.chunk]:
+        for first in counted(cases[:: self.chunk]):
             chunk = range(first, min(first + self.chunk, cases.stop))
             for refused, neighbours in itertools.groupby(chunk, self.refused.__contains__):
                 own = list(neighbours)
@@ -234,7 +235,7 @@ class Predictor:
         if not self.rollout:
             return next(steps) | {"reason": np.array(reasons)}
         joined: Chunk = {}
-        for step, arrays in zip(range(self.rollout), steps, strict=False):
+        for step, arrays in zip(counted(range(self.rollout)), steps, strict=False):
             for key, array in arrays.items():
                 axis = self.description.axes[key].index("step")
                 if key not in joined:

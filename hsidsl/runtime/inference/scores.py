@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hsidsl.runtime.inference.paths import chunks
 from hsidsl.runtime.processes.score import ScoreNetwork, ScoreTask
+from hsidsl.runtime.threads import on_free_cores
 
 MARGIN = 0.1  # of the range of the pilot's paths, on each side
 
@@ -18,11 +19,13 @@ class TrainedScore:
     def __init__(self, task: ScoreTask, network: ScoreNetwork) -> None:
         self.task, self.network, self.name, self.chain = task, network, task.name, task.chain
 
+    @on_free_cores()
     def at(self, points: Any) -> Tensor:
         """∇log p_t at fixed points, for every t."""
         x = self.chain.tensor(points).reshape(1, -1, self.chain.size)
         return self._scores(x.expand(self.chain.steps, -1, -1))
 
+    @on_free_cores()
     def along_paths(self, draws: int, seed: int = 0) -> tuple[Tensor, Tensor]:
         """Unconditioned paths, and the score along them."""
         chain, paths, scores = self.chain, [], []

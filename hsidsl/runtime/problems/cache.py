@@ -10,9 +10,11 @@ import numpy as np
 import torch
 from filelock import FileLock
 
+from hsidsl.runtime import threads
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.files import cache_folder
 from hsidsl.runtime.problems.recipes import recipe_of
+from hsidsl.runtime.progress import counted, stage
 from hsidsl.runtime.randomness import generator
 
 VERSION = 1  # raise it when a recipe's numbers change
@@ -92,17 +94,13 @@ def _solve_missing(missing: list[_Shard]) -> None:
     """A shard for each thread: the solvers' operations are too small to share among threads."""
     if not missing:
         return
-    from rich.console import Console
-    from rich.progress import track
-
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(min(threads, 8), initializer=torch.set_num_threads, initargs=(1,))
-    title = (
-        f"Solving {len(missing) * missing[0].recipe.shard:,} cases of {missing[0].name} (kept for next time)"
-    )
+    own = torch.get_num_threads()
+    pool = ThreadPoolExecutor(min(threads.most(), 8), initializer=torch.set_num_threads, initargs=(1,))
+    cases = len(missing) * missing[0].recipe.shard
     try:
-        for _ in track(pool.map(_Shard.ensure, missing), title, len(missing), console=Console(stderr=True)):
-            pass
+        with stage(f"solving {cases:,} cases of {missing[0].name}, which are kept for next time"):
+            for _ in counted(pool.map(_Shard.ensure, missing), len(missing)):
+                pass
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+        torch.set_num_threads(own)

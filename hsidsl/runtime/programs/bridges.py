@@ -37,6 +37,7 @@ from hsidsl.runtime.inference.questions import Questions
 from hsidsl.runtime.io import check_output
 from hsidsl.runtime.randomness import Rows, SeededRows
 from hsidsl.runtime.runs import Run, Trained
+from hsidsl.runtime.threads import on_free_cores
 
 if TYPE_CHECKING:
     from hsidsl.runtime.report import Report
@@ -67,6 +68,7 @@ class BridgeProgram(Setup):
             BridgeTask(self, name, dataset, device) for name in dict.fromkeys(map(self.task_of, names))
         ]
 
+    @on_free_cores()
     def load(
         self, run: Run | Path | str, bridge: str | None = None, device: torch.device | str | None = None
     ) -> TrainedBridge:

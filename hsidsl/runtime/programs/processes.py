@@ -33,6 +33,7 @@ from hsidsl.runtime.programs.parameters import read_parameters
 from hsidsl.runtime.runs import Json, Run, Trained
 from hsidsl.runtime.runs.origin import version_of
 from hsidsl.runtime.runs.storage import completed
+from hsidsl.runtime.threads import on_free_cores
 from hsidsl.runtime.training import Training
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class ProcessProgram:
             task.prepare()
             yield task
 
+    @on_free_cores()
     def load(
         self, run: Path | str, condition: str | None = None, device: Any = None, prior: Prior | None = None
     ) -> Any:

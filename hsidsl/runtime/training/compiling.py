@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 from hsidsl.runtime import ranks
 from hsidsl.runtime.console import warn
+from hsidsl.runtime.progress import stage
 
 
+@stage("compiling")
 def compiled_if_possible(
     model: nn.Module, batch: Sequence[Tensor], device: torch.device
 ) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from hsidsl.runtime.randomness import Draws, seed_of
 from hsidsl.runtime.replay import Replay
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.runs.storage import completed
+from hsidsl.runtime.threads import interruptible
 from hsidsl.runtime.training.compiling import compiled_if_possible
 from hsidsl.runtime.training.optimiser import MuonAdam
 from hsidsl.runtime.training.order import Order
@@ -38,6 +39,7 @@ class Learner:
         self.compiles, self.compiled = compiles, False  # whether to try, and whether that worked
         self.forward: Callable[..., Any] | None = None  # compiling needs a batch, so the first step makes it
         self.average = copy.deepcopy(self.model).eval().requires_grad_(False)
+        interruptible(self.model)
         self.optimiser = MuonAdam(self.model, task.matrices, task.weight_decay)
         self.best: dict[str, Tensor] = {}
         self.logged: list[str] = []

@@ -11,6 +11,7 @@ from torch import Tensor
 from hsidsl.runtime import ranks
 from hsidsl.runtime.console import clock, say, warn
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.progress import stage
 from hsidsl.runtime.runs import Json, Run, storage
 from hsidsl.runtime.runs.origin import keep_origin
 from hsidsl.runtime.runs.settings import differences
@@ -52,7 +53,8 @@ def train_task(
             "Train with another --run."
         )
 
-    learner = Learner(task, plan, device, task.compiles and _compiling_pays(plan, device))
+    with stage(f"{task.name}: preparing the model"):
+        learner = Learner(task, plan, device, task.compiles and _compiling_pays(plan, device))
     if stored:
         learner.restore(state, stored.get("unstored", ()))
         state.clear()
@@ -95,7 +97,8 @@ def train_task(
             "huge values in the validation data, or lower training.rate and train with another --run."
         )
     say(f"{task.name}: finishing the best weights")
-    weights, facts = learner.finish(position.step)
+    with stage(f"{task.name}: calibrating"):
+        weights, facts = learner.finish(position.step)
     summary = {
         "steps": position.step,
         "seconds": position.seconds,
