@@ -125,6 +125,7 @@ def test_trajectories_that_start_together_keep_their_times(bridge):
         ({"survey": U.assign_attrs(units="m")}, U, "`m` and `K` are units of different kinds"),
         (LONG.drop(columns="run"), U, "several entries for `time`"),
         ({"survey": U[:, ::2]}, U.drop_vars("time"), "not one step apart"),
+        (LONG.assign(time=LONG.time.dt.hour + 43831), U, "only one of it and the input's time has dates"),
         ({"buoy": [[1, 2], [1]]}, U, "rows of one length"),
         ("absent.nc", U, "no data file at absent.nc"),
     ],

@@ -156,8 +156,15 @@ class Schedule:
 
     def _check_steps(self, array: Labelled) -> None:
         """Times that the input gives nothing to match with can only be one step after another."""
-        for own in array.labels.axes.values() if self.steps else ():
+        for own in (one for axis in range(array.values.ndim) for one in array.coordinates(axis)):
             if own.role != "T" or own.is_text or len(own.values) < 2 or is_count(own):
+                continue
+            if self.times:
+                raise UserError(
+                    f"`{own.name}` of `{array.name}` runs {extent(own)}, and only one of it and the input's "
+                    "time has dates. Give both alike, or drop it to match by position"
+                )
+            if not self.steps:
                 continue
             gaps, clock = np.diff(own.values.astype(float)), self.clock
             step = gaps[0]
