@@ -5,11 +5,11 @@ import skfem
 from skfem.models import laplace, mass
 
 
-def poisson_on_blobs(count, seed, refine):
+def poisson_on_blobs(count, seed, refine=None, disc=None):
     """-Δu = a, with u = 0 on the edge of a random star-shaped region. A seed sets the cases on any mesh."""
     random, disc, orders, cases = (
         np.random.default_rng(seed),
-        skfem.MeshTri.init_circle(refine),
+        disc or skfem.MeshTri.init_circle(refine),
         np.arange(2, 5),
         [],
     )

@@ -27,25 +27,25 @@ from exact_answers import A_TO_U, trained
 from mesh_problems import poisson_on_blobs
 from scipy.interpolate import RBFInterpolator
 
-from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.training import loop
 
 loop.time = SimpleNamespace(monotonic=time.process_time)
 peer_models.time = SimpleNamespace(perf_counter=time.process_time)
 
 SPACE = 'space { D = mesh(2, points = "xy", cells = "cells") }\n'
+SETS = ("graetz", "navier_stokes", "elastic_block")
 GINO_LADDERS = {  # The search begins in the middle of each.
     "rate": (3e-4, 1e-3, 3e-3, 1e-2, 3e-2),
     "side": (6, 8, 12, 16, 24),
     "reach": (0.8, 1.2, 1.8, 2.7, 4),  # the radius, in the grid's cells
-    "width": (8, 16, 32, 64, 128),
+    "width": (8, 16, 32, 48, 96),
 }
 
 
 def error(guess, truth):
     """Relative L² over the points in %, averaged over the cases."""
     missed, whole = (np.linalg.norm(np.reshape(x, (len(x), -1)), axis=1) for x in (guess - truth, truth))
-    return round(100 * float(np.mean(missed / whole)), 3)
+    return float(f"{100 * np.mean(missed / whole):.3g}")
 
 
 def spread_over_skill(samples, truth):
@@ -93,7 +93,7 @@ def gino(folder, minutes=3):
 
 
 def _gino(train, seconds, rate, side, reach, width):
-    """As in its paper, it sees the distance to the edge, and its sums go by area. A batch shares one mesh."""
+    """It sees the distance to the edge, on its grid too, as in its paper. A batch must share one mesh."""
     from neuralop.layers import integral_transform
     from neuralop.models import GINO
 
@@ -112,11 +112,11 @@ def _gino(train, seconds, rate, side, reach, width):
 
     def cases(data):
         for xy, a, u in zip(*(torch.tensor(data[key]).float() for key in ("xy", "a", "u")), strict=True):
-            xy, areas = xy / 2.5 + 0.5, torch.tensor(Geometry(xy.numpy(), data["cells"]).weights).float()
+            xy = xy / 2.5 + 0.5
             edge = torch.cdist(xy, xy[u == 0]).amin(1)
             inside = edge[torch.cdist(grid, xy).argmin(1)] > 0
             signed = 8 * torch.cdist(grid, xy[u == 0]).amin(1) * (2 * inside - 1)
-            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1) * 45 * areas[:, None]
+            x = torch.stack([a, torch.ones_like(a), 8 * edge], 1)
             yield xy[None], x[None], signed.view(1, side, side, 1), u
 
     def predict(xy, x, signed):
@@ -137,7 +137,7 @@ def _gino(train, seconds, rate, side, reach, width):
 def smithers(folder, minutes=0.5):
     """The last tenth of each set is the test. Inverse errors are in the parameters' standard deviations."""
     sets = Path(importlib.util.find_spec("smithers").origin).parent / "dataset/datasets"
-    for name in ("graetz", "navier_stokes", "elastic_block"):
+    for name in SETS:
         xy, cells, theta, u = (
             np.load(sets / name / f"{key}.npy") for key in ("coords", "triangles", "params", "snapshots")
         )
@@ -150,8 +150,8 @@ def smithers(folder, minutes=0.5):
             bridge inverse {{ given = x1 }}
             training {{ minutes = {minutes} }}"""
         load = trained(folder / name, spec, xy=xy.T, cells=cells, theta=theta[:count], u=u[:count])
-        forward = load("forward").sample({"theta": theta[count:]}, draws=4)
-        inverse = load("inverse").sample({"u": u[count:]}, draws=4)
+        forward = load("forward").sample({"theta": theta[count:]}, draws=8)
+        inverse = load("inverse").sample({"u": u[count:]}, draws=8)
         fields, parameters = _pod(theta[:count], u[:count].reshape(count, -1))
         truth = u[count:].reshape(forward.mean.shape)
         off = [
@@ -161,7 +161,9 @@ def smithers(folder, minutes=0.5):
         own, theirs = (error(x.reshape(truth.shape), truth) for x in (forward.mean, fields(theta[count:])))
         spread = spread_over_skill(forward.samples, truth)
         yield f"{name}: forward {own}% (POD {theirs}%), spread over skill {spread}"
-        yield f"{name}: inverse {off[0]:.3g} (POD {off[1]:.3g})"
+        drawn = inverse.samples[:, :, 0].reshape(len(truth), 8, -1) / theta.std(0)
+        spread = spread_over_skill(drawn, theta[count:] / theta.std(0))
+        yield f"{name}: inverse {off[0]:.3g} (POD {off[1]:.3g}), spread over skill {spread}"
 
 
 def _pod(theta, u):

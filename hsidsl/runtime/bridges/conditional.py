@@ -197,7 +197,7 @@ class ConditionalModel(Objective):
         return self._guess(regressed, self.inflation * factor)
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
-        (mean, shown, filled), features = regressed, self.features
+        (mean, shown, filled, doubt), features = regressed, self.features
         shares = self.space.grid.shares(shown, mean.device)
         shares = None if shares is None else shares.expand(len(mean), *shares.shape[1:])
         if features is None or shown is None or filled is None:
@@ -206,6 +206,7 @@ class ConditionalModel(Objective):
             self.space.target.spaces.evened(self._logs(mean, shown, shares)),
             (self.profile / case_size(self.profile[None])).clamp_min(FLATTEST),
         )
+        logs = logs if doubt is None else logs + doubt.log()
         local = logs.exp()
         # Even but for very calm parts, since an uneven scale blurs what x0 fixes, such as a total.
         scale = profile * case_size(weighed(local, shares, 0.5)).minimum(CALM * local).detach() * inflation

@@ -28,6 +28,7 @@ class Design:
     transforms: Transforms = field(default_factory=dict)  # the channels that are not plainly standardised
     stepping: bool = False  # the target is a later state of the source, and may be fed back in
     drifting: bool = False  # its history never comes back to where it was, and so has no climate
+    centres: int = 0  # the training cases that μ's emulator keeps
     format_2_denoiser: bool = False  # set by the migration alone
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges.colouring import Colouring
 from hsidsl.runtime.bridges.crossing import Crossing, OtherWays, same_space
 from hsidsl.runtime.bridges.design import Design
+from hsidsl.runtime.bridges.emulator import Emulator
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
 from hsidsl.runtime.bridges.mesh_features import MeshFeatures
 from hsidsl.runtime.bridges.objective import Build
@@ -24,6 +25,7 @@ class Regressed(NamedTuple):
     mean: Tensor
     features: Tensor | None = None  # None where x0 says nothing of x1
     filled: Tensor | None = None  # x0 with its gaps filled
+    doubt: Tensor | None = None  # the emulator's, in each case and channel
 
 
 class Regression(nn.Module):
@@ -53,6 +55,7 @@ class Regression(nn.Module):
         self.features: Features | None = kind(grid, source, design) if source and space.informative else None
         self.spaces, self.ways = space.target.spaces, OtherWays(space)
         self.crossing = Crossing(space) if Crossing.is_needed(space) and not design.stepping else None
+        self.emulator = Emulator(space, design.centres) if design.centres else None
         if self.features and source:
             inputs = self.features.channels + channels + self.ways.inputs
             inputs += self.crossing.shown if self.crossing else 0
@@ -100,6 +103,9 @@ class Regression(nn.Module):
                 self.crossing.fit(filled, (wanted - wanted.nanmean(0)).nan_to_num(), self.continuous)
                 wanted = wanted - self.crossing(filled)[0]
         self.mean_field.copy_(self.spaces.evened(mean_field(wanted, self.grid, self.design)))
+        if self.emulator:
+            self.emulator.fit(filled, (wanted - self.mean_field).nan_to_num(), self.continuous, self.variance)
+            wanted = wanted - self.emulator(filled)[0]
         residual = (wanted - self.mean_field).nan_to_num()
         self.spread.copy_(mean_square(residual).sqrt())
         if self.colouring:
@@ -119,12 +125,16 @@ class Regression(nn.Module):
         if self.crossing:
             anomaly, components = self.crossing(filled)
             shown = [features, usual := usual + anomaly, components]
+        doubt = None
+        if self.emulator:
+            anomaly, doubt = self.emulator(filled)
+            shown[1] = usual = usual + anomaly
         inputs = torch.cat([*shown, *self.ways.shown(filled)], -1)
         output = self.ways.summed(self.orientations.through(self.network, inputs, orientation))
-        linear, learned = filled @ self.linear, self.spread * output
+        linear, learned = filled @ self.linear, self.spread * (output if doubt is None else doubt * output)
         mean = self.colouring(linear, learned) + usual if self.colouring else linear + usual + learned
         if self.two_valued:
             low, high = self.levels
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
             mean = torch.where(high > low, low + (high - low) * chance, mean)
-        return Regressed(self.spaces.evened(mean), features, filled)
+        return Regressed(self.spaces.evened(mean), features, filled, doubt)

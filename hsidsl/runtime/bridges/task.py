@@ -12,6 +12,7 @@ from hsidsl.runtime.bridges.calibration import calibration
 from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.curriculum import Curriculum
 from hsidsl.runtime.bridges.early_stopping import EarlyStopping
+from hsidsl.runtime.bridges.emulator import centres_for
 from hsidsl.runtime.bridges.examples import Examples
 from hsidsl.runtime.bridges.extrapolation import fit_familiar
 from hsidsl.runtime.bridges.invariant_finding import fit_invariants
@@ -66,7 +67,9 @@ class BridgeTask(Task):
             )
             drifting = bool(data.train.lag) and setup.grid.regular and drifts(history)
             network = replace(network, stepping=True, drifting=drifting)
-        self.choices = asdict(design.choose(self.space, given, wanted, network))
+        network = design.choose(self.space, given, wanted, network)
+        centres = centres_for(self.space, min(len(data.train), self._fitted_cases()), network)
+        self.choices = asdict(replace(network, centres=centres))
         self.choices["transforms"] = self.transforms
         # Kriging's systems change size from case to case, and a mesh's tables are made by SciPy.
         self.compiles = not self.choices["kriging"] and setup.grid.regular
