@@ -2,6 +2,7 @@
 
 import numpy as np
 import skfem
+from scipy.spatial import Delaunay
 from skfem.models import laplace, mass
 
 
@@ -32,6 +33,17 @@ def poisson_on_one_mesh(count, seed, mesh):
     random = np.random.default_rng(seed)
     a = np.array([_source(mesh.p, random) for _ in range(count)])
     return {"xy": mesh.p.T, "cells": mesh.t.T, "a": a, "u": _solved(mesh, a.T).T}
+
+
+def spiral(count, shake=0.0, grading=1.0):
+    """A disc meshed in another way than scikit-fem's: Delaunay's triangles on a sunflower's seeds."""
+    rim = int(3.3 * count**0.5)
+    seeds = np.arange(count - rim) + 0.5
+    radii = (seeds / len(seeds)) ** (grading / 2) * (1 - 3 / rim)
+    moves = np.random.default_rng(0).uniform(-1, 1, (len(seeds), 2)) @ [1, 1j] * (radii < 0.85)
+    inner = radii * np.exp(2.399963j * seeds) + shake * moves / count**0.5
+    points = np.r_[inner, np.exp(2j * np.pi * np.arange(rim) / rim)].view(float).reshape(-1, 2)
+    return skfem.MeshTri(points.T.copy(), Delaunay(points).simplices.T.copy())
 
 
 def _source(points, random):

@@ -24,7 +24,7 @@ import peer_models
 import skfem
 import torch
 from exact_answers import A_TO_U, trained
-from mesh_problems import poisson_on_blobs
+from mesh_problems import poisson_on_blobs, spiral
 from scipy.interpolate import RBFInterpolator
 
 from hsidsl.runtime.training import loop
@@ -57,12 +57,15 @@ def blobs(folder, minutes=3):
     bridge = trained(
         folder, f"{SPACE}{A_TO_U}\ntraining {{ minutes = {minutes} }}", **poisson_on_blobs(1200, 1, 3)
     )()
-    for refine in (3, 4):
-        data = poisson_on_blobs(60, 2, refine)
+    discs = {f"refine = {refine}": skfem.MeshTri.init_circle(refine) for refine in (3, 4)}
+    discs |= {f"a spiral of {count} points": spiral(count) for count in (110, 145, 300)}
+    discs |= {"a shaken spiral": spiral(145, shake=0.6), "a graded spiral": spiral(145, grading=1.5)}
+    for name, disc in discs.items():
+        data = poisson_on_blobs(60 if "refine" in name else 20, 2, disc=disc)
         truth = data.pop("u")
         found = bridge.sample(data, draws=8)
         spread = spread_over_skill(found.samples, truth)
-        yield f"refine = {refine}: error {error(found.mean, truth)}%, spread over skill {spread}"
+        yield f"{name}: error {error(found.mean, truth)}%, spread over skill {spread}"
 
 
 def gino(folder, minutes=3):

@@ -157,7 +157,8 @@ class BridgeTask(Task):
             sides[given] = with_held_out_novelty(model.features, self.data, given, self.device)
             facts["familiar"] = fit_familiar(model, self.data, given)
         facts["sides"] = {name: side.to_json() for name, side in sides.items()}
-        facts |= fit_physical_mean(model, examples) | fit_invariants(examples) | fit_remeshing(examples)
+        facts |= fit_physical_mean(model, examples) | fit_invariants(examples)
+        facts |= fit_remeshing(self.setup, self.name, model, examples)
         chunks = []
         if isinstance(model, ConditionalModel) and examples.pairing == "paired" and self.space.informative:
             least = max(CALIBRATED_POINTS // self.space.grid.size, 16)

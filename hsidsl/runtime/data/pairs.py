@@ -85,7 +85,7 @@ class Cases:
 
     def domain(self, number: int) -> Grid:
         """Of the cases with this mesh's number. Their own points come first in what `take` gives."""
-        return self.meshes.domain.on(self.meshes.distinct[number]) if self.meshes else self.grid
+        return self.meshes.mesh(number) if self.meshes else self.grid
 
     def hashes(self) -> np.ndarray:
         """Of each field's values, (field, case)."""

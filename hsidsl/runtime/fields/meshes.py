@@ -78,6 +78,9 @@ class Meshes:
         """On which the arrays are read."""
         return self.domain.padded(max(self.lengths))
 
+    def mesh(self, number: int) -> Mesh:
+        return self.domain.on(self.distinct[number])
+
     def places(self, numbers: np.ndarray, device: torch.device) -> Tensor:
         """What a model is told of these meshes, (case, point, channel)."""
         if device not in self._places:

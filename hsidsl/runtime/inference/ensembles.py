@@ -21,7 +21,7 @@ from hsidsl.runtime.randomness import Draws, Rows, members
 
 class Ensembles:
     questions = Questions({}, {})
-    placing: Callable[[Grid], Any] | None = None  # gives what `on` does, where the space is a mesh
+    placing: Callable[[Any], Any] | None = None  # gives what `on` does, where the space is a mesh
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ from hsidsl.runtime.bridges.stepping import Stepping
 from hsidsl.runtime.bridges.task import BridgeTask
 from hsidsl.runtime.console import say
 from hsidsl.runtime.devices import choose_device
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Mesh
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import FieldSet, File
 from hsidsl.runtime.fields.records import find_files
@@ -87,7 +87,7 @@ class BridgeProgram(Setup):
         loaded = self._loaded(name, sides, model, trained, device)
 
         @functools.lru_cache(maxsize=1)
-        def placing(mesh: Grid) -> TrainedBridge:
+        def placing(mesh: Mesh) -> TrainedBridge:
             """A model with a mesh of its own interpolates, and only the formulas need to know."""
             moved = {key: side.on(mesh) for key, side in sides.items()}
             if loaded.grid.placed:
@@ -95,7 +95,7 @@ class BridgeProgram(Setup):
                 found.questions = Questions.about(moved, self.quantities, self.conditions)
                 return found
             own = self._untrained(task, moved, trained).to(device)
-            carry_over(model, own, self.covariance.on(mesh, device), trained.facts)
+            carry_over(model, own, mesh, self.covariance.on(mesh, device), trained.facts)
             return self._loaded(name, moved, own, trained, device)
 
         loaded.placing = None if self.grid.regular else placing

@@ -89,6 +89,21 @@ class Geometry:
         return (2, np.pi, 4 * np.pi / 3)[rank - 1] * radii**rank / count
 
     @cached_property
+    def coarseness(self) -> float:
+        """Its spacing's square, to which a solver's error is in proportion, with the region's size as 1."""
+        sizes, squares = self.weights, self.weights ** (2 / self.rank)
+        if len(self.cells):
+            corners = self.points[self.cells]
+            sizes, squares = kinds.sizes(corners), corners.var(1).sum(1)
+        return float(np.average(squares**2, weights=sizes) ** 0.5 / sizes.sum() ** (2 / self.rank))
+
+    @cached_property
+    def make(self) -> str:
+        """The same for meshes that are one mesh bent, however their points are listed."""
+        valences = np.bincount(np.bincount(self.cells.ravel(), minlength=len(self)))
+        return hashlib.sha256(valences.tobytes()).hexdigest()[:12]
+
+    @cached_property
     def neighbours(self) -> np.ndarray:
         """(point, neighbour), itself first: the nearest, but only those within two cells of it."""
         if not len(self.cells):

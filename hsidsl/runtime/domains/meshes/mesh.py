@@ -1,6 +1,7 @@
 """A mesh or a cloud of points as a `Domain`. Fields on it are tensors of shape (batch, point, channel)."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -52,6 +53,9 @@ class Mesh(Grid):
     limits: tuple[
         tuple[float, float], ...
     ] = ()  # the least and the greatest of the training meshes' measures
+    coarseness: tuple[float, float] = (0.0, 0.0)  # likewise
+    makes: tuple[str, ...] = ()  # that several training meshes have
+    alike: float = 0.0  # the share of the training meshes that have one of those
     geometry: StoredGeometry | None = None
 
     regular = False
@@ -69,6 +73,10 @@ class Mesh(Grid):
         own = replace(own, foci=tuple(zip(middle.tolist(), widths.tolist(), strict=True)))
         measures = np.array([own.measures(one) for one in meshes])
         own = replace(own, limits=tuple(zip(measures.min(0).tolist(), measures.max(0).tolist(), strict=True)))
+        spacings, makes = [one.coarseness for one in meshes], Counter(one.make for one in meshes)
+        common = tuple(make for make, count in makes.items() if count > 1)
+        alike = sum(makes[make] for make in common) / len(meshes)
+        own = replace(own, coarseness=(min(spacings), max(spacings)), makes=common, alike=alike)
         return own.on(meshes[0]) if own.shared else own.padded(size)
 
     def on(self, geometry: Geometry) -> "Mesh":
@@ -260,10 +268,12 @@ class Mesh(Grid):
             1, keepdim=True
         ).nan_to_num().sqrt() / 10
 
-    def refinement(self) -> float:
-        """By what share the square of its spacing differs from that of the nearest mesh in training."""
-        fewest, most = self.limits[1]
-        return abs(1 - (min(max(self.size, fewest), most) / self.size) ** (2 / self.own.rank))
+    def unlikeness(self) -> tuple[float, float]:
+        """In units of `coarseness`: how far its spacing is from any in training, and how much of its error
+        owes to a way of laying cells that training did not have. If every mesh there had its own, none does."""
+        own, (least, most) = self.own.coarseness, self.coarseness
+        nearest = min(max(own, least), most)
+        return abs(own - nearest), math.sqrt(own * nearest * self.alike) * (self.own.make not in self.makes)
 
     def steps(self, x: Tensor) -> list[Tensor]:
         """Of fields (..., point, channel): how far each value is from its nearest neighbours'."""
