@@ -56,7 +56,7 @@ CELLS = {
 @pytest.mark.parametrize("kind", CELLS)
 def test_a_cell_is_cut_into_simplices_that_fill_it(kind):
     points, size = CELLS[kind]
-    parts = sizes(points[simplices(points, [(kind, np.arange(len(points))[None])])])
+    parts = sizes(points[simplices(points, [(kind, np.arange(len(points))[None])])[0]])
     assert parts.min() > 0.01 and parts.sum() == pytest.approx(size)
 
 

@@ -1,5 +1,6 @@
 """Guessing that some data lie on a mesh, which arrays describe it, and which are fields on it."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from hsidsl.runtime.drafting.axes import Guess
 from hsidsl.runtime.drafting.proposal import CAUSES, FEWEST_CASES, MOST_FIELDS, Proposal
 from hsidsl.runtime.drafting.survey import Entry, Survey
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.io.meshes import CELLS, POINT, POINTS
+from hsidsl.runtime.io.meshes import CELL, CELLS, POINT, POINTS
 
 COORDINATES = {"xy", "xyz", "points", "pts", "nodes", "vertices", "coords", "coordinates", "pos", "positions"}
 MOST_CHANNELS = 9
@@ -21,6 +22,10 @@ class MeshGuess:
     points: Entry
     cells: list[Entry]
     count: int  # of the points in one array
+
+    @property
+    def cell_count(self) -> int:
+        return sum(max(one.shape[-2:]) for one in self.cells)
 
     @property
     def in_mesh_file(self) -> bool:
@@ -57,7 +62,7 @@ def propose_on_mesh(found: Survey, mesh: MeshGuess) -> Proposal:
     fields = [
         guess
         for guess in guesses
-        if POINT in guess.axes and _cases(guess) * (guess.size("time") or 1) >= FEWEST_CASES
+        if {POINT, CELL} & set(guess.axes) and _cases(guess) * (guess.size("time") or 1) >= FEWEST_CASES
     ]
     if not fields:
         raise UserError(
@@ -67,7 +72,7 @@ def propose_on_mesh(found: Survey, mesh: MeshGuess) -> Proposal:
     fields = sorted(
         (g for g in fields if _cases(g) == cases), key=lambda g: not CAUSES.fullmatch(g.entry.name)
     )[:MOST_FIELDS]
-    parameters = [g for g in guesses if POINT not in g.axes and _cases(g) == cases > 1 and len(g.axes) <= 2]
+    parameters = [g for g in guesses if not {POINT, CELL} & set(g.axes) and _cases(g) == cases > 1 and len(g.axes) <= 2]
     if timed := [guess for guess in fields if "time" in guess.axes]:
         sources, targets = fields + parameters, timed
     else:
@@ -99,14 +104,11 @@ def _are_cells(entry: Entry, points: int) -> bool:
 def _axes(entry: Entry, mesh: MeshGuess) -> tuple[str, ...]:
     """The first axis has the cases, unless each group is one. Any other long one is time."""
     shape = entry.shape
-    places = [axis for axis, size in enumerate(shape) if size == mesh.count]
-    point = (
-        entry.dims.index(POINT)
-        if POINT in (entry.dims or ()) and entry.dims
-        else places[-1]
-        if places
-        else None
-    )
+    dims, cases = entry.dims or (), int(len(shape) > 1 and not entry.grouped)
+    found = [(dims.index(name), name) for name in (POINT, CELL) if name in dims]
+    for first, (name, count) in itertools.product((cases, 0), ((POINT, mesh.count), (CELL, mesh.cell_count))):
+        found += [(axis, name) for axis in range(first, len(shape)) if shape[axis] == count][-1:]
+    point, place = found[0] if found else (None, POINT)
     axes = []
     for axis, size in enumerate(shape):
         timed = (
@@ -115,7 +117,7 @@ def _axes(entry: Entry, mesh: MeshGuess) -> tuple[str, ...]:
             and (size > MOST_CHANNELS or (entry.dims or shape)[axis] == "time")
         )
         first = not (axis or entry.grouped)
-        axes.append(POINT if axis == point else "sample" if first else "time" if timed else "channel")
+        axes.append(place if axis == point else "sample" if first else "time" if timed else "channel")
     return tuple(axes)
 
 

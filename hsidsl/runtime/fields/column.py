@@ -41,6 +41,7 @@ class Column:
         self.neighbours: list[str] = []  # the fields in its first file, if it is new data
         self.gappy = False  # some other row has a gap
         self.meshes = np.empty(0, int)  # the number of each row's, if the space is a mesh
+        self.averaged = False  # from a mesh's cells to its points, or the other way
         self._gaps: list[bool] = []
         self._extremes: list[np.ndarray] = []
         self._file: IO[bytes] = io.BytesIO()

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import Mesh
+from hsidsl.runtime.domains import Grid, Mesh
 from hsidsl.runtime.domains.meshes.cells import Block, kind_of
-from hsidsl.runtime.domains.meshes.geometry import Geometry
+from hsidsl.runtime.domains.meshes.geometry import Centres, Geometry
 from hsidsl.runtime.domains.meshes.mesh import repeated
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.column import Column
@@ -21,7 +21,7 @@ from hsidsl.runtime.fields.records import Record, Source, files_of, records
 from hsidsl.runtime.fields.settings import Field
 from hsidsl.runtime.io import Labels, open_arrays, reading
 from hsidsl.runtime.io.arrays import Index
-from hsidsl.runtime.io.meshes import CELLS, POINT, POINTS, READERS
+from hsidsl.runtime.io.meshes import CELL, CELLS, POINT, POINTS, READERS
 
 MOST_CORNERS = 10
 
@@ -33,39 +33,43 @@ class Meshes:
     domain: Mesh  # that training has
     distinct: Sequence[Geometry]
     numbers: np.ndarray  # of each case's mesh among the distinct ones
-    lengths: Sequence[int]  # of the arrays of points in each record
+    lengths: Sequence[tuple[int, int]]  # of the arrays of points and of cells in each record
     counts: Sequence[int]  # of the cases in each record
+    on_cells: bool = False  # where the values are of the field that is being read
 
     @staticmethod
-    def read(source: Source, domain: Mesh, labelled: bool = True) -> "Meshes":
-        """A `domain` that is only declared is fitted to them."""
+    def read(
+        source: Source, domain: Mesh, labelled: bool = True, fields: Sequence[tuple[Field, Source]] = ()
+    ) -> "Meshes":
+        """A `domain` that is only declared is fitted to them. Its values lie where the first of `fields` has."""
         found: dict[Geometry, int] = {}
-        numbers, lengths, counts, last = [], [], [], None
+        numbers, lengths, counts, names, last = [], [], [], [], None
         for cases in _stored(source, domain, labelled):
-            lengths.append(len(cases[0][1]))
+            lengths.append((len(cases[0][1]), sum(len(cells) for _, cells in cases[0][2])))
             counts.append(len(cases))
             for case in cases:
                 if last is None or not _same(case, last):
                     number, last = found.setdefault(_checked(case, domain.dimension), len(found)), case
+                    names += [case[0]] * (number == len(names))
                 numbers.append(number)
+        places = (_lies_on_cells(next(records(own, one.key)), one, lengths[0]) for one, own in fields)
+        domain = replace(domain, centred=next((one for one in places if one is not None), domain.centred))
         distinct = list(found)
-        if len({(one.rank, bool(len(one.cells))) for one in distinct}) > 1:
-            odd = next(
-                n
-                for n in numbers
-                if distinct[n].cells.shape[1:] != distinct[0].cells.shape[1:]
-                or distinct[n].rank != distinct[0].rank
-            )
-            raise UserError(
-                f"the mesh of case {numbers.index(odd)} has cells of another dimension than the first"
-            )
+        for one, name in zip(distinct, names, strict=True):
+            if (one.rank, bool(len(one.cells))) != (distinct[0].rank, bool(len(distinct[0].cells))):
+                raise UserError(f"the mesh of {name} has cells of another dimension than the first")
+        distinct = list(map(_centres, distinct, names)) if domain.centred else distinct
         domain = domain if domain.trained else domain.fitted(distinct, max(map(len, distinct)))
         return Meshes(domain, distinct, np.array(numbers), lengths, counts)
 
     @staticmethod
     def only(domain: Mesh) -> "Meshes":
         """For data on the training mesh, which need not hold it."""
-        return Meshes(domain, [domain.own], np.zeros(1, int), [domain.size], [1])
+        return Meshes(domain, [domain.own], np.zeros(1, int), [(domain.own.listed(False), domain.own.listed(True))], [1])
+
+    @staticmethod
+    def of_space(space: Grid) -> "Meshes | None":
+        return Meshes.only(space) if isinstance(space, Mesh) else None
 
     @cached_property
     def grid(self) -> Mesh:
@@ -75,8 +79,17 @@ class Meshes:
 
     @cached_property
     def stored(self) -> Mesh:
-        """On which the arrays are read."""
-        return self.domain.padded(max(self.lengths))
+        """On which the field's arrays are read."""
+        return self.domain.padded(max(own[self.on_cells] for own in self.lengths))
+
+    @property
+    def longest(self) -> int:
+        """Of the results' arrays, which are padded as the points were."""
+        return self.grid.size if self.domain.centred else self.stored.size
+
+    def reading(self, source: Source, field: Field) -> "Meshes":
+        on_cells = _lies_on_cells(next(records(source, field.key)), field, self.lengths[0], self.domain.centred)
+        return replace(self, on_cells=bool(on_cells))
 
     def mesh(self, number: int) -> Mesh:
         return self.domain.on(self.distinct[number])
@@ -97,24 +110,25 @@ class Meshes:
     ) -> Iterator[Record]:
         """A field's arrays, each padded with NaN to the longest."""
         for count, record in enumerate(records(source, field.key, labelled, literal)):
-            length = self.lengths[min(count, len(self.lengths) - 1)]
-            axis = _point_axis(record, field, length)
+            length = self.lengths[min(count, len(self.lengths) - 1)][self.on_cells]
+            axis = _point_axis(record, field, length, self.on_cells)
             yield record if axis is None else _padded(record, axis, self.stored.size)
 
     def filled(self, column: Column) -> Column:
         """Its rows know their meshes, and repeat points where those are shorter than others."""
         numbers, size = self._of_rows(column), self.grid.size
-        if not column.selection.scalar and {self.stored.size} != set(map(len, self.distinct)):
+        as_read = not (self.on_cells or self.domain.centred) and {self.stored.size} == set(map(len, self.distinct))
+        if not (column.selection.scalar or as_read):
 
             def filled(values: np.ndarray, row: int) -> np.ndarray:
                 own = self.distinct[numbers[row]]
                 length = 1 + np.flatnonzero(~np.isnan(values).all(1)).max(initial=-1)
-                if length > len(own):
-                    raise UserError(
-                        f"{column.describe(row)} has {length:,} values, but its mesh has {len(own):,} points"
-                    )
-                return values[repeated(own, size)]
+                if length > (most := own.listed(self.on_cells)):
+                    has = _counted(most, self.on_cells)
+                    raise UserError(f"{column.describe(row)} has {length:,} values, but its mesh has {has}")
+                return own.gathered(values, self.on_cells)[repeated(own, size)].astype(values.dtype)
 
+            column.averaged = self.on_cells != self.domain.centred
             column.rewrite(filled)
         return self.numbered(column)
 
@@ -234,7 +248,32 @@ def _checked(case: Stored, dimension: int) -> Geometry:
         raise UserError(f"the mesh of {name} is broken: {error}") from error
 
 
-def _point_axis(record: Record, field: Field, length: int) -> int | None:
+def _centres(nodes: Geometry, name: str) -> Geometry:
+    try:
+        return Centres(nodes)
+    except UserError as error:
+        raise UserError(f"the mesh of {name} is broken: {error}") from error
+
+
+def _counted(count: int, on_cells: bool) -> str:
+    return f"{count:,} {CELL if on_cells else POINT}s"
+
+
+def _lies_on_cells(record: Record, field: Field, lengths: tuple[int, int], usual: bool = False) -> bool | None:
+    """By its axis's name, or else by its length. None for parameters."""
+    shape, dims, axes = record.array.shape, record.array.dims or (), field.axes
+    if axes and "x" not in axes:
+        return None
+    if POINT in dims or CELL in dims:
+        return CELL in dims
+    if axes and len(axes) == len(shape):
+        shape = (shape[axes.index("x")],)
+    elif len(shape) > 1 and not record.grouped and set(shape[1:]) & set(lengths):
+        shape = shape[1:]  # There may be as many cases as points.
+    return next((on_cells for on_cells in (usual, not usual) if lengths[on_cells] in shape), None)
+
+
+def _point_axis(record: Record, field: Field, length: int, on_cells: bool) -> int | None:
     """None for parameters."""
     shape, axes, dims = record.array.shape, field.axes, record.array.dims or ()
     if (
@@ -244,8 +283,8 @@ def _point_axis(record: Record, field: Field, length: int) -> int | None:
     ):
         return None
     options = (
-        [dims.index(POINT)]
-        if POINT in dims
+        [dims.index(name)]
+        if (name := CELL if on_cells else POINT) in dims
         else [axes.index("x")]
         if axes and len(axes) == len(shape)
         else range(len(shape))
@@ -255,7 +294,7 @@ def _point_axis(record: Record, field: Field, length: int) -> int | None:
     if sum(size > 1 for size in shape) == 1 and shape[0] > 1 and not (axes or record.grouped):
         return None
     cure = ". If it holds parameters, say so: axes = [sample, channel]" * (not axes)
-    raise UserError(f"{record.name} has shape {shape}, but its mesh has {length:,} points{cure}")
+    raise UserError(f"{record.name} has shape {shape}, but its mesh has {_counted(length, on_cells)}{cure}")
 
 
 def _padded(record: Record, axis: int, size: int) -> Record:

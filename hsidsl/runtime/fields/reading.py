@@ -14,6 +14,7 @@ from hsidsl.runtime.fields.meshes import Meshes
 from hsidsl.runtime.fields.placing import layout_on
 from hsidsl.runtime.fields.records import Record, Source, records
 from hsidsl.runtime.fields.settings import Field
+from hsidsl.runtime.io.meshes import POINTS
 
 BY_POSITION = (
     "To take the arrays as they lie, whatever their labels say, set `match = position` in the coupling"
@@ -31,6 +32,7 @@ def read_first(
     meshes: Meshes | None = None,
 ) -> Column:
     """Training data, whose first array settles the layout, on the points of the fields `before` it."""
+    meshes = _meshes_for(source, field, meshes)
     column, grid = None, meshes.stored if meshes else field.grid(grid)
     before = [other for other in before if other.layout.field.space == field.space]
     for record in _records(source, field, labelled, literal, meshes):
@@ -66,13 +68,14 @@ def read_new(
 ) -> list[Column]:
     """Test data or new inputs, for fields that training has seen. The first sets the resolution."""
     columns: list[Column] = []
-    grid = meshes.stored if meshes else grid
     sizes: list[int | None] = [None] * grid.ndim
     for source, layout in zip(sources, layouts, strict=True):
         columns.append(column := Column(layout, source))
         if space := layout.field.space:
             grid, sizes = space.own, list(space.own.shape)
-        for record in _records(source, _as_read(layout), layout.labels is not None, layout.literal, meshes):
+        if own := _meshes_for(source, _as_read(layout), meshes):
+            grid, sizes = own.stored, [None]
+        for record in _records(source, _as_read(layout), layout.labels is not None, layout.literal, own):
             column.neighbours = column.neighbours or record.neighbours()
             found = further.as_new(layout, record, grid, sizes, need_time, sparse)
             column.append(record, adjust(found, record))
@@ -81,7 +84,14 @@ def read_new(
                 for role, size in zip(SPACE, found.grid, strict=False)
             ]
             sizes = [size or own for size, own in zip(sizes, present, strict=True)]
-    return [meshes.filled(column.finished()) if meshes else column.finished() for column in columns]
+        columns[-1] = own.filled(column.finished()) if own else column.finished()
+    return columns
+
+
+def _meshes_for(source: Source, field: Field, meshes: Meshes | None) -> Meshes | None:
+    """A named space's mesh is the same for all cases."""
+    meshes = Meshes.of_space(field.space.own) if field.space else meshes
+    return meshes and meshes.reading(source, field)
 
 
 def _records(
@@ -152,6 +162,10 @@ def interpolation_notes(columns: Sequence[Column]) -> list[str]:
         f"{'were' if len(names) > 1 else 'was'} interpolated"
         for column in columns
         if (names := column.interpolated)
+    ] + [
+        f"`{column.layout.field.key}` was averaged between the cells and their corners, to lie where x1 does"
+        for column in columns
+        if column.averaged and column.layout.field.key != POINTS
     ]
 
 

@@ -1,7 +1,8 @@
 """VTU, XDMF, Gmsh and the other formats of meshio. A file is one case, which in XDMF may have many times."""
 
 import io
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.io.variables import Variables, held, unreadable
+from hsidsl.runtime.io.variables import Variables, held
 
 # meshio's module for each. Its own `read` ends the process on a damaged file.
 READERS = {
@@ -30,9 +32,7 @@ WRITTEN: dict[str, dict[str, Any]] = {
     ".xdmf": {"data_format": "XML"},  # or the values would be in a second file
     ".msh": {"file_format": "gmsh22"},
 }
-POINTS, CELLS, POINT = "points", "cells", "point"
-ON_CELLS = "has a value for each cell, and fields have one for each point. Convert it, as ParaView's filter "
-ON_CELLS += "Cell Data to Point Data does"
+POINTS, CELLS, POINT, CELL = "points", "cells", "point", "cell"
 
 
 def library() -> Any:
@@ -51,37 +51,44 @@ def open_mesh(path: Path, stack: ExitStack) -> Variables:
             mesh, times = _series(meshio, path)
         else:
             mesh, times = getattr(meshio, name).read(str(path)), None
-    variables = {key: unreadable(ON_CELLS) for key in mesh.cell_data}
-    variables |= {
-        key: held(np.reshape(x, (1, -1) if np.size(x) > 1 else 1)) for key, x in mesh.field_data.items()
-    }
+    variables = {key: held(np.reshape(x, (1, -1) if np.size(x) > 1 else 1)) for key, x in mesh.field_data.items()}
     leading = ("case",) if times is None else ("case", "time")
-    for key, x in (mesh.point_data if times is None else times.pop("values")).items():
+    for key, (place, x) in (_values(mesh.point_data, mesh.cell_data) if times is None else times["values"]).items():
         x = x[None, ..., 0] if x.shape[len(leading) :] == (1,) else x[None]
         x = x.reshape(*x.shape[: len(leading) + 1], -1) if x.ndim > len(leading) + 1 else x
-        variables[key] = replace(held(x), dims=(*leading, POINT, f"{key}_component")[: x.ndim])
+        variables[key] = replace(held(x), dims=(*leading, place, f"{key}_component")[: x.ndim])
     if times:
         variables["time"] = replace(held(times["time"]), dims=("time",))
     variables[POINTS] = replace(held(mesh.points[None]), dims=("case", POINT, "coordinate"))
     return variables | {f"{CELLS}/{n}/{block.type}": held(block.data) for n, block in enumerate(mesh.cells)}
 
 
+def _values(on_points: Mapping[str, Any], on_cells: Mapping[str, Any]) -> dict[str, tuple[str, np.ndarray]]:
+    """Each array with its axis's name. If a file has `p` at both, that on the cells is `p_cells`."""
+    joined = {f"{key}_cells" if key in on_points else key: np.concatenate(x) for key, x in on_cells.items()}
+    return {key: (POINT, x) for key, x in on_points.items()} | {key: (CELL, x) for key, x in joined.items()}
+
+
 def _series(meshio: Any, path: Path) -> tuple[Any, dict[str, Any]]:
     with meshio.xdmf.TimeSeriesReader(path) as reader:
         mesh = meshio.Mesh(*reader.read_points_cells())
         times, steps, on_cells = zip(*map(reader.read_data, range(reader.num_steps)), strict=True)
-    mesh.cell_data = on_cells[0]
-    values = {key: np.stack([step[key] for step in steps]) for key in steps[0]}
+    steps = tuple(map(_values, steps, on_cells))
+    values = {key: (place, np.stack([step[key][1] for step in steps])) for key, (place, _) in steps[0].items()}
     return mesh, {"time": np.array(times), "values": values}
 
 
-def write_mesh(
-    path: Path, points: np.ndarray, blocks: Sequence[tuple[str, np.ndarray]], values: Mapping[str, np.ndarray]
-) -> None:
+def write_mesh(path: Path, geometry: Geometry, values: Mapping[str, np.ndarray]) -> None:
     """A cloud's points become cells of one corner, without which ParaView draws nothing."""
-    meshio = library()
-    cells = [(kind, block.astype(np.int64)) for kind, block in blocks]
+    meshio, points = library(), geometry.nodes.points
+    cells = [(kind, block.astype(np.int64)) for kind, block in geometry.blocks]
     cells = cells or [("vertex", np.arange(len(points))[:, None])]
-    mesh = meshio.Mesh(np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), cells, point_data=dict(values))
+    data: dict[str, Any] = {"point_data": dict(values)}
+    if geometry.centred:  # The faces on the boundary have no values, and are left out.
+        firsts = np.cumsum([0, *(len(block) for _, block in cells)])
+        cells = list(itertools.compress(cells, np.isin(firsts, geometry.nodes.incidence[0])))
+        ends = np.cumsum([len(block) for _, block in cells])[:-1]
+        data = {"cell_data": {key: np.split(x, ends) for key, x in values.items()}}
+    mesh = meshio.Mesh(np.pad(points, ((0, 0), (0, 3 - points.shape[1]))), cells, **data)
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         meshio.write(path, mesh, **WRITTEN[path.suffix.lower()])

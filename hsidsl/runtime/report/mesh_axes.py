@@ -33,14 +33,19 @@ class MeshAxes(MapAxes):
         style, known = {"cmap": colours, "vmin": limits[0], "vmax": limits[1]}, ~np.isnan(x)
         panel.set(aspect="equal", facecolor="white")
         if len(triangles) and known.mean() > 0.5:
+            if (own := self.grid.own).centred:
+                listed = np.full((own.listed(True), 1), np.nan)
+                listed[own.nodes.incidence[0], 0] = x
+                x = own.nodes.gathered(listed, True)[:, 0]
             smooth = self.grid.dimension == 2 and known.all()
             image = panel.tripcolor(
                 *points.T[:2], triangles, x, shading="gouraud" if smooth else "flat", **style
             )
         else:
-            order = points[:, -1].argsort()
+            places = self._projected(self.grid.own.points)
+            order = places[:, -1].argsort()
             order, size = order[known[order]], min(4000 / max(known.sum(), 1), 14)
-            image = panel.scatter(*points[order].T[:2], size, x[order], linewidths=0, zorder=3, **style)
+            image = panel.scatter(*places[order].T[:2], size, x[order], linewidths=0, zorder=3, **style)
         if (
             len(triangles) > 0
             and self.grid.dimension == 2
@@ -59,11 +64,13 @@ class MeshAxes(MapAxes):
     def caption(self) -> str:
         return " Seen from outside, with z upwards." * (self.grid.dimension == 3)
 
+    def _projected(self, points: np.ndarray) -> np.ndarray:
+        return points @ VIEW if self.grid.dimension == 3 else points
+
     @cached_property
     def _seen(self) -> tuple[np.ndarray, np.ndarray]:
         """The points as they are seen, and the triangles to paint, the farthest first."""
-        own = self.grid.own
-        points = own.points @ VIEW if self.grid.dimension == 3 else own.points
+        points = self._projected((own := self.grid.own.nodes).points)
         corners = own.cells.shape[1]
         triangles = (
             outer_faces(own.cells) if corners == 4 else own.cells if corners == 3 else np.empty((0, 3), int)

@@ -46,19 +46,27 @@ def kind_of(cells: np.ndarray, dimension: int) -> str:
     return kinds[corners]
 
 
-def simplices(points: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
-    """Of the cells with the most dimensions. Files also list the faces on the boundary, as cells."""
-    if strange := [kind for kind, _ in blocks if kind not in PARTS and kind not in ("vertex", "line3")]:
-        raise UserError(f"it has cells of the kind {strange[0]}. These are read: {', '.join(PARTS)}")
-    blocks = [(kind, cells) for kind, cells in blocks if kind in PARTS and len(cells)]
-    most, found, first = max((PARTS[kind].shape[1] for kind, _ in blocks), default=0), [], 0
-    if most - 1 > points.shape[1]:
+def is_read(kind: str) -> bool:
+    return kind in PARTS or kind == "polygon"
+
+
+def simplices(points: np.ndarray, blocks: Sequence[Block]) -> tuple[np.ndarray, np.ndarray]:
+    """Of the cells with the most dimensions, and the number of each one's cell among all that are listed.
+
+    Files also list the faces on the boundary, as cells.
+    """
+    if strange := [kind for kind, _ in blocks if not is_read(kind) and kind not in ("vertex", "line3")]:
+        raise UserError(f"it has cells of the kind {strange[0]}. These are read: {', '.join(PARTS)}, polygon")
+    counts = [_parts(kind, cells).shape[1] if is_read(kind) and len(cells) else 0 for kind, cells in blocks]
+    if (most := max(counts, default=0)) - 1 > points.shape[1]:
         raise UserError(f"its cells are solids, but its points have {points.shape[1]} coordinates")
-    for kind, cells in blocks:
-        if PARTS[kind].shape[1] == most:
-            found.append(_cut(points, cells, kind, first))
-        first += len(cells)
-    return np.concatenate(found) if found else np.empty((0, 0), np.int64)
+    if not most:
+        return np.empty((0, 0), np.int64), np.empty(0, np.int64)
+    firsts = itertools.accumulate((len(cells) for _, cells in blocks), initial=0)
+    own = zip(blocks, firsts, counts, strict=False)
+    found = [_cut(points, cells, kind, first) for (kind, cells), first, count in own if count == most]
+    pieces, owners = map(np.concatenate, zip(*found, strict=True))
+    return pieces, owners
 
 
 def sizes(corners: np.ndarray) -> np.ndarray:
@@ -75,7 +83,12 @@ def outer_faces(cells: np.ndarray) -> np.ndarray:
     return faces[counts == 1]
 
 
-def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> np.ndarray:
+def _parts(kind: str, cells: np.ndarray) -> np.ndarray:
+    """A polygon is a fan about its first corner."""
+    return np.array([[0, n, n + 1] for n in range(1, cells.shape[1] - 1)]) if kind == "polygon" else PARTS[kind]
+
+
+def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> tuple[np.ndarray, np.ndarray]:
     if (stray := (cells < 0) | (cells >= len(points)) | (cells != np.round(cells))).any():
         cell, corner = np.argwhere(stray)[0]
         hint = ". They seem to count from 1: subtract 1" * bool(
@@ -85,7 +98,7 @@ def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> np.nda
             f"cell {first + cell} has the corner {cells[cell, corner]:g}, but its points are numbered "
             f"0 to {len(points) - 1}{hint}"
         )
-    pieces = cells.astype(np.int64)[:, PARTS[kind]]
+    pieces = cells.astype(np.int64)[:, _parts(kind, cells)]
     pieces = _pulled(points, pieces) if kind in _FACES else pieces
     corners, count = points[pieces], pieces.shape[2] - 1
     solid = sizes(corners) > FLAT * np.ptp(corners, axis=2).max(-1) ** count
@@ -94,7 +107,7 @@ def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> np.nda
         raise UserError(
             f"cell {first + cell}, with the corners {cells[cell].astype(int).tolist()}, has no {size}"
         )
-    return pieces[solid]  # A cell with a repeated corner stands for one with fewer.
+    return pieces[solid], first + solid.nonzero()[0]  # A cell with a repeated corner stands for one with fewer.
 
 
 def _pulled(points: np.ndarray, faces: np.ndarray) -> np.ndarray:

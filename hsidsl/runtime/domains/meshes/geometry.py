@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ FACTORED_UP_TO = 3000  # points in a solid. Beyond, a factor takes longer than i
 class Geometry:
     """`cells` are simplices, and a cloud has none. It equals another with the same arrays."""
 
+    centred = False  # Its points are the centres of a mesh's cells.
+
     def __init__(self, points: np.ndarray, cells: np.ndarray, blocks: Sequence[kinds.Block] = ()) -> None:
         """`blocks` are the cells as they were given, for writing them out again."""
         self.points, self.cells = np.array(points, np.float64), np.array(cells, np.int32)
@@ -33,7 +35,7 @@ class Geometry:
         if not np.isfinite(points).all():
             raise UserError(f"point {np.argmin(np.isfinite(points).all(1))} has no finite coordinates")
         points = np.asarray(points, np.float64)
-        found = cls(points, kinds.simplices(points, blocks), blocks)
+        found = cls(points, kinds.simplices(points, blocks)[0], blocks)
         if (count := len(np.unique(points, axis=0))) < FEWEST_POINTS:
             raise UserError(f"it has {count} different points, and a mesh needs {FEWEST_POINTS}")
         return found
@@ -48,12 +50,45 @@ class Geometry:
         return hash(self.digest)
 
     def to_text(self) -> str:
-        np.savez_compressed(file := io.BytesIO(), points=self.points, cells=self.cells)
+        blocks: dict[str, Any] = {f"{n} {kind}": cells for n, (kind, cells) in enumerate(self.blocks)}
+        np.savez_compressed(file := io.BytesIO(), points=self.nodes.points, centred=self.centred, **blocks)
         return base64.b64encode(file.getvalue()).decode()
 
-    @classmethod
-    def from_text(cls, text: str) -> "Geometry":
-        return cls(**np.load(io.BytesIO(base64.b64decode(text))))
+    @staticmethod
+    @lru_cache(maxsize=4)  # A run names its mesh in several places.
+    def from_text(text: str) -> "Geometry":
+        arrays = dict(np.load(io.BytesIO(base64.b64decode(text))))
+        points, centred = arrays.pop("points"), arrays.pop("centred")
+        found = Geometry.checked(points, [(key.split()[1], cells) for key, cells in arrays.items()])
+        return Centres(found) if centred else found
+
+    @property
+    def nodes(self) -> "Geometry":
+        """The mesh as it was given."""
+        return self
+
+    def listed(self, on_cells: bool) -> int:
+        """The length of an array of values at the given mesh's points, or on all the cells that it lists."""
+        return sum(len(cells) for _, cells in self.blocks) if on_cells else len(self.nodes)
+
+    def gathered(self, x: np.ndarray, on_cells: bool) -> np.ndarray:
+        """Such an array (value, channel) at its own points. The other kind is averaged, by size."""
+        x = x[self.nodes.incidence[0]] if on_cells else x[: len(self.nodes)]
+        if on_cells == self.centred:
+            return x
+        shares = self.nodes.incidence[1] if self.centred else self.nodes.incidence[1].T
+        with np.errstate(invalid="ignore"):
+            return shares @ np.where(np.isnan(x), 0, x) / (shares @ ~np.isnan(x))
+
+    @cached_property
+    def incidence(self) -> tuple[np.ndarray, Any]:
+        """The numbers of the listed cells that make up the region, and each one's part that each point has."""
+        from scipy import sparse
+
+        numbers, rows = np.unique(kinds.simplices(self.points, self.blocks)[1], return_inverse=True)
+        count = self.cells.shape[1]
+        parts = (kinds.sizes(self.points[self.cells]) / count).repeat(count)
+        return numbers, sparse.csr_array((parts, (rows.repeat(count), self.cells.ravel())), (len(numbers), len(self)))
 
     @cached_property
     def tree(self) -> Any:
@@ -183,6 +218,28 @@ class Geometry:
 
         rows, columns = np.broadcast_arrays(self.cells[:, :, None], self.cells[:, None])
         return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (len(self), len(self)))
+
+
+class Centres(Geometry):
+    """A mesh's cells, as a finite-volume code has values on them: a cloud that knows its sizes and its walls."""
+
+    centred = True
+
+    def __init__(self, nodes: Geometry) -> None:
+        if len(nodes.cells) == 0 or len(nodes.incidence[0]) < FEWEST_POINTS:
+            raise UserError(f"the values are on cells, so it needs at least {FEWEST_POINTS} of them")
+        self._nodes = nodes
+        super().__init__(self.gathered(nodes.points, False), np.empty((0, 0)), nodes.blocks)
+        self.rank, self.weights = nodes.rank, nodes.incidence[1].sum(1)
+        self.coarseness, self.make = nodes.coarseness, nodes.make
+
+    @property
+    def nodes(self) -> Geometry:
+        return self._nodes
+
+    @cached_property
+    def walls(self) -> np.ndarray:
+        return self.gathered(self.nodes.walls, False)
 
 
 def _scatter(around: np.ndarray) -> np.ndarray:

@@ -50,6 +50,7 @@ class Mesh(Grid):
     foci: tuple[tuple[float, float], ...] = ()  # where its points crowd, as `Cosines` takes them
     trained: int = 0  # the points of a training case
     shared: bool = True
+    centred: bool = False  # its points are the centres of the cells
     limits: tuple[
         tuple[float, float], ...
     ] = ()  # the least and the greatest of the training meshes' measures
@@ -118,7 +119,7 @@ class Mesh(Grid):
         """The dimension of its cells, its number of points, and then the lengths that `LENGTHS` names."""
         weights, points = geometry.weights, geometry.points
         return [
-            geometry.rank if len(geometry.cells) else 0,
+            geometry.rank if len(geometry.nodes.cells) else 0,
             len(geometry),
             weights.sum() ** (1 / geometry.rank),
             math.sqrt(8 * np.average(geometry.walls[:, 0].clip(0), weights=weights)),  # a disc's radius
@@ -193,6 +194,8 @@ class Mesh(Grid):
         return torch.from_numpy(self.own.weights)
 
     def weights_of(self, subscripts: Subscripts) -> Tensor:
+        if stray := [n for n in subscripts if isinstance(n, int) and not -self.size <= n < self.size]:
+            raise UserError(f"it asks for point {stray[0]}, counted from 0, of a mesh that has {self.size:,}")
         return self.weights()[subscripts]
 
     def nearest(self, positions: Tensor) -> Tensor:
