@@ -128,6 +128,9 @@ def export(
     sampler: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the spec's default.")] = None,
     mean: Annotated[bool, typer.Option("--mean", help="Only the mean, which takes no noise.")] = False,
     device: Annotated[str, typer.Option(metavar="NAME", help="Where the file is to run.")] = "cpu",
+    mesh: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The mesh to work on, if each case had its own.")
+    ] = None,
     program: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The compiled folder, if its model.py was edited.")
     ] = None,
@@ -143,10 +146,10 @@ def export(
     try:
         trained = load(run, bridge, device, network_folder, program=program)
         path = out or run / f"{trained.name}{'-mean' * mean}.pt2"
-        print(export_bridge(trained, path.expanduser(), sampler, drawing=not mean))
+        print(export_bridge(trained, path.expanduser(), sampler, drawing=not mean, mesh=mesh))
     except UserError as error:
         message = str(error)
-        for keyword in ("program=", "bridge=", "network_folder"):  # `load` names its own arguments
+        for keyword in ("program=", "bridge=", "mesh=", "network_folder"):  # `load` names its own arguments
             message = re.sub(f" {keyword}(?=(')?)", lambda m: _as_option(m[0]) + " " * bool(m[1]), message)
         print(f"error: {message}", file=sys.stderr)
         raise typer.Exit(ERRORS) from None

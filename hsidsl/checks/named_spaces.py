@@ -9,7 +9,6 @@ def needs_one_space(program: Program) -> Failure | None:
     """The first thing that joins two ends point by point, or that has no place on a grid."""
     spaces, training, coupling = program.all(Space), program.one(Training), program.one(Coupling)
     found = [("a process", "keep one `space`", process.span) for process in program.all(Process)]
-    found += [("a mesh", "keep the mesh alone, or use grids", s.span_of("D")) for s in spaces if s.mesh]
     found += [("a sphere", "write box(…) × torus(…)", space.span_of("D")) for space in spaces if space.sphere]
     found += [("`H = L2(D)`", "leave `H` out", space.span_of("H")) for space in spaces if space.shared]
     marginal = [bridge for bridge in program.all(Bridge) if bridge.type == "marginal"]

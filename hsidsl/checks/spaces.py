@@ -7,7 +7,6 @@ from hsidsl.checks.findings import Failure, Finding, Rule, decide
 from hsidsl.checks.named_spaces import couplings_by_space, needs_one_space
 from hsidsl.diagnostics import Label, Span
 from hsidsl.model import (
-    Bridge,
     Coupling,
     Covariance,
     Field,
@@ -17,9 +16,8 @@ from hsidsl.model import (
     Process,
     Program,
     Space,
-    Training,
 )
-from hsidsl.model.named_spaces import is_named
+from hsidsl.model.named_spaces import LISTED, is_named, space_of
 
 RULES = (
     Rule(
@@ -35,14 +33,14 @@ PROBLEM_DIMENSIONS = {"darcy_1d": 1, "darcy_2d": 2, "navier_stokes": 2, "kolmogo
 
 def judge(program: Program) -> Iterator[Finding]:
     space, coupling = program.one(Space), program.one(Coupling)
+    if space and any(one.mesh for one in program.all(Space)):
+        yield decide("spaces_agree", space, space.span, partial(_needs_grid, program))
     if space and is_named(program):
         yield decide("spaces_agree", space, space.span, partial(needs_one_space, program))
         for own, part in couplings_by_space(program, coupling) if coupling else ():
             for test in (_other_dimension, _stray_sensor):
                 yield decide("spaces_agree", part, part.span, partial(test, own, part))
         return
-    if space and space.mesh:
-        yield decide("spaces_agree", space, space.span, partial(_needs_grid, program))
     if space and space.sphere:
         yield decide("spaces_agree", space, space.span, partial(_needs_flat_space, program))
     if space and coupling:
@@ -54,26 +52,22 @@ def judge(program: Program) -> Iterator[Finding]:
 
 def _needs_grid(program: Program) -> Failure | None:
     """The first thing in a spec on a mesh that only a grid has."""
-    coupling, network, training = program.one(Coupling), program.one(Network), program.one(Training)
+    coupling, network = program.one(Coupling), program.one(Network)
     found = [("a process", "use `box` or `torus`", process.span) for process in program.all(Process)]
     if coupling:
         fields = (*coupling.source_fields, *coupling.x1)
         sources = (coupling.data, coupling.test, *(field.data for field in fields))
         found += [(f"`{s.name}`", "give data of your own", s.span) for s in sources if isinstance(s, Problem)]
-        for part, key in ((part, key) for part in (*fields, coupling.x0) for key in ("stride", "slice")):
+        fields = tuple(field for field in fields if (own := space_of(field, program)) and own.mesh)
+        parts = (*fields, *[coupling.x0] * any(field in fields for field in coupling.source_fields))
+        for part, key in ((part, key) for part in parts for key in ("stride", "slice")):
             if isinstance(part, Field | Observe) and getattr(part, key, None):
                 found.append((f"`{key}`", "a mesh's points have no order", part.span_of(key)))
         placed = [field for field in fields if set(field.axes or ()) & set("xyz")]
         found += [("an axis `x`, `y` or `z`", "call the axis `point`", f.span_of("axes")) for f in placed]
-        if coupling.pairing == "optimal_transport":
-            found.append(("optimal transport", "pair the data", coupling.span_of("pairing")))
-    marginal = [bridge for bridge in program.all(Bridge) if bridge.type == "marginal"]
-    found += [("a marginal bridge", "use type = conditional", bridge.span_of("type")) for bridge in marginal]
-    if network and (network.type != "spectral" or network.multipliers):
+    if network and (network.type in ("fno", "uno", "unet") or network.multipliers):
         key = "multipliers" if network.type == "spectral" else "type"
         found.append((f"this `{key}`", "leave it out: a mesh has a network of its own", network.span_of(key)))
-    if training and training.objective != "target":
-        found.append((f"`{training.objective}`", "leave `objective` out", training.span_of("objective")))
     for what, cure, span in found:
         return Failure(f"{what} needs a grid, but the space is a mesh", help=cure, span=span)
     return None
@@ -106,7 +100,7 @@ def _needs_space(program: Program, coupling: Coupling) -> Failure | None:
             "`observe` reads points, but the spec has no `space`", help=cure, span=coupling.x0.span
         )
     for field in (*coupling.source_fields, *coupling.x1):
-        if "point" in (field.axes or ()):
+        if LISTED & set(field.axes or ()):
             cure = "add one, as in space { D = mesh(2) }"
             return Failure(
                 "this is for fields on a mesh, but the spec has no `space`",
@@ -141,9 +135,9 @@ def _claims(coupling: Coupling) -> list[tuple[int | None, Span]]:
 
 def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
     for field in () if space.mesh else (*coupling.source_fields, *coupling.x1):
-        if "point" in (field.axes or ()):
+        if LISTED & set(field.axes or ()):
             return Failure(
-                "only a mesh has an axis `point`", help="write `x`, `y` or `z`", span=field.span_of("axes")
+                "only a mesh has an axis `point` or `cell`", help="write `x`, `y` or `z`", span=field.span_of("axes")
             )
     for dimension, span in _claims(coupling):
         if dimension and dimension != space.dimension:

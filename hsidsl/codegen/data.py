@@ -5,7 +5,7 @@ from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code, literal
 from hsidsl.codegen.module import Module, quote
 from hsidsl.model import Coupling, Covariance, Field, File, Observe, Problem, Program, Space
-from hsidsl.model.named_spaces import is_named, space_of, spaces_in_use
+from hsidsl.model.named_spaces import LISTED, is_named, space_of, spaces_in_use
 from hsidsl.model.space import Part
 
 _MEANINGS = {
@@ -20,10 +20,6 @@ def grid(module: Module, space: Space | None) -> Code:
     if sphere := space.sphere:
         radius = None if sphere.radius == 1 else module.scalar(sphere.radius)
         return module.assign("GRID", module.call("domains.sphere", *sphere.sizes, radius=radius))
-    if mesh := space.mesh:
-        return module.assign(
-            "GRID", module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)
-        )
     return module.assign("GRID", _of_axes(module, space))
 
 
@@ -35,6 +31,8 @@ def host(module: Module, program: Program) -> Code:
 
 
 def _of_axes(module: Module, space: Space) -> Call:
+    if mesh := space.mesh:
+        return module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)
     axes = []
     for axis in space.axes:
         length = None if axis.length == 1 else module.scalar(axis.length)
@@ -100,14 +98,14 @@ def coupling(module: Module, program: Program, block: Coupling) -> Code:
 
     def axes(field: Field) -> tuple[str, ...] | None:
         """A mesh's points are its arrays' one axis of space."""
-        return field.axes and tuple("x" if axis == "point" else axis for axis in field.axes)
+        return field.axes and tuple("x" if axis in LISTED else axis for axis in field.axes)
 
     x0: Call | tuple[Call, ...]
     if isinstance(block.x0, Observe):
         x0 = module.settings("fields.Observe", block.x0, of=fields(block.x0.of))
     else:
         x0 = module.call("data.Gaussian") if block.x0 == "gaussian" else fields(block.x0)
-    parts = {"data": source(block.data), "x0": x0, "x1": fields(block.x1), "test": source(block.test)}
-    if (space := program.one(Space)) and space.mesh:
-        parts["mesh"] = source(space.mesh.data)
+    parts: dict[str, object] = {"data": source(block.data), "x0": x0, "x1": fields(block.x1), "test": source(block.test)}
+    files = {one.name * is_named(program): one.mesh.data for one in program.all(Space) if one.mesh and one.mesh.data}
+    parts["meshes"] = {name: source(file) for name, file in files.items()} or None
     return module.assign("COUPLING", module.settings("data.Coupling", block, **parts))

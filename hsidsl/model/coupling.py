@@ -97,7 +97,7 @@ def _space_name(term: Term) -> str:
 NumberOrNone = Annotated[float | Literal["none"], PlainValidator(_number_or_none)]
 Data = Annotated[File | Problem, PlainValidator(lambda term: construct(term, SOURCES))]
 Stride = Annotated[int | tuple[int, ...], PlainValidator(_stride)]
-Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "point", "channel")]
+Axes = Annotated[tuple[str, ...], words("sample", "time", "x", "y", "z", "point", "cell", "channel")]
 Positions = Annotated[tuple[tuple[float, ...], ...], BeforeValidator(listed(listed(Term.real)))]
 _NOISE = "The instrument's standard deviation in physical units, added while training."
 
@@ -112,7 +112,7 @@ class Field(Constructor):
     )
     axes: Axes | None = pydantic.Field(
         None,
-        description="`sample`, `time`, `x`, `y`, `z`, `point`, `channel`, in order. `[sample]`: a scalar.",
+        description="`sample`, `time`, `x`, `y`, `z`, `point`, `cell`, `channel`. `[sample]`: a scalar.",
     )
     time: Annotated[int | tuple[int, ...], PlainValidator(_time)] | None = pydantic.Field(
         None, description="An index such as `-1`, or `[start, stop]` or `[start, stop, step]`."

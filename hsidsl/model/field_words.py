@@ -22,7 +22,7 @@ _LINEAR |= {"outflow", "stack", "channels", "entry", "counted", "joined"}
 
 def whole_field(space: Space | None, channels: int | None = 1, named: bool = False) -> Shape:
     if space and space.mesh:
-        return Shape(arrays.ON_MESH, True, channels)
+        return Shape(arrays.ON_MESH, True, channels, space.name if named else None)
     if not space:
         return Shape(channels=channels)
     return Shape(tuple(axis.size for axis in space.axes), True, channels, space.name if named else None)

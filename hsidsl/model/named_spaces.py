@@ -4,12 +4,15 @@ from hsidsl.model.coupling import Coupling, Field
 from hsidsl.model.program import Program
 from hsidsl.model.space import Space
 
+LISTED = {"point", "cell"}  # the names of a mesh's axis
+
 
 def is_named(program: Program) -> bool:
     """Whether the spec tells its spaces apart, which changes the form of its outputs."""
     coupling = program.one(Coupling)
     fields = (*coupling.source_fields, *coupling.x1) if coupling else ()
-    return len(program.all(Space)) > 1 or any(field.space for field in fields)
+    spaces = program.all(Space)  # Scalars beside a lone mesh are told apart whether it has a name or not.
+    return len(spaces) > 1 or (any(field.space for field in fields) and not any(one.mesh for one in spaces))
 
 
 def space_of(field: Field, program: Program) -> Space | None:
@@ -19,7 +22,7 @@ def space_of(field: Field, program: Program) -> Space | None:
 
 def is_scalar(field: Field) -> bool:
     """By its `axes`. Without them, only the data can tell."""
-    return field.axes is not None and not set(field.axes) & {"x", "y", "z", "point"}
+    return field.axes is not None and not set(field.axes) & {"x", "y", "z", *LISTED}
 
 
 def spaces_in_use(program: Program) -> list[Space]:

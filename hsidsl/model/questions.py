@@ -28,7 +28,7 @@ from hsidsl.syntax import tree
 ENDS = ("x0", "x1")
 # What an output already holds, as arrays or as axes.
 _OUTPUTS = {"samples", "mean", "std", "refused", "reason", "case", "draw", "step", "channel", "time", *"xyz"}
-_OUTPUTS |= {"point"}
+_OUTPUTS |= {"point", "cell"}
 _OUTPUTS |= {"file", "allow_pickle"}  # which NumPy's `savez` takes for its own arguments
 
 

@@ -74,22 +74,35 @@ class Setup:
             width = max(width // 2, 1) if width and narrow else width
             if design.perceptron and not timed:  # a larger μ learns noisy targets by heart, and misleads D
                 width, depth = max((width or 0) // 2, 1), max((depth or 0) // 2, 1)
-            kind = "vectors" if design.perceptron else self.network.type if self.grid.regular else "points"
+            usual, at = self.network.type == "spectral", denoised_on(space) if timed else None
+            regular = (at.own if at else self.grid).regular
+            kind = "vectors" if design.perceptron else "points" if usual and not regular else self.network.type
             settings = replace(
                 self.network, type=kind, width=width, depth=depth, patch=patch, widest=design.widest
             )
-            if timed and kind == "spectral" and (at := denoised_on(space)):
+            if at and usual and not design.perceptron:
                 if at.own.size < FEWEST_POINTS:
                     settings = replace(settings, type="vectors", width=4 * (width or 16), depth=depth or 3)
                 return OnOwnSpace(networks.build(settings, at.own, inputs, outputs, timed), at)
             return networks.build(settings, self.grid, inputs, outputs, timed, self.spec_folder)
 
         bridge, migrated = self.bridges[name], design.format_2_denoiser
+        if not self.grid.placed:
+            self._refuse_what_needs_one_mesh(space)
         if self.training.objective == "velocity_denoiser":
             return PublishedModel(space, bridge, build)
         if space.marginal:
             return (Format2Marginal if migrated else MarginalModel)(space, bridge, build)
         return (Format2Conditional if migrated else ConditionalModel)(space, bridge, build, design)
+
+    def _refuse_what_needs_one_mesh(self, space: StateSpace) -> None:
+        faults = {
+            "a marginal bridge would forget it. Use type = conditional": space.marginal,
+            "the published networks are not told of it. Leave `objective` out": self.training.objective != "target",
+            "`mlp` needs the same points in every case. Leave `type` out": self.network.type == "mlp",
+        }
+        for fault in filter(faults.get, faults):
+            raise UserError(f"each case has its own mesh, and {fault}")
 
     def settings(self, name: str) -> Json:
         """What the weights depend on, beside the data. Under `target`, only a marginal's schedule is."""

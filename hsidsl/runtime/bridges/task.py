@@ -46,9 +46,9 @@ class BridgeTask(Task):
     tie = 0.02  # on a plateau, an early step wins by chance, and its weights are noisy from a higher rate
 
     def __init__(self, setup: Setup, name: str, data: Dataset, device: torch.device) -> None:
-        setup = setup.on(data.train.grid)
+        self.settings, setup = setup.settings(name), setup.on(data.train.grid)
         self.setup, self.name, self.device, self.loaded = setup, name, device, data
-        self.settings, self.digest = setup.settings(name), data.digest
+        self.digest = data.digest
         bridge = setup.bridges[name]
         ends = [list(data.sides)] * 2 if bridge.type == "marginal" else [[bridge.given], [bridge.wanted]]
         data = self._use(find_transforms(data, *ends))

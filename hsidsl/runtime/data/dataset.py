@@ -10,7 +10,7 @@ from hsidsl.runtime.data.coupling import Coupling
 from hsidsl.runtime.data.fitting import fit_field_set
 from hsidsl.runtime.data.pairing import Columns, Paired, pair_up
 from hsidsl.runtime.data.pairs import Cases, Pairs, Store
-from hsidsl.runtime.data.sources import find_meshes, find_sources, test_meshes
+from hsidsl.runtime.data.sources import find_meshes, find_sources, test_meshes, with_named_meshes
 from hsidsl.runtime.data.splits import split_pairs
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.errors import UserError
@@ -49,6 +49,7 @@ def load(
 ) -> Dataset:
     """If `test_came_later` than training, the data are split as they were without it."""
     lag, device = coupling.lag or 0, torch.device(device)
+    coupling, grid = with_named_meshes(coupling, grid)
     fields = {side: [replace(f, noise=0.0) for f in own] for side, own in coupling.fields.items()}
     sources, test_sources = find_sources(coupling, dict.fromkeys(sum(fields.values(), [])), grid)
     meshes = find_meshes(coupling, grid)
@@ -94,7 +95,7 @@ def load(
 
     if test_sources:
         layouts = [column.layout for column in read.values()]
-        meshes = meshes and test_meshes(coupling, meshes.domain)
+        meshes = test_meshes(coupling, grid)
         found = read_new([test_sources[f] for f in read], layouts, grid, lag > 0, meshes=meshes)
         new = dict(zip(read, found, strict=True))
         stores = {new[field]: Store(new[field], stores[read[field]].channels, device) for field in read}

@@ -90,7 +90,7 @@ def read_inputs(
     The file may also hold the arrays `others`, which have another use.
     """
     sources = _sources(given, side)
-    meshes = new_meshes(_whole(given, sources), side.grid) if isinstance(side.grid, Mesh) else None
+    meshes = new_meshes(_whole(given, sources), [layout.field for layout in side.layouts], side.grid)
     instrumented = side.spaces.instrumented(side) if side.spaces and side.sparse else side
     located = read_located(sources, instrumented)
     tables = None if located else read_tables(sources, instrumented)
@@ -219,9 +219,9 @@ def _incomplete(frames: Frames) -> Refusals:
 
 def _unused_arrays(columns: Sequence[Column], meshes: Meshes | None, others: Sequence[str]) -> Iterator[str]:
     patterns = [key_pattern(column.layout.field.key) for column in columns]
-    patterns += map(
-        key_pattern, filter(None, (*meshes.domain.keys, POINTS, f"{CELLS}/*/*") if meshes else ())
-    )
+    named = (Meshes.of_space(space.own) for column in columns if (space := column.layout.field.space))
+    for own in filter(None, (meshes, *named)):
+        patterns += map(key_pattern, filter(None, (*own.domain.keys, POINTS, f"{CELLS}/*/*")))
     offered = {key for column in columns for key in column.neighbours}
     # A table's columns u_1, u_2 and so on are the field `u`.
     keys = {column.layout.field.key for column in columns} | set(others)

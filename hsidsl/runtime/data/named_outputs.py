@@ -9,10 +9,9 @@ from torch import Tensor
 from hsidsl.runtime.data.inputs import Inputs
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
-from hsidsl.runtime.domains import Domain, Grid
-from hsidsl.runtime.domains.placement import NamedGrid
+from hsidsl.runtime.domains import NO_SPACE, Domain, Grid
 from hsidsl.runtime.fields import FieldSet
-from hsidsl.runtime.fields.spaces import Part
+from hsidsl.runtime.fields.spaces import Part, as_returned
 from hsidsl.runtime.io import Coordinate, Labels
 from hsidsl.runtime.io.results import Results
 
@@ -43,12 +42,20 @@ class NamedOutputs(Outputs):
     def keys(self) -> list[str]:
         return [key_of(part, kind) for part, _ in self.parts for kind in KINDS]
 
+    @property
+    def labels(self) -> list[str]:
+        """Of the fields, if they share no domain."""
+        return [part.label for part, _ in self.parts if part.label]
+
+    @property
+    def domains(self) -> dict[str, Grid]:
+        """By the name of each one's first dimension among the results."""
+        return {dim: self._by_space[name].grid for name, dims in self._dims.items() for dim in [*dims.values()][:1]}
+
     def on(self, domain: Domain) -> Outputs:
-        assert isinstance(domain, NamedGrid)
         return self._by_space[domain.name]
 
     def space_of(self, domain: Domain, results: Results) -> tuple[list[str], dict[str, Coordinate]]:
-        assert isinstance(domain, NamedGrid)
         along, names = describe(self.on(domain), None).coordinates, self._dims[domain.name]
         own = {new: replace(along[old], name=new) for old, new in names.items() if old in along}
         return list(names.values()), own
@@ -85,6 +92,33 @@ class NamedOutputs(Outputs):
             laid_out: Grid = inputs.cases.grid if inputs.listed else grid
             inputs = replace(inputs, grid=grid, cases=replace(inputs.cases, grid=laid_out, stores=there))
         return Outputs(part.side(side), inputs)
+
+
+class ScalarsApart(NamedOutputs):
+    """Those of a lone mesh, which formulas and inputs know by no name."""
+
+    def __init__(self, target: FieldSet, inputs: Inputs | None) -> None:
+        self._plain = Outputs(target, inputs)
+        super().__init__(as_returned(target, self._plain.grid), None, inputs)
+
+    @property
+    def domains(self) -> dict[str, Grid]:
+        return {self.grid.axis_name: self.grid}
+
+    def on(self, domain: Domain) -> Outputs:
+        return self._plain
+
+    def space_of(self, domain: Domain, results: Results) -> tuple[list[str], dict[str, Coordinate]]:
+        return [self.grid.axis_name], {}
+
+    def _of(self, part: Part, side: FieldSet) -> Outputs:
+        return super()._of(part, side) if part.placement.own == NO_SPACE else Outputs(part.side(side), self.inputs)
+
+
+def named_outputs(target: FieldSet, source: FieldSet | None, inputs: Inputs | None) -> NamedOutputs | None:
+    if target.spaces:
+        return NamedOutputs(target, source, inputs)
+    return None if as_returned(target) is target else ScalarsApart(target, inputs)
 
 
 def _apart(labels: Labels, dims: list[str], part: Part) -> Iterator[tuple[tuple[int, ...], Coordinate]]:

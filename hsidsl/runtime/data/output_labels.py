@@ -10,7 +10,6 @@ from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.fields.layout import SPACE, Layout
 from hsidsl.runtime.fields.stamps import NAMES
 from hsidsl.runtime.io import Coordinate, Labels, conversion
-from hsidsl.runtime.io.meshes import POINT
 from hsidsl.runtime.io.results import Results
 
 Spanning = tuple[tuple[str, ...], Coordinate]  # a further coordinate, with its dimensions
@@ -44,7 +43,7 @@ def describe(outputs: Outputs, steps: int | None) -> Results:
 def _dimension(outputs: Outputs, axis: int) -> str:
     """The file's own name, since its first dimension is often y, and xarray aligns by name."""
     if not outputs.grid.regular:
-        return POINT
+        return outputs.grid.axis_name
     role, leader, coordinate = SPACE[axis], outputs.leader(axis), outputs.coordinate(axis)
     if leader and leader.dims and leader.space[axis]:
         return leader.dims[leader.selection.axes.index(role)]

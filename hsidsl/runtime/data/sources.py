@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hsidsl.runtime import problems
 from hsidsl.runtime.data.coupling import Coupling, Gaussian
-from hsidsl.runtime.domains import Grid, Mesh
+from hsidsl.runtime.domains import Grid, Mesh, place_spaces
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields import Field, File, Problem
 from hsidsl.runtime.fields.meshes import Meshes, holds_mesh
@@ -26,35 +26,70 @@ def find_sources(
     return training, test
 
 
-def find_meshes(coupling: Coupling, grid: Grid) -> Meshes | None:
-    """Those of the training data, if the space is a mesh."""
+def with_named_meshes(coupling: Coupling, grid: Grid) -> tuple[Coupling, Grid]:
+    """Reads the meshes among named spaces, and lays every space on the host that their sizes call for."""
+    fields = [field for side in coupling.fields.values() for field in side]
+    spaces = {field.space.name: field.space.own for field in fields if field.space}
+    if all(space.placed for space in spaces.values()):
+        return coupling, grid
+    for name, space in spaces.items():
+        if meshes := _read_meshes(coupling, space, name):
+            if not meshes.domain.shared:
+                raise UserError(
+                    f"each case has its own mesh in the space `{name}`, so that must be the only space. Leave "
+                    "the others out, and read their fields as parameters: axes = [sample, channel]"
+                )
+            spaces[name] = meshes.domain
+    placements = place_spaces(spaces)
+    return coupling.placed(placements), next(iter(placements.values())).host
+
+
+def _read_meshes(coupling: Coupling, grid: Grid, name: str) -> Meshes | None:
     if not isinstance(grid, Mesh):
         return None
-    data, test = coupling.mesh or coupling.data, coupling.test
+    data, test = coupling.meshes.get(name, coupling.data), coupling.test
     assert isinstance(data, File), "no built-in problem is on a mesh"
     source: Source = find_files(data.path)
-    source = (
-        _without(source, find_files(test.path)) if isinstance(test, File) and not coupling.mesh else source
-    )
-    meshes = Meshes.read(source, grid, coupling.match == "labels")
+    if isinstance(test, File) and name not in coupling.meshes:
+        source = _without(source, find_files(test.path))
+    fields = [f for side in reversed(coupling.fields.values()) for f in side if not f.space or f.space.name == name]
+    located = [(field, _locate(field.data or coupling.data, field, grid)) for field in fields]
+    return Meshes.read(source, grid, coupling.match == "labels", located)
+
+
+def find_meshes(coupling: Coupling, grid: Grid) -> Meshes | None:
+    """Those of the training data, if the only space is a mesh."""
+    if coupling.x1[0].space or not (meshes := _read_meshes(coupling, grid, "")):
+        return None
     if not meshes.domain.shared and (isinstance(coupling.x0, Gaussian) or coupling.pairing != "paired"):
         raise UserError(
             "each case has its own mesh, so x0 and x1 must be paired. To draw fields given the mesh alone, "
-            f'write x0 = field("{grid.keys[0] or "points"}")'
+            f'write x0 = field("{meshes.domain.keys[0] or "points"}")'
         )
     return meshes
 
 
-def new_meshes(source: Source, trained: Mesh) -> Meshes:
-    """Data on a mesh that all training cases shared need not hold it."""
+def new_meshes(source: Source, fields: Iterable[Field], trained: Grid) -> Meshes | None:
+    """Data on a mesh that all training cases shared need not hold it. Beside other spaces, it must be that."""
+    spaces = {field.space.name: field.space.own for field in fields if field.space}
+    for name, space in spaces.items():
+        if (found := new_meshes(source, (), space)) and found.distinct != [found.domain.own]:
+            raise UserError(
+                f"the mesh of the space `{name}` is not training's. With named spaces, give each field on its "
+                "own space's points, in their order"
+            )
+    if spaces or not isinstance(trained, Mesh):
+        return None
     if trained.shared and not holds_mesh(source, trained):
         return Meshes.only(trained)
     return Meshes.read(source, trained)
 
 
-def test_meshes(coupling: Coupling, trained: Mesh) -> Meshes:
-    assert isinstance(coupling.test, File)
-    return new_meshes(find_files(coupling.test.path), trained)
+def test_meshes(coupling: Coupling, trained: Grid) -> Meshes | None:
+    if not isinstance(coupling.test, File):
+        return None
+    fields = (field for side in coupling.fields.values() for field in side)
+    return new_meshes(find_files(coupling.test.path), fields, trained)
 
 
 def refuse_keyless_twins(sources: dict[Field, Source]) -> None:

@@ -119,6 +119,11 @@ class Domain(Protocol):
     def __hash__(self) -> int: ...
 
     @property
+    def name(self) -> str:
+        """Of a named space, as a formula's values know it."""
+        ...
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """Of one channel of one field."""
         ...

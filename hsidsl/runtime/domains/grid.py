@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import torch
@@ -29,6 +29,7 @@ class Grid:
     """A `Domain`."""
 
     axes: tuple[Axis, ...]
+    name: str = field(default="", kw_only=True)  # Two spaces may have like points and yet be different places.
 
     regular = True  # neighbours in an array are neighbours in space
     roles: ClassVar[
@@ -47,6 +48,11 @@ class Grid:
     @property
     def ndim(self) -> int:
         return len(self.axes)
+
+    @property
+    def axis_name(self) -> str:
+        """Of an axis that only lists the points."""
+        return "point"
 
     @property
     def is_line(self) -> bool:

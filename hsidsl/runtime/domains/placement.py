@@ -10,20 +10,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hsidsl.runtime.domains.axis import Axis
 from hsidsl.runtime.domains.grid import NO_SPACE, Grid
+from hsidsl.runtime.domains.kinds import StoredGrid
 
 GROWTH = 2  # times the points of the largest space, which the host may have to keep spaces in line
-
-
-@dataclass(frozen=True)
-class NamedGrid(Grid):
-    """Two spaces may have like points and yet be different places."""
-
-    name: str
 
 
 @dataclass(frozen=True)
@@ -31,17 +26,22 @@ class Placement:
     """Where a space lies on the host. Fields are (…, *points, channel)."""
 
     name: str
-    own: Grid
-    host: Grid
-    along: tuple[int, ...] | None  # the host's axis for each of its own. None wraps it, like lines of text
+    own: StoredGrid
+    host: StoredGrid
+    along: tuple[int, ...] | None  # the host's axis for each of its own. None wraps it, or matches a mesh
 
     @property
-    def named(self) -> NamedGrid:
-        return NamedGrid(self.own.axes, self.name)
+    def named(self) -> Grid:
+        return replace(self.own, name=self.name)
 
     @property
     def copies(self) -> bool:
         return self.own.size < self.host.size
+
+    @property
+    def moves(self) -> bool:
+        """Whether the host lists its points in another way than it does itself."""
+        return self.copies or not (self.own == self.host or (self.own.regular and self.host.regular))
 
     @property
     def as_scalar(self) -> "Placement":
@@ -56,14 +56,14 @@ class Placement:
         flat = x.flatten(-1 - self.own.ndim, -2)
         if flat.shape[-2] == 1:
             flat = flat.expand(*flat.shape[:-2], self.host.size, -1)
-        elif self.copies:
+        elif self.moves:
             flat = flat.index_select(-2, self.tables(x.device)[0])
         return flat.unflatten(-2, self.host.shape)
 
     def picked(self, x: Tensor) -> Tensor:
         """From the host, by one copy of each point."""
         flat = x.flatten(-1 - self.host.ndim, -2)
-        flat = flat.index_select(-2, self.tables(x.device)[1]) if self.copies else flat
+        flat = flat.index_select(-2, self.tables(x.device)[1]) if self.moves else flat
         return flat.unflatten(-2, self.own.shape)
 
     def gathered(self, x: Tensor) -> Tensor:
@@ -96,7 +96,8 @@ class Placement:
 
     def _points(self) -> Tensor:
         if self.along is None:
-            return _nearest(self.own.size, self.host.size)
+            plain = (self.own.regular and self.host.regular) or self.own.size == 1 or self.own == self.host
+            return _nearest(self.own.size, self.host.size) if plain else _matched(self.own, self.host)
         flat = torch.zeros(self.host.shape, dtype=torch.long)
         for size, dim in zip(self.own.shape, self.along, strict=True):
             shape = [-1 if other == dim else 1 for other in range(self.host.ndim)]
@@ -110,7 +111,10 @@ class Placement:
 
 def place_spaces(spaces: Mapping[str, Grid]) -> dict[str, Placement]:
     """On a host of at most about twice the points of the largest."""
-    host = _host(list(spaces.values()))
+    grids, meshes = ([grid for grid in spaces.values() if grid.regular == kind] for kind in (True, False))
+    if waiting := [mesh for mesh in meshes if not mesh.placed]:  # Only the data can tell which is largest.
+        return {name: Placement(name, grid, waiting[0], None) for name, grid in spaces.items()}
+    host = max(meshes + ([_host(grids)] if grids else []), key=lambda grid: grid.size)
     return {name: Placement(name, grid, host, _along(grid, host)) for name, grid in spaces.items()}
 
 
@@ -138,9 +142,27 @@ def _along(grid: Grid, host: Grid) -> tuple[int, ...] | None:
 
 def _ways(grid: Grid, host: Grid) -> list[tuple[int, ...]]:
     """The host's axes that could take the grid's, in order."""
-    ways = itertools.combinations(range(host.ndim), grid.ndim) if grid != NO_SPACE else ()
+    along = grid != NO_SPACE and grid.regular and host.regular
+    ways = itertools.combinations(range(host.ndim), grid.ndim) if along else ()
     return [dims for dims in ways if all(n <= host.shape[d] for n, d in zip(grid.shape, dims, strict=True))]
 
 
 def _nearest(size: int, copies: int) -> Tensor:
     return (2 * torch.arange(copies) + 1) * size // (2 * copies)
+
+
+def _matched(own: Grid, host: Grid) -> Tensor:
+    """Both sets of points are halved again and again, so that points near each other stay so."""
+    ours, theirs = (grid.points().flatten(0, -2).numpy() for grid in (own, host))
+    parts, copies = np.zeros(len(ours), int), np.zeros(len(theirs), int)
+
+    def halved(points: np.ndarray, groups: np.ndarray, firsts: np.ndarray, axis: int) -> np.ndarray:
+        order, counts = np.lexsort((*points.T, points[:, axis], groups)), np.bincount(groups)
+        return 2 * groups + (order.argsort() - (counts.cumsum() - counts)[groups] >= firsts[groups])
+
+    for level in range((len(ours) - 1).bit_length()):
+        counts, axis = np.bincount(parts), level % min(ours.shape[1], theirs.shape[1])
+        firsts = (counts + 1) // 2
+        copies = halved(theirs, copies, np.bincount(copies) * firsts // counts.clip(1), axis)
+        parts = halved(ours, parts, firsts, axis)
+    return torch.from_numpy(parts.argsort()[np.sort(parts).searchsorted(copies)])

@@ -44,6 +44,7 @@ class Values:
     whole: bool = False  # the axes are the domain's
     members: tuple[Member, ...] = ()
     turns: tuple[tuple[float, float] | None, ...] = ()  # start and period, for each angle among the channels
+    spaces: tuple[Placement, ...] = ()  # as the run has them. A spec only declares a mesh
 
     @staticmethod
     def of(fields: Tensor, domain: Domain, declared: Domain | None = None, gaps: bool = True) -> "Values":
@@ -107,6 +108,7 @@ class Values:
 
     def coordinate(self, direction: int, space: Placement | None = None) -> "Values":
         if space:
+            space = next((own for own in self.spaces if own.name == space.name), space)
             return replace(self, domain=space.named, declared=space.named).coordinate(direction)
         points = _points(self.domain, self.numbers.device)[None, ..., direction, None]
         return Values.of(points.to(self.numbers.dtype), self.domain, self.declared)

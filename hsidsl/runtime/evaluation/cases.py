@@ -38,10 +38,7 @@ class Chunk:
     truth: Tensor
     scored: Tensor  # the truth, with NaN also where it was given
     grid: Grid  # that all of them are on
-
-    @property
-    def shares(self) -> Tensor | None:
-        return self.grid.shares(None, self.truth.device)
+    shares: Tensor | None = None  # each point's weight in a score
 
     def row(self, row: int) -> "Chunk":
         """One case without its leading axis, copied to the CPU so that it can pass between ranks."""
@@ -49,6 +46,7 @@ class Chunk:
         return replace(
             self,
             first=self.first + row,
+            shares=None,
             **{key: getattr(self, key)[row].to("cpu", copy=True) for key in parts},
         )
 
@@ -118,7 +116,9 @@ class Cases:
             denoising = left.isnan().flatten(1).all(1) & bool(self.source and self.source.noise[source])
             scored[~denoising, ..., target] = left[~denoising]
         scored = self.target.spaces.thinned(scored, scalars=True)
-        return Chunk(first, indices, given, truth, scored, self.domain(indices))
+        grid, spaces = self.domain(indices), self.target.spaces
+        shares = spaces.shares(truth.device) if spaces else grid.shares(None, truth.device)
+        return Chunk(first, indices, given, truth, scored, grid, shares)
 
     def shown(self, chunk: Chunk) -> Tensor:
         """The chunk's inputs in the model's units, from the data: standardising rounds small values away."""

@@ -29,8 +29,11 @@ class Formula:
     def values(self, x0: Tensor | None, x1: Tensor | None) -> Values:
         assert self.sides is not None, "use a loaded bridge's `questions`, whose formulas know the fields"
         ends = (("x0", x0), ("x1", x1))
+        spaces = tuple(space for side in self.sides.values() for space in side.spaces.placements)
         try:
-            return self.function(*(None if x is None else _values(x, self.sides[end]) for end, x in ends))
+            return self.function(
+                *(None if x is None else replace(_values(x, self.sides[end]), spaces=spaces) for end, x in ends)
+            )
         except UserError as error:
             raise UserError(f"{self.subject} does not fit the data: {error}") from None
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.domains import NO_SPACE, Placement
+from hsidsl.runtime.domains import NO_SPACE, Grid, Placement
 from hsidsl.runtime.fields.channels import Channel, by_field
 from hsidsl.runtime.fields.layout import Layout
 from hsidsl.runtime.fields.observations import ReadingNoise, WholeField
@@ -100,6 +100,15 @@ class Spaces:
 
         return self._each(x, thin)
 
+    def shares(self, device: torch.device) -> Tensor:
+        """In a score, of each copy that `thinned` leaves: (channel, point of the host, 1)."""
+        found = []
+        for part in self.parts:
+            at, own = part.placement, part.placement.own.shares(None, device)
+            shares = at.spread(torch.ones(1, *at.own.shape, 1, device=device) if own is None else own)
+            found += [shares.reshape(-1, 1)] * (part.channels.stop - part.channels.start)
+        return torch.stack(found)
+
     def instrumented(self, whole: "FieldSet") -> "FieldSet":
         """An end with sensors, whose fields share one space, on that space's own points."""
         at = next(one for one in self.placements if one.own != NO_SPACE)
@@ -119,6 +128,15 @@ class Spaces:
             return x
         parts = ((part.placement, x[..., part.channels]) for part in self.parts)
         return torch.cat([change(at, own) if at.copies else own for at, own in parts], -1)
+
+
+def as_returned(side: "FieldSet", grid: Grid | None = None) -> "FieldSet":
+    """As its results are named. Scalars beside a lone mesh are apart from it, as if it were a named space."""
+    if side.spaces or side.grid.regular or all(any(layout.stored) for layout in side.layouts):
+        return side
+    at = Placement("mesh", grid := grid or side.grid, grid, None)
+    layouts = tuple(replace(one, field=replace(one.field, space=at)) for one in side.layouts)
+    return replace(side.on(grid), layouts=layouts)
 
 
 def by_space(side: "FieldSet | None", channels: Sequence[int]) -> dict[Placement | None, list[int]]:

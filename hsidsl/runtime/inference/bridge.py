@@ -8,7 +8,7 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.module import BridgeModule
-from hsidsl.runtime.inference.on_meshes import predictor
+from hsidsl.runtime.inference.on_meshes import lone_mesh, predictor
 from hsidsl.runtime.inference.prediction import DEFAULT_DRAWS, Prediction
 from hsidsl.runtime.io.frames import as_table
 from hsidsl.runtime.progress import stage
@@ -37,9 +37,12 @@ class TrainedBridge(Ensembles):
         with as_table(inputs) as table, as_table(given) as readings:
             return predictor(self, table, draws, sampler, seed, rollout, readings).whole()
 
-    def module(self, sampler: str | None = None, check: bool = True) -> BridgeModule:
-        """The bridge as a `torch.nn.Module` in physical units, differentiable in its inputs."""
-        return BridgeModule(self, sampler, check)
+    def module(self, sampler: str | None = None, check: bool = True, mesh: Any = None) -> BridgeModule:
+        """The bridge as a `torch.nn.Module` in physical units, differentiable in its inputs.
+
+        Where each case had its own mesh, `mesh` is a file or arrays by key that hold the one to work on.
+        """
+        return BridgeModule(self if mesh is None else self.on(lone_mesh(self, mesh)), sampler, check)
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """E[x1 | x1 + σz = noisy] of an unconditional bridge, differentiable in `noisy`."""

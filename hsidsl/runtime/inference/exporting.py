@@ -60,7 +60,7 @@ class Exported(nn.Module):
         super().__init__()
         example, bridge = module.example() or {}, module.bridge
         self.keys, self.drawing, self.names = list(example), drawing, list[str]()
-        self.means = {key_of(part, "mean"): part.label for part in bridge.target.spaces.apart} or {"mean": ""}
+        self.means = {key_of(part, "mean"): part.label for part in module.apart} or {"mean": ""}
         # Sparse readings are filled in case by case, so a larger block would only be a larger graph.
         sparse = bridge.source and bridge.source.sparse
         fitting = max(bridge.grid.rows_per_chunk(bridge.device) // 16, 1)
@@ -105,13 +105,13 @@ def _converted(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 @on_free_cores()
 @stage("exporting")
-def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawing: bool = True) -> str:
+def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawing: bool = True, mesh: Path | None = None) -> str:
     """Writes the program, and says how to call it."""
     if not isinstance(bridge, TrainedBridge):
         raise UserError("only a bridge can be exported: a process's paths are weighted and checked as a set")
     if path.suffix != ".pt2" or path.is_dir():
         raise UserError(f"cannot write {path}: an export is a file that ends in .pt2")
-    module = bridge.module(sampler, check=False)
+    module = bridge.module(sampler, check=False, mesh=mesh)
     if not (drawing or (module.has_mean and bridge.source)):
         raise UserError("this bridge has no mean that an input alone gives, so export its draws")
     with writing(path), atomic(path) as whole, whole.open("wb") as file:  # before the long work

@@ -11,6 +11,7 @@ from hsidsl.runtime.data.held_inputs import HeldInputs, example_inputs, standard
 from hsidsl.runtime.data.named_outputs import key_of
 from hsidsl.runtime.errors import UserError, whole_number
 from hsidsl.runtime.fields.export import exported
+from hsidsl.runtime.fields.spaces import as_returned
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.inference.given_noise import GivenNoise, NoiseLayout
 from hsidsl.runtime.inference.quantities import Quantity, member_ends
@@ -31,11 +32,15 @@ class BridgeModule(nn.Module):
         """With `check`, an input that `.sample` would refuse raises UserError."""
         super().__init__()
         if not bridge.grid.placed:
-            raise UserError("a module works on one grid or mesh, but each of this bridge's cases has its own")
+            raise UserError(
+                "a module works on one mesh, but each of this bridge's cases has its own. Name a file that "
+                "holds it: mesh=FILE"
+            )
         self.bridge, self.sampler, self.check = bridge, sampler, check
         bridge.model.requires_grad_(False)
-        self._layout, spaces = NoiseLayout(), bridge.target.spaces
-        self._parts = [(part, part.side(bridge.target)) for part in spaces.outputs] if spaces else []
+        self._layout, spaces = NoiseLayout(), (returned := as_returned(bridge.target)).spaces
+        self.apart = spaces.apart
+        self._parts = [(part, part.side(returned)) for part in spaces.outputs] if spaces else []
         with torch.no_grad(), every_branch():
             found = self._ensemble(
                 self._given(self.example(), torch.empty(1)), 1, self._layout, torch.zeros(1)
@@ -56,7 +61,7 @@ class BridgeModule(nn.Module):
         if noise is None and not self.has_mean:
             raise UserError("only this bridge's draws can tell its mean: pass `noise`, and average them")
         found, kind = self._results(inputs, noise, {}), "mean" if noise is None else "samples"
-        return {part.label: found[key_of(part, kind)] for part in self.bridge.target.spaces.apart} or found[
+        return {part.label: found[key_of(part, kind)] for part in self.apart} or found[
             kind
         ]
 
@@ -103,7 +108,7 @@ class BridgeModule(nn.Module):
     def _exported(self, kind: str, x: Tensor) -> Iterator[tuple[str, Tensor]]:
         target = self.bridge.target
         physical = self.bridge.invariants.exact(target.physical(target.spaces.evened(x)), self.bridge.grid)
-        if not target.spaces:
+        if not self._parts:
             yield kind, exported(physical, target.layouts, target.scales)
         for part, side in self._parts:
             own = part.placement.picked(physical[..., part.physical])

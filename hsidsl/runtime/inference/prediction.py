@@ -18,7 +18,7 @@ from hsidsl.runtime.bridges.simulation import Ensemble
 from hsidsl.runtime.console import note, warn
 from hsidsl.runtime.data import Inputs, read_inputs
 from hsidsl.runtime.data.forcing import Horizon
-from hsidsl.runtime.data.named_outputs import KINDS, NamedOutputs, key_of
+from hsidsl.runtime.data.named_outputs import KINDS, named_outputs
 from hsidsl.runtime.data.output_labels import describe
 from hsidsl.runtime.data.outputs import Outputs
 from hsidsl.runtime.errors import UserError, whole_number
@@ -35,6 +35,8 @@ from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
 from hsidsl.runtime.io.datasets import as_decoded_dataset
 from hsidsl.runtime.io.results import Results
+from hsidsl.runtime.io.table_writer import refuse_several_tables
+from hsidsl.runtime.io.tables import is_table
 from hsidsl.runtime.progress import counted
 
 DEFAULT_DRAWS = 16
@@ -99,7 +101,7 @@ class Predictor:
         _refuse_too_many(self.values, "Ask for fewer, in several calls with different seeds.")
         self.chunk = max(min(CHUNK_VALUES, STREAMED_VALUES // (rollout or 1)) // self.values, 1)
         self.failures, self.succeeded = 0, False
-        named = NamedOutputs(bridge.target, source, self.inputs) if bridge.target.spaces else None
+        self.named = named = named_outputs(bridge.target, source, self.inputs)
         self.outputs = named or Outputs(bridge.target, self.inputs)
         self.given = Given.of(bridge, self.outputs, given, conditions, rollout) if asked else None
         self.count = self.given.count if self.given else self.count
@@ -147,9 +149,9 @@ class Predictor:
         if self.refused:
             warn(self.summary("are NaN, and `refused` has each one's reason"))
         results = replace(self.description, arrays=arrays | (chunks[-1] if self.refused else {}))
-        apart = self.bridge.target.spaces.apart
+        labels = self.named.labels if self.named else []
         samples, mean, std = (
-            {part.label: arrays[key_of(part, kind)] for part in apart} or arrays[kind] for kind in KINDS
+            {label: arrays[f"{label}_{kind}"] for label in labels} or arrays[kind] for kind in KINDS
         )
         return Prediction(samples, mean, std, self.refused, results, *self.quantities.among(arrays))
 
@@ -180,7 +182,9 @@ class Predictor:
             self.refused = ranks.on_first(lambda: write_all(map(mapped, parts)))
 
     def files(self, path: Path) -> list[Path]:
-        """That `write` makes."""
+        """That `write` makes. It refuses a format that cannot hold the results."""
+        if is_table(path):
+            refuse_several_tables(self.description.axes.values())
         return [path]
 
     def _save(self, path: Path, chunks: Iterable[Chunk]) -> None:

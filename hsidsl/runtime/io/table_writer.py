@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +17,19 @@ from hsidsl.runtime.io.rows import BATCH
 SPREAD = re.compile(r"(.*_)?(channel|threshold)|state_\d+|.*_entry(_\d+)?")
 
 
+def refuse_several_tables(axes: Iterable[Sequence[str]]) -> None:
+    """One array must have every dimension that runs down the rows."""
+    down = [{dim for dim in dims if not SPREAD.fullmatch(dim)} for dims in axes]
+    if (every := set().union(*down)) not in down:
+        raise UserError(
+            f"these results have too many different axes for one table ({', '.join(sorted(every))}): "
+            "write a .nc or .npz file"
+        )
+
+
 def write_table(path: Path, results: Results) -> None:
     """A row for each case and draw, and a column for each channel. What lacks a dimension is repeated."""
+    refuse_several_tables(results.axes[key] for key in results.arrays)
     sizes = {
         dim: size
         for key, array in sorted(results.arrays.items(), key=lambda item: -item[1].size)
@@ -26,8 +37,6 @@ def write_table(path: Path, results: Results) -> None:
     }
     down = [dim for dim in sizes if not SPREAD.fullmatch(dim)]
     count = math.prod(sizes[dim] for dim in down)
-    if count > max(array.size for array in results.arrays.values()):
-        raise UserError("these results have too many different axes for one table: write a .nc or .npz file")
     columns = [(dim, [dim], _entries(results, dim, sizes[dim])) for dim in down]
     columns += [*_row_labels(results, down), *_columns(results)]
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -98,7 +98,7 @@ class BridgeProgram(Setup):
             carry_over(model, own, mesh, self.covariance.on(mesh, device), trained.facts)
             return self._loaded(name, moved, own, trained, device)
 
-        loaded.placing = None if self.grid.regular else placing
+        loaded.placing = None if self.grid.regular or loaded.target.spaces else placing
         return loaded
 
     def _untrained(self, task: str, sides: Mapping[str, FieldSet], trained: Trained) -> Objective:
@@ -172,7 +172,7 @@ class BridgeProgram(Setup):
 
     def _files_read(self, *inputs: Path | None) -> Iterator[Path]:
         fields = [one for side in self.coupling.fields.values() for one in side]
-        origins = [self.coupling.data, self.coupling.test, self.coupling.mesh, *(one.data for one in fields)]
+        origins = [self.coupling.data, self.coupling.test, *self.coupling.meshes.values(), *(one.data for one in fields)]
         patterns = [origin.path for origin in origins if isinstance(origin, File)] + list(inputs)
         for pattern in filter(None, patterns):
             with suppress(UserError):  # sampling does not need the training data to be there

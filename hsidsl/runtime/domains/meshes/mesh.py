@@ -90,6 +90,10 @@ class Mesh(Grid):
     def resized(self, shape: Sequence[int]) -> "Mesh":
         return self if tuple(shape) == self.shape else self.padded(shape[0])
 
+    @property
+    def axis_name(self) -> str:
+        return "cell" if self.centred else "point"
+
     def settings(self) -> dict[str, Any]:
         return {"mesh": {"dimension": self.dimension, "points": self.keys[0], "cells": self.keys[1]}}
 
