@@ -137,7 +137,9 @@ def _other_dimension(space: Space, coupling: Coupling) -> Failure | None:
     for field in () if space.mesh else (*coupling.source_fields, *coupling.x1):
         if LISTED & set(field.axes or ()):
             return Failure(
-                "only a mesh has an axis `point` or `cell`", help="write `x`, `y` or `z`", span=field.span_of("axes")
+                "only a mesh has an axis `point` or `cell`",
+                help="write `x`, `y` or `z`",
+                span=field.span_of("axes"),
             )
     for dimension, span in _claims(coupling):
         if dimension and dimension != space.dimension:

@@ -105,7 +105,16 @@ def coupling(module: Module, program: Program, block: Coupling) -> Code:
         x0 = module.settings("fields.Observe", block.x0, of=fields(block.x0.of))
     else:
         x0 = module.call("data.Gaussian") if block.x0 == "gaussian" else fields(block.x0)
-    parts: dict[str, object] = {"data": source(block.data), "x0": x0, "x1": fields(block.x1), "test": source(block.test)}
-    files = {one.name * is_named(program): one.mesh.data for one in program.all(Space) if one.mesh and one.mesh.data}
+    parts: dict[str, object] = {
+        "data": source(block.data),
+        "x0": x0,
+        "x1": fields(block.x1),
+        "test": source(block.test),
+    }
+    files = {
+        one.name * is_named(program): one.mesh.data
+        for one in program.all(Space)
+        if one.mesh and one.mesh.data
+    }
     parts["meshes"] = {name: source(file) for name, file in files.items()} or None
     return module.assign("COUPLING", module.settings("data.Coupling", block, **parts))

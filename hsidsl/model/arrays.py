@@ -225,7 +225,9 @@ def select(value: Expr, subscripts: Sequence[Value], span: Span) -> Expr:
     parts = [check_subscript(each, size, span) for each, size in zip(subscripts, extent.axes, strict=False)]
     if any(part != slice(None) for part in parts):
         if extent.axes == ON_MESH and isinstance(parts[0], slice):
-            cure = "pick one point as in f[7], read it at a position with `at`, or mask a part as in f*step(x)"
+            cure = (
+                "pick one point as in f[7], read it at a position with `at`, or mask a part as in f*step(x)"
+            )
             raise fault("type", "a range of a mesh's points is no part of the region", span, cure)
         sliced = zip([*parts, *[slice(None)] * count], extent.axes, strict=False)
         axes = tuple(len(range(size)[part]) for part, size in sliced if isinstance(part, slice))

@@ -97,7 +97,11 @@ class Emulator(nn.Module):
                 trust = widest / (widest + 1 / precisions)
                 error = beyond + float((y - trust[:, None] * (y - missed)).square().sum()) / fields.numel()
                 if error < bar:
-                    bar, self.widest[channel], self.usual[channel] = error, widest, (trust / precisions).mean()
+                    bar, self.widest[channel], self.usual[channel] = (
+                        error,
+                        widest,
+                        (trust / precisions).mean(),
+                    )
                     self.gains[channel], self.settings[channel] = gains, settings
                     self.whitening[channel], self.weights[channel] = whitening, weights
                     self.patterns[channel] = patterns
@@ -119,7 +123,9 @@ class Emulator(nn.Module):
         trust = self.widest / (self.widest + variance)
         doubt = (trust * variance / self.usual.clamp_min(1e-60)).where(self.usual > 0, 1)
         doubt = doubt.clamp_min(LEAST_DOUBT**2).sqrt()
-        anomaly = ((trust[..., None] * amounts).float() @ self.patterns).permute(1, 2, 0).unflatten(1, self.shape)
+        anomaly = (
+            ((trust[..., None] * amounts).float() @ self.patterns).permute(1, 2, 0).unflatten(1, self.shape)
+        )
         return anomaly, doubt.float().T.reshape(len(filled), *[1] * len(self.shape), -1)
 
     def _inputs(self, filled: Tensor) -> Tensor:
@@ -127,7 +133,7 @@ class Emulator(nn.Module):
         return torch.cat([values[:, : self.given], values[:, self.given :] @ self.directions], 1)
 
     def _fit_inputs(self, filled: Tensor) -> list[Tensor]:
-        """Returns the scalings to try: components at their own sizes, and all at one. None if they miss much."""
+        """Returns the scalings to try, unless the components miss much: their own sizes, and all alike."""
         values = filled.flatten(1)[:, self.places].double()
         self.mean.copy_(values.mean(0))
         fields, ones = (values - self.mean)[:, self.given :].cpu(), self.mean.new_ones(self.given).cpu()

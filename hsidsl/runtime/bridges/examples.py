@@ -83,7 +83,9 @@ class Examples:
             clean = self.noise.draw(draws, self.space.channels)
         else:
             clean = pairs.placed(indices(int(self.pairing != "paired")), self.bridge.given)
-        return clean, transport(clean, wanted) if self.pairing == "optimal_transport" and matched else wanted
+        if self.pairing == "optimal_transport" and matched:
+            wanted = transport(clean, wanted, self.space.grid.shares(None, wanted.device))
+        return clean, wanted
 
     def _measured(self, clean: Tensor, draws: Draws, vary: bool = False) -> Tensor:
         return self.space.source.measure(clean, draws, vary) if self.space.source else clean

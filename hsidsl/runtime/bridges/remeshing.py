@@ -20,7 +20,7 @@ from hsidsl.runtime.domains.meshes.variants import Variant, shaken, subdivided
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.subsets import spread_out
 
-MEASURED_CASES, MEASURED_POINTS = 12, 2**14  # On larger meshes, a network's sums are all but exact.
+MEASURED_CASES, MEASURED_POINTS = 48, 2**14  # On larger meshes, a network's sums are all but exact.
 
 
 @torch.no_grad()
@@ -29,22 +29,27 @@ def fit_remeshing(setup: Setup, name: str, trained: Objective, examples: Example
 
     A model learns to match its solver on training's meshes, errors of both included. On another mesh both
     change. The model's change is measured, by giving it the same cases on other meshes. The solver's is taken
-    to be of second order: about what linear cells leave out of its answer, and with a new make, as the model's.
+    to be of second order: what linear cells leave out of its answer, and for a new make, the model's again.
     """
-    given, wanted = (examples.train.sides.get(side) for side in (examples.bridge.given, examples.bridge.wanted))
+    given, wanted = (
+        examples.train.sides.get(side) for side in (examples.bridge.given, examples.bridge.wanted)
+    )
     if not (given and wanted and wanted.meshes) or wanted.grid.placed:
         return {}
     assert isinstance(trained, ConditionalModel) and (source := trained.space.source)
 
     def mean_on(mesh: Mesh, x: Tensor) -> Tensor:
-        space = replace(trained.space, grid=mesh, source=source.on(mesh), target=trained.space.target.on(mesh))
+        space = replace(
+            trained.space, grid=mesh, source=source.on(mesh), target=trained.space.target.on(mesh)
+        )
         model = setup.on(mesh).model(name, space, trained.regression.design).to(x.device).eval()
         assert isinstance(model, ConditionalModel)
         _copy_weights(trained, model)
         return model.regression(x[None]).mean[0]
 
     squares, random = [], np.random.default_rng(0)
-    for case in spread_out(len(wanted), MEASURED_CASES).split(1):
+    count = min(MEASURED_CASES, len(wanted) // 16, MEASURED_POINTS // wanted.grid.size)
+    for case in spread_out(len(wanted), max(count, 4)).split(1):
         mesh = wanted.meshes.mesh(wanted.mesh_numbers(case)[0])
         x, y = (side.take(case)[0, : mesh.size] for side in (given, wanted))
         finer = other = torch.zeros_like(y[0])
@@ -85,7 +90,7 @@ def carry_over(trained: Objective, model: Objective, mesh: Mesh, noise: Noise, f
     _copy_weights(trained, model)
     unlikeness, errors = map(trained.inflation.new_tensor, (mesh.unlikeness(), facts["remeshing"]))
     doubt = (unlikeness[:, None] * errors).norm(dim=0)
-    model.inflation.copy_(trained.inflation.hypot(doubt / trained.usual_error.sqrt()))
+    model.inflation.copy_(trained.inflation.hypot(doubt / (before.variance + 1e-14).sqrt()))
     denoiser.spectra.copy_(_in_basis(before.spectra, new))
     denoiser.noise_power.copy_(noise_power(noise, model.space.grid, denoiser.spectra.device))
     assert model.features and trained.features

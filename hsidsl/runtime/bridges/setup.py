@@ -76,7 +76,9 @@ class Setup:
                 width, depth = max((width or 0) // 2, 1), max((depth or 0) // 2, 1)
             usual, at = self.network.type == "spectral", denoised_on(space) if timed else None
             regular = (at.own if at else self.grid).regular
-            kind = "vectors" if design.perceptron else "points" if usual and not regular else self.network.type
+            kind = (
+                "vectors" if design.perceptron else "points" if usual and not regular else self.network.type
+            )
             settings = replace(
                 self.network, type=kind, width=width, depth=depth, patch=patch, widest=design.widest
             )
@@ -98,7 +100,8 @@ class Setup:
     def _refuse_what_needs_one_mesh(self, space: StateSpace) -> None:
         faults = {
             "a marginal bridge would forget it. Use type = conditional": space.marginal,
-            "the published networks are not told of it. Leave `objective` out": self.training.objective != "target",
+            "the published networks are not told of it. Leave `objective` out": self.training.objective
+            != "target",
             "`mlp` needs the same points in every case. Leave `type` out": self.network.type == "mlp",
         }
         for fault in filter(faults.get, faults):

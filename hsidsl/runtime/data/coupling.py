@@ -23,7 +23,9 @@ class Coupling:
     lag: int | None = None  # pairs x0 at time t with x1 at time t + lag
     pairing: Literal["paired", "independent", "optimal_transport"] = "paired"
     match: Literal["labels", "position"] = "labels"
-    meshes: Mapping[str, File] = field(default_factory=dict)  # those not in `data`, by their named space or ""
+    meshes: Mapping[str, File] = field(
+        default_factory=dict
+    )  # those not in `data`, by their named space or ""
 
     @property
     def fields(self) -> dict[str, tuple[Field, ...]]:
@@ -37,4 +39,6 @@ class Coupling:
             return tuple(replace(one, space=one.space and spaces[one.space.name]) for one in own)
 
         x0 = fields(self.x0) if isinstance(self.x0, tuple) else self.x0
-        return replace(self, x0=replace(x0, of=fields(x0.of)) if isinstance(x0, Observe) else x0, x1=fields(self.x1))
+        return replace(
+            self, x0=replace(x0, of=fields(x0.of)) if isinstance(x0, Observe) else x0, x1=fields(self.x1)
+        )

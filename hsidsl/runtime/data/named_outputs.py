@@ -50,7 +50,11 @@ class NamedOutputs(Outputs):
     @property
     def domains(self) -> dict[str, Grid]:
         """By the name of each one's first dimension among the results."""
-        return {dim: self._by_space[name].grid for name, dims in self._dims.items() for dim in [*dims.values()][:1]}
+        return {
+            dim: self._by_space[name].grid
+            for name, dims in self._dims.items()
+            for dim in [*dims.values()][:1]
+        }
 
     def on(self, domain: Domain) -> Outputs:
         return self._by_space[domain.name]
@@ -112,7 +116,11 @@ class ScalarsApart(NamedOutputs):
         return [self.grid.axis_name], {}
 
     def _of(self, part: Part, side: FieldSet) -> Outputs:
-        return super()._of(part, side) if part.placement.own == NO_SPACE else Outputs(part.side(side), self.inputs)
+        return (
+            super()._of(part, side)
+            if part.placement.own == NO_SPACE
+            else Outputs(part.side(side), self.inputs)
+        )
 
 
 def named_outputs(target: FieldSet, source: FieldSet | None, inputs: Inputs | None) -> NamedOutputs | None:

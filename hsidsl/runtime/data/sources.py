@@ -36,8 +36,8 @@ def with_named_meshes(coupling: Coupling, grid: Grid) -> tuple[Coupling, Grid]:
         if meshes := _read_meshes(coupling, space, name):
             if not meshes.domain.shared:
                 raise UserError(
-                    f"each case has its own mesh in the space `{name}`, so that must be the only space. Leave "
-                    "the others out, and read their fields as parameters: axes = [sample, channel]"
+                    f"each case has its own mesh in the space `{name}`, so that must be the only space. "
+                    "Leave the others out, and read their fields as parameters: axes = [sample, channel]"
                 )
             spaces[name] = meshes.domain
     placements = place_spaces(spaces)
@@ -52,7 +52,9 @@ def _read_meshes(coupling: Coupling, grid: Grid, name: str) -> Meshes | None:
     source: Source = find_files(data.path)
     if isinstance(test, File) and name not in coupling.meshes:
         source = _without(source, find_files(test.path))
-    fields = [f for side in reversed(coupling.fields.values()) for f in side if not f.space or f.space.name == name]
+    fields = [
+        f for side in reversed(coupling.fields.values()) for f in side if not f.space or f.space.name == name
+    ]
     located = [(field, _locate(field.data or coupling.data, field, grid)) for field in fields]
     return Meshes.read(source, grid, coupling.match == "labels", located)
 
@@ -70,13 +72,13 @@ def find_meshes(coupling: Coupling, grid: Grid) -> Meshes | None:
 
 
 def new_meshes(source: Source, fields: Iterable[Field], trained: Grid) -> Meshes | None:
-    """Data on a mesh that all training cases shared need not hold it. Beside other spaces, it must be that."""
+    """Data on a mesh that all training cases shared need not hold it. Named spaces take no other."""
     spaces = {field.space.name: field.space.own for field in fields if field.space}
     for name, space in spaces.items():
         if (found := new_meshes(source, (), space)) and found.distinct != [found.domain.own]:
             raise UserError(
-                f"the mesh of the space `{name}` is not training's. With named spaces, give each field on its "
-                "own space's points, in their order"
+                f"the mesh of the space `{name}` is not training's. With named spaces, give each field on "
+                "its own space's points, in their order"
             )
     if spaces or not isinstance(trained, Mesh):
         return None

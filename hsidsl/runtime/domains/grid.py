@@ -29,7 +29,9 @@ class Grid:
     """A `Domain`."""
 
     axes: tuple[Axis, ...]
-    name: str = field(default="", kw_only=True)  # Two spaces may have like points and yet be different places.
+    name: str = field(
+        default="", kw_only=True
+    )  # Two spaces may have like points and yet be different places.
 
     regular = True  # neighbours in an array are neighbours in space
     roles: ClassVar[

@@ -72,7 +72,9 @@ def propose_on_mesh(found: Survey, mesh: MeshGuess) -> Proposal:
     fields = sorted(
         (g for g in fields if _cases(g) == cases), key=lambda g: not CAUSES.fullmatch(g.entry.name)
     )[:MOST_FIELDS]
-    parameters = [g for g in guesses if not {POINT, CELL} & set(g.axes) and _cases(g) == cases > 1 and len(g.axes) <= 2]
+    parameters = [
+        g for g in guesses if not {POINT, CELL} & set(g.axes) and _cases(g) == cases > 1 and len(g.axes) <= 2
+    ]
     if timed := [guess for guess in fields if "time" in guess.axes]:
         sources, targets = fields + parameters, timed
     else:

@@ -32,7 +32,10 @@ class Formula:
         spaces = tuple(space for side in self.sides.values() for space in side.spaces.placements)
         try:
             return self.function(
-                *(None if x is None else replace(_values(x, self.sides[end]), spaces=spaces) for end, x in ends)
+                *(
+                    None if x is None else replace(_values(x, self.sides[end]), spaces=spaces)
+                    for end, x in ends
+                )
             )
         except UserError as error:
             raise UserError(f"{self.subject} does not fit the data: {error}") from None

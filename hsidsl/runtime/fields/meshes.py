@@ -41,9 +41,9 @@ class Meshes:
     def read(
         source: Source, domain: Mesh, labelled: bool = True, fields: Sequence[tuple[Field, Source]] = ()
     ) -> "Meshes":
-        """A `domain` that is only declared is fitted to them. Its values lie where the first of `fields` has."""
+        """A `domain` that is only declared is fitted to them. The first of `fields` says where values lie."""
         found: dict[Geometry, int] = {}
-        numbers, lengths, counts, names, last = [], [], [], [], None
+        numbers, lengths, counts, names, last = [], [], [], list[str](), None
         for cases in _stored(source, domain, labelled):
             lengths.append((len(cases[0][1]), sum(len(cells) for _, cells in cases[0][2])))
             counts.append(len(cases))
@@ -65,7 +65,9 @@ class Meshes:
     @staticmethod
     def only(domain: Mesh) -> "Meshes":
         """For data on the training mesh, which need not hold it."""
-        return Meshes(domain, [domain.own], np.zeros(1, int), [(domain.own.listed(False), domain.own.listed(True))], [1])
+        return Meshes(
+            domain, [domain.own], np.zeros(1, int), [(domain.own.listed(False), domain.own.listed(True))], [1]
+        )
 
     @staticmethod
     def of_space(space: Grid) -> "Meshes | None":
@@ -88,7 +90,9 @@ class Meshes:
         return self.grid.size if self.domain.centred else self.stored.size
 
     def reading(self, source: Source, field: Field) -> "Meshes":
-        on_cells = _lies_on_cells(next(records(source, field.key)), field, self.lengths[0], self.domain.centred)
+        on_cells = _lies_on_cells(
+            next(records(source, field.key)), field, self.lengths[0], self.domain.centred
+        )
         return replace(self, on_cells=bool(on_cells))
 
     def mesh(self, number: int) -> Mesh:
@@ -117,7 +121,9 @@ class Meshes:
     def filled(self, column: Column) -> Column:
         """Its rows know their meshes, and repeat points where those are shorter than others."""
         numbers, size = self._of_rows(column), self.grid.size
-        as_read = not (self.on_cells or self.domain.centred) and {self.stored.size} == set(map(len, self.distinct))
+        as_read = not (self.on_cells or self.domain.centred) and {self.stored.size} == set(
+            map(len, self.distinct)
+        )
         if not (column.selection.scalar or as_read):
 
             def filled(values: np.ndarray, row: int) -> np.ndarray:
@@ -259,7 +265,9 @@ def _counted(count: int, on_cells: bool) -> str:
     return f"{count:,} {CELL if on_cells else POINT}s"
 
 
-def _lies_on_cells(record: Record, field: Field, lengths: tuple[int, int], usual: bool = False) -> bool | None:
+def _lies_on_cells(
+    record: Record, field: Field, lengths: tuple[int, int], usual: bool = False
+) -> bool | None:
     """By its axis's name, or else by its length. None for parameters."""
     shape, dims, axes = record.array.shape, record.array.dims or (), field.axes
     if axes and "x" not in axes:

@@ -105,7 +105,9 @@ def _converted(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 @on_free_cores()
 @stage("exporting")
-def export_bridge(bridge: object, path: Path, sampler: str | None = None, drawing: bool = True, mesh: Path | None = None) -> str:
+def export_bridge(
+    bridge: object, path: Path, sampler: str | None = None, drawing: bool = True, mesh: Path | None = None
+) -> str:
     """Writes the program, and says how to call it."""
     if not isinstance(bridge, TrainedBridge):
         raise UserError("only a bridge can be exported: a process's paths are weighted and checked as a set")

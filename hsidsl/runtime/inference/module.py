@@ -61,9 +61,7 @@ class BridgeModule(nn.Module):
         if noise is None and not self.has_mean:
             raise UserError("only this bridge's draws can tell its mean: pass `noise`, and average them")
         found, kind = self._results(inputs, noise, {}), "mean" if noise is None else "samples"
-        return {part.label: found[key_of(part, kind)] for part in self.apart} or found[
-            kind
-        ]
+        return {part.label: found[key_of(part, kind)] for part in self.apart} or found[kind]
 
     def results(self, inputs: Inputs = None, noise: Tensor | None = None) -> dict[str, Tensor]:
         """`mean` if it needs no draws; and with noise, `samples` and each of the spec's quantities."""

@@ -102,7 +102,9 @@ class MeshPredictor(Predictor):
         missing, listed = self._meshes.longest - self.grid.size, self.grid.axis_name
         for key, x in chunk.items() if missing else ():
             if listed in (axes := self.description.axes[key]):
-                chunk[key] = np.pad(x, [(0, missing * (axis == listed)) for axis in axes], constant_values=math.nan)
+                chunk[key] = np.pad(
+                    x, [(0, missing * (axis == listed)) for axis in axes], constant_values=math.nan
+                )
         return chunk
 
     def files(self, path: Path) -> list[Path]:
@@ -110,7 +112,9 @@ class MeshPredictor(Predictor):
         if path.suffix.lower() not in WRITTEN:
             return super().files(path)
         if not (meshes := self._written):
-            raise UserError(f"cannot write {path}: none of these results lies on a mesh. Write a .npz or .nc file")
+            raise UserError(
+                f"cannot write {path}: none of these results lies on a mesh. Write a .npz or .nc file"
+            )
         cases = [f"_{case:04d}" for case in range(self.count)] if self.count > 1 else [""]
         steps = [f"_{step:04d}" for step in range(1, self.rollout + 1)] if self.rollout else [""]
         files = [
@@ -118,14 +122,18 @@ class MeshPredictor(Predictor):
             for case, step, dim in itertools.product(cases, steps, meshes)
         ]
         keys = (*self.outputs.keys, *self.quantities.keys)
-        return files + [path.with_suffix(".npz")] * any(meshes.keys().isdisjoint(self.description.axes[k]) for k in keys)
+        return files + [path.with_suffix(".npz")] * any(
+            meshes.keys().isdisjoint(self.description.axes[k]) for k in keys
+        )
 
     @property
     def _written(self) -> dict[str, Mesh]:
         """The meshes that some result lies on, by the name of their dimension."""
         used = {dim for dims in self.description.axes.values() for dim in dims}
         domains = self.named.domains if self.named else {self.grid.axis_name: self.grid}
-        return {dim: own.domain for dim, grid in domains.items() if dim in used and (own := Meshes.of_space(grid))}
+        return {
+            dim: own.domain for dim, grid in domains.items() if dim in used and (own := Meshes.of_space(grid))
+        }
 
     def _save(self, path: Path, chunks: Iterable[Chunk]) -> None:
         if path.suffix.lower() not in WRITTEN:
@@ -139,7 +147,9 @@ class MeshPredictor(Predictor):
             for row, case in zip(range(max(map(len, fields.values()), default=0)), cases, strict=False):
                 for step, dim in itertools.product(range(self.rollout or 1), meshes):
                     own = self._meshes.distinct[self._numbers[case]] if self._everything else meshes[dim].own
-                    columns = (self._columns(key, x[row], step, dim) for key, x in fields.items() if dim in axes[key])
+                    columns = (
+                        self._columns(key, x[row], step, dim) for key, x in fields.items() if dim in axes[key]
+                    )
                     with atomic(next(files)) as whole:
                         write_mesh(whole, own, {key: x[: len(own)] for key, x in itertools.chain(*columns)})
         for rest in files:

@@ -34,9 +34,9 @@ from hsidsl.runtime.inference.rollouts import Rollout
 from hsidsl.runtime.inference.verdicts import Verdicts, covering, verdicts_on
 from hsidsl.runtime.io import scratch, write_arrays
 from hsidsl.runtime.io.datasets import as_decoded_dataset
+from hsidsl.runtime.io.formats import is_table
 from hsidsl.runtime.io.results import Results
 from hsidsl.runtime.io.table_writer import refuse_several_tables
-from hsidsl.runtime.io.tables import is_table
 from hsidsl.runtime.progress import counted
 
 DEFAULT_DRAWS = 16

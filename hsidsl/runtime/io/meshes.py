@@ -51,9 +51,13 @@ def open_mesh(path: Path, stack: ExitStack) -> Variables:
             mesh, times = _series(meshio, path)
         else:
             mesh, times = getattr(meshio, name).read(str(path)), None
-    variables = {key: held(np.reshape(x, (1, -1) if np.size(x) > 1 else 1)) for key, x in mesh.field_data.items()}
+    variables = {
+        key: held(np.reshape(x, (1, -1) if np.size(x) > 1 else 1)) for key, x in mesh.field_data.items()
+    }
     leading = ("case",) if times is None else ("case", "time")
-    for key, (place, x) in (_values(mesh.point_data, mesh.cell_data) if times is None else times["values"]).items():
+    for key, (place, x) in (
+        _values(mesh.point_data, mesh.cell_data) if times is None else times["values"]
+    ).items():
         x = x[None, ..., 0] if x.shape[len(leading) :] == (1,) else x[None]
         x = x.reshape(*x.shape[: len(leading) + 1], -1) if x.ndim > len(leading) + 1 else x
         variables[key] = replace(held(x), dims=(*leading, place, f"{key}_component")[: x.ndim])
@@ -74,7 +78,9 @@ def _series(meshio: Any, path: Path) -> tuple[Any, dict[str, Any]]:
         mesh = meshio.Mesh(*reader.read_points_cells())
         times, steps, on_cells = zip(*map(reader.read_data, range(reader.num_steps)), strict=True)
     steps = tuple(map(_values, steps, on_cells))
-    values = {key: (place, np.stack([step[key][1] for step in steps])) for key, (place, _) in steps[0].items()}
+    values = {
+        key: (place, np.stack([step[key][1] for step in steps])) for key, (place, _) in steps[0].items()
+    }
     return mesh, {"time": np.array(times), "values": values}
 
 

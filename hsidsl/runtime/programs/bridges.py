@@ -172,7 +172,12 @@ class BridgeProgram(Setup):
 
     def _files_read(self, *inputs: Path | None) -> Iterator[Path]:
         fields = [one for side in self.coupling.fields.values() for one in side]
-        origins = [self.coupling.data, self.coupling.test, *self.coupling.meshes.values(), *(one.data for one in fields)]
+        origins = [
+            self.coupling.data,
+            self.coupling.test,
+            *self.coupling.meshes.values(),
+            *(one.data for one in fields),
+        ]
         patterns = [origin.path for origin in origins if isinstance(origin, File)] + list(inputs)
         for pattern in filter(None, patterns):
             with suppress(UserError):  # sampling does not need the training data to be there

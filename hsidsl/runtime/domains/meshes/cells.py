@@ -85,7 +85,9 @@ def outer_faces(cells: np.ndarray) -> np.ndarray:
 
 def _parts(kind: str, cells: np.ndarray) -> np.ndarray:
     """A polygon is a fan about its first corner."""
-    return np.array([[0, n, n + 1] for n in range(1, cells.shape[1] - 1)]) if kind == "polygon" else PARTS[kind]
+    return (
+        np.array([[0, n, n + 1] for n in range(1, cells.shape[1] - 1)]) if kind == "polygon" else PARTS[kind]
+    )
 
 
 def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +109,9 @@ def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> tuple[
         raise UserError(
             f"cell {first + cell}, with the corners {cells[cell].astype(int).tolist()}, has no {size}"
         )
-    return pieces[solid], first + solid.nonzero()[0]  # A cell with a repeated corner stands for one with fewer.
+    return pieces[solid], first + solid.nonzero()[
+        0
+    ]  # A cell with a repeated corner stands for one with fewer.
 
 
 def _pulled(points: np.ndarray, faces: np.ndarray) -> np.ndarray:

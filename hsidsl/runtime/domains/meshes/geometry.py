@@ -82,13 +82,15 @@ class Geometry:
 
     @cached_property
     def incidence(self) -> tuple[np.ndarray, Any]:
-        """The numbers of the listed cells that make up the region, and each one's part that each point has."""
+        """The numbers of the listed cells that make up the region, and each point's part of each."""
         from scipy import sparse
 
         numbers, rows = np.unique(kinds.simplices(self.points, self.blocks)[1], return_inverse=True)
         count = self.cells.shape[1]
         parts = (kinds.sizes(self.points[self.cells]) / count).repeat(count)
-        return numbers, sparse.csr_array((parts, (rows.repeat(count), self.cells.ravel())), (len(numbers), len(self)))
+        return numbers, sparse.csr_array(
+            (parts, (rows.repeat(count), self.cells.ravel())), (len(numbers), len(self))
+        )
 
     @cached_property
     def tree(self) -> Any:
@@ -221,7 +223,7 @@ class Geometry:
 
 
 class Centres(Geometry):
-    """A mesh's cells, as a finite-volume code has values on them: a cloud that knows its sizes and its walls."""
+    """A mesh's cells, as a finite-volume code has values on them: a cloud with sizes and walls."""
 
     centred = True
 

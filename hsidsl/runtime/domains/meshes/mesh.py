@@ -158,6 +158,9 @@ class Mesh(Grid):
     def pooled(self, statistic: Tensor) -> Tensor:
         return statistic if self.shared else statistic.mean(-2, keepdim=True).expand_as(statistic)
 
+    def place_channels(self) -> Tensor:
+        return description(self, torch.device("cpu"))[0, :, 1:]
+
     def basis(self) -> Basis:
         cosines = self.cosines(min(SMOOTH_MODES[self.shared], self.trained // 2, self.size - 1))
         if self.geometry is None:
@@ -277,7 +280,7 @@ class Mesh(Grid):
 
     def unlikeness(self) -> tuple[float, float]:
         """In units of `coarseness`: how far its spacing is from any in training, and how much of its error
-        owes to a way of laying cells that training did not have. If every mesh there had its own, none does."""
+        owes to a way of laying cells that training did not have. None does if each had its own."""
         own, (least, most) = self.own.coarseness, self.coarseness
         nearest = min(max(own, least), most)
         return abs(own - nearest), math.sqrt(own * nearest * self.alike) * (self.own.make not in self.makes)

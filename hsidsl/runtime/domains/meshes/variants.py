@@ -40,7 +40,9 @@ def subdivided(mesh: Geometry) -> Variant:
     pairs = np.sort(mesh.cells[:, [list(map(int, edge)) for edge in EDGES[count]]], -1)
     edges, middles = np.unique(pairs.reshape(-1, 2), axis=0, return_inverse=True)
     cells = np.c_[mesh.cells, len(mesh) + middles.reshape(len(pairs), -1)][:, HALVES[count]]
-    return Variant.of(mesh, cells.reshape(-1, count), corners := np.r_[ends, edges], np.full(corners.shape, 0.5))
+    return Variant.of(
+        mesh, cells.reshape(-1, count), corners := np.r_[ends, edges], np.full(corners.shape, 0.5)
+    )
 
 
 def shaken(mesh: Geometry, random: np.random.Generator) -> Variant:
