@@ -1,4 +1,9 @@
-"""Problems on meshes, solved by linear finite elements. They need scikit-fem."""
+"""Problems on meshes, solved by linear finite elements. They need scikit-fem.
+
+python benchmarks/mesh_problems.py specs/blobs.npz      writes the data of specs/blobs.hsi
+"""
+
+import sys
 
 import numpy as np
 import skfem
@@ -63,3 +68,7 @@ def _solved(mesh, a):
         (mass.assemble(basis) @ a)[inside]
     )
     return u
+
+
+if __name__ == "__main__":
+    np.savez(sys.argv[1], **poisson_on_blobs(1200, 1, 3))

@@ -159,12 +159,12 @@ def smithers(folder, minutes=0.5):
         truth = u[count:].reshape(forward.mean.shape)
         off = [
             np.sqrt(np.mean(((x.reshape(theta[count:].shape) - theta[count:]) / theta.std(0)) ** 2))
-            for x in (inverse.mean[:, 0], parameters(u[count:].reshape(len(truth), -1)))
+            for x in (inverse.mean, parameters(u[count:].reshape(len(truth), -1)))
         ]
         own, theirs = (error(x.reshape(truth.shape), truth) for x in (forward.mean, fields(theta[count:])))
         spread = spread_over_skill(forward.samples, truth)
         yield f"{name}: forward {own}% (POD {theirs}%), spread over skill {spread}"
-        drawn = inverse.samples[:, :, 0].reshape(len(truth), 8, -1) / theta.std(0)
+        drawn = inverse.samples.reshape(len(truth), 8, -1) / theta.std(0)
         spread = spread_over_skill(drawn, theta[count:] / theta.std(0))
         yield f"{name}: inverse {off[0]:.3g} (POD {off[1]:.3g}), spread over skill {spread}"
 

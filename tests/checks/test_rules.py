@@ -164,7 +164,7 @@ def test_fields_must_fit_the_space(space, coupling, verdict):
         ('coupling { x0 = field("a", axes = [point, sample]) }', "spaces_agree", "proved"),
         ('coupling { x0 = field("a", axes = [x, sample]) }', "spaces_agree", "refuted"),
         ("coupling { x0 = observe(x1, stride = 2) }", "spaces_agree", "refuted"),
-        ("bridge { type = marginal }", "spaces_agree", "refuted"),
+        ("bridge { type = marginal }", "spaces_agree", "proved"),
         ("network { type = fno }", "spaces_agree", "refuted"),
         ("covariance { C = (1 - Δ)^(-1) }", "trace_class", "refuted"),
         ("covariance { C = (1 - Δ)^(-1.01) }", "trace_class", "proved"),

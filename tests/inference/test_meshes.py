@@ -1,17 +1,20 @@
 """Bridges on meshes, from a user's files to results and reports."""
 
 import json
+from unittest.mock import patch
 
 import meshio
 import numpy as np
 import pytest
 import skfem
+import torch
 from harness import compiled
-from mesh_problems import poisson_on_blobs, poisson_on_one_mesh
+from mesh_problems import poisson_on_blobs, poisson_on_one_mesh, spiral
 
 from hsidsl.runtime.domains.meshes.geometry import Geometry
 from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.inference.prediction import Predictor
 from hsidsl.runtime.programs import commands
 
 ARRAYS = 'space { D = mesh(2, points = "xy", cells = "cells") }\ncoupling { data = file("data.npz") }\n'
@@ -21,6 +24,7 @@ QUESTIONS = """
     quantity area { Q = integral(step(x1 + 10)) }
     quantity centre { Q = at(x1, [0, 0]) }
     quantity slope { Q = ∇(x1 + x)[0] - ∇(x1)[0] }
+    quantity first { Q = x1[0] }
     condition wells { Y = at(x1, [[0, 0], [0.3, 0.2]]) }
     condition survey { Y = x1, noise = 1e-4 }
 """
@@ -108,13 +112,24 @@ def test_each_case_is_answered_on_its_own_mesh_at_any_refinement(blobs):
     assert not found.samples[:, :, data["u"][0] == 0][0].any()  # The boundary's value is kept exactly.
     np.testing.assert_allclose(found.quantities["area"], np.pi, rtol=0.06)
     np.testing.assert_allclose(found.quantities["centre"], found.samples[..., 0], rtol=1e-5)
+    np.testing.assert_allclose(found.quantities["first"], found.samples[..., 0], rtol=1e-5)
     np.testing.assert_allclose(found.quantities["slope"][1], 1, atol=1e-6)
 
 
-def test_the_spread_allows_for_another_refinement(blobs):
-    bridge, data = blobs.load(), [poisson_on_blobs(1, 3, refine) for refine in (3, 4)]
-    usual, finer = (bridge.on(bridge.grid.on(Geometry(x["xy"][0], x["cells"]))).model.inflation for x in data)
-    assert usual == bridge.model.inflation < finer
+def test_the_spread_allows_for_another_refinement_or_make_of_mesh(blobs):
+    bridge, discs = blobs.load(), (skfem.MeshTri.init_circle(3), skfem.MeshTri.init_circle(4), spiral(145))
+    meshes = [bridge.grid.on(Geometry(disc.p.T, disc.t.T)) for disc in discs]
+    (_, usual), (finer, _), (alike, other) = (mesh.unlikeness() for mesh in meshes)
+    assert not usual and not alike and other and finer == pytest.approx(0.75 * meshes[0].own.coarseness, rel=0.1)
+    assert all(bridge.on(mesh).model.inflation > bridge.model.inflation for mesh in meshes[1:])
+
+
+def test_a_module_is_put_on_one_of_many_meshes(blobs):
+    bridge, data = blobs.load(), without(poisson_on_blobs(1, 3, 2), "u")
+    with pytest.raises(UserError, match="Name a file that holds it"):
+        bridge.module()
+    found = bridge.module(mesh=data)(torch.tensor(data["a"]))
+    np.testing.assert_allclose(found, bridge.sample(data, draws=1).mean, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["blobs", "one_mesh"])
@@ -262,9 +277,9 @@ def test_parameters_and_fields_give_each_other_in_space(kind, tmp_path):
     assert "mesh(3" in spec and ('cells = "cells"' in spec) == (kind != "cloud")
     project = Project(tmp_path, spec + QUICK, 30)
     u = theta[:4] @ np.sin(2 * data["xy"].T[:2])
-    assert error(project.load().sample({"theta": theta[:4]}, draws=2).mean, u) < 0.05
+    assert error(project.load().sample({"theta": theta[:4]}, draws=2).mean, u) < 1e-3
     if kind == "solid":
-        assert error(project.load("inverse").sample({"u": u}, draws=2).mean[:, 0], theta[:4]) < 0.1
+        assert error(project.load("inverse").sample({"u": u}, draws=2).mean, theta[:4]) < 1e-3
     assert kind == "surface" or project.scores()["mean"]
 
 
@@ -277,3 +292,55 @@ def test_fields_are_drawn_from_noise_on_a_mesh_in_a_file_of_its_own(tmp_path):
     draws = project.load().sample(draws=200).samples[0]
     assert draws[:, 0].std() == pytest.approx(data["u"][:, 0].std(), rel=0.3)
     assert project.scores()["samplers"]
+
+
+def test_values_on_cells_and_a_scalar_come_back_by_name(tmp_path):
+    (tmp_path / "cases").mkdir()
+    for case in range(12):
+        data = poisson_on_blobs(1, case, 2 + case % 2)
+        cells, u = data["cells"], data["u"][0][data["cells"]].mean(1)
+        blocks = [("line", cells[:2, :2]), ("triangle", cells)]
+        fields = {"a": data["a"][0]}, {"u": [np.zeros(2), u]}
+        meshio.Mesh(np.pad(data["xy"][0], ((0, 0), (0, 1))), blocks, *fields).write(tmp_path / f"cases/{case}.vtu")
+    assert 'field("u", axes = [sample, cell])' in draft(tmp_path / "cases", tmp_path / "spec.hsi").spec
+    spec = """space { D = mesh(2) }
+        u = field("u")
+        drag = field("drag", axes = [sample], data = file("data.npz"))
+        coupling { data = file("cases"), x0 = field("a"), x1 = [u, drag] }
+        quantity area { Q = integral(step(u + 10)) }"""
+    project = Project(tmp_path, spec + "\n" + QUICK, 2, drag=np.linspace(1, 2, 12))
+    project.run("sample", "--input", tmp_path / "cases/1?.vtu", "--output", tmp_path / "out.vtu", "--draws", 2)
+    written, rest = meshio.read(tmp_path / "out_0001.vtu"), np.load(tmp_path / "out.npz")
+    np.testing.assert_array_equal(written.cells[0].data, cells)
+    assert written.cell_data["u_mean"][0].shape == u.shape and rest["drag_samples"].shape == (2, 2)
+    np.testing.assert_allclose(rest["area"][1], Geometry(data["xy"][0], cells).weights.sum(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(12,), (10, 9)])
+def test_a_grid_gives_a_field_on_a_mesh_whichever_is_larger(shape, tmp_path, capsys):
+    disc, random = skfem.MeshTri.init_circle(2), np.random.default_rng(0)
+    amounts = random.standard_normal((60, 3))
+    g, u = np.tensordot(amounts, random.standard_normal((3, *shape)), 1), amounts @ np.r_[disc.p, disc.p[:1] ** 2]
+    spec = f"""space body {{ D = mesh(2, points = "xy", cells = "cells") }}
+        space around {{ D = box({", ".join(map(str, shape))}) }}
+        g = field("g", space = around)
+        coupling {{ data = file("data.npz"), x0 = g, x1 = field("u", space = body) }}
+        quantity moment {{ Q = integral(x*x1) }}
+        quantity twice {{ Q = 2*g }}"""
+    project = Project(tmp_path, spec + "\n" + QUICK, 2, g=g, u=u, xy=disc.p.T, cells=disc.t.T)
+    found, weights = project.load().sample(g[-2:], draws=1), Geometry(disc.p.T, disc.t.T).weights
+    assert error(found.mean, u[-2:]) < 1e-3
+    np.testing.assert_allclose(found.quantities["moment"][:, 0], u[-2:] @ (disc.p[0] * weights), atol=1e-2)
+    np.savez(new := tmp_path / "new.npz", g=g[-1:])
+    project.run("sample", "--input", new, "--output", tmp_path / "out.vtu", "--draws", 1)
+    assert error(meshio.read(tmp_path / "out.vtu").point_data["mean"], u[-1]) < 1e-3
+    with pytest.raises(SystemExit), patch.object(Predictor, "write") as write:
+        project.run("sample", "--input", new, "--output", tmp_path / "out.csv")
+    assert "too many different axes for one table" in capsys.readouterr().err and not write.called
+
+
+def test_unpaired_fields_on_one_mesh_are_matched_by_transport(tmp_path):
+    data = poisson_on_one_mesh(60, 1, skfem.MeshTri.init_circle(2))
+    more = "bridge { type = marginal }\nspace { H = L2(D) }\ncoupling { pairing = optimal_transport }\n"
+    draws = Project(tmp_path, ARRAYS + A_TO_U + more, 2, **data).load().sample(data["a"], draws=1).samples
+    assert draws[..., 0].std() == pytest.approx(data["u"][:, 0].std(), rel=0.4)

@@ -174,7 +174,6 @@ def test_a_rollout_keeps_each_field_on_its_space(tmp_path):
     [
         ('coupling { x0 = field("a", space = egde) }', "there is no space `egde`"),
         ("space spare { D = box(3) }", "no field lives on the space `spare`"),
-        ("space inside { D = mesh(2) }", "a mesh cannot be used with named spaces"),
         ("bridge { type = marginal }", "a marginal bridge cannot"),
         ('coupling { x0 = field("a", axes = [sample, x, y], space = edge) }', "but the space is 1D"),
         ("coupling { x0 = observe([a, u], count = 3) }", "reads points of one space"),

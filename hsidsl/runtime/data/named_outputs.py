@@ -50,11 +50,8 @@ class NamedOutputs(Outputs):
     @property
     def domains(self) -> dict[str, Grid]:
         """By the name of each one's first dimension among the results."""
-        return {
-            dim: self._by_space[name].grid
-            for name, dims in self._dims.items()
-            for dim in [*dims.values()][:1]
-        }
+        firsts = {name: next(iter(dims.values())) for name, dims in self._dims.items() if dims}
+        return {dim: replace(self._by_space[name].grid, name=name) for name, dim in firsts.items()}
 
     def on(self, domain: Domain) -> Outputs:
         return self._by_space[domain.name]

@@ -118,8 +118,8 @@ class MeshPredictor(Predictor):
         cases = [f"_{case:04d}" for case in range(self.count)] if self.count > 1 else [""]
         steps = [f"_{step:04d}" for step in range(1, self.rollout + 1)] if self.rollout else [""]
         files = [
-            path.with_stem(path.stem + f"_{dim}" * (len(meshes) > 1) + case + step)
-            for case, step, dim in itertools.product(cases, steps, meshes)
+            path.with_stem(path.stem + f"_{mesh.name}" * (len(meshes) > 1) + case + step)
+            for case, step, mesh in itertools.product(cases, steps, meshes.values())
         ]
         keys = (*self.outputs.keys, *self.quantities.keys)
         return files + [path.with_suffix(".npz")] * any(
