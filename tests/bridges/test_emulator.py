@@ -33,7 +33,7 @@ def test_a_smooth_law_is_learned_from_few_cases_and_far_ones_are_doubted(cases):
     predict = fitted(cases[0], law(cases[0]))
     (near, usual), (far, doubt) = predict(cases[1]), predict(cases[1] * 1e3)
     assert (near - law(cases[1])).abs().amax(1).median() < 1e-4
-    assert doubt.min() > 100 * usual.median() and far.abs().max() < 10
+    assert doubt.min() > 100 * usual.median() and far.abs().max() < 10 * near.abs().max()
 
 
 def test_training_sees_the_error_that_a_new_case_would_have(cases):
@@ -47,5 +47,7 @@ def test_training_sees_the_error_that_a_new_case_would_have(cases):
 
 
 def test_noise_alone_is_left_to_the_mean_field(cases):
-    anomaly, doubt = fitted(cases[0], torch.randn(80, 32, 1, generator=torch.Generator().manual_seed(2)))(cases[1])
+    anomaly, doubt = fitted(cases[0], torch.randn(80, 32, 1, generator=torch.Generator().manual_seed(2)))(
+        cases[1]
+    )
     assert not anomaly.any() and (doubt == 1).all()

@@ -134,6 +134,9 @@ BRIDGES = {
         x0='[field("a"), field("level", axes = [sample])]',
         x1='[field("u"), field("rate", axes = [sample])]',
     ),
+    "emulator": bridge(
+        "line", QUICK, x0='field("level", axes = [sample])', x1='[field("u"), field("level")]'
+    ),
     "vectors": Kind(
         'coupling { data = file("line.npz"), x0 = field("a"), x1 = field("u") }\n' + QUICK,
         (),

@@ -120,7 +120,9 @@ def test_the_spread_allows_for_another_refinement_or_make_of_mesh(blobs):
     bridge, discs = blobs.load(), (skfem.MeshTri.init_circle(3), skfem.MeshTri.init_circle(4), spiral(145))
     meshes = [bridge.grid.on(Geometry(disc.p.T, disc.t.T)) for disc in discs]
     (_, usual), (finer, _), (alike, other) = (mesh.unlikeness() for mesh in meshes)
-    assert not usual and not alike and other and finer == pytest.approx(0.75 * meshes[0].own.coarseness, rel=0.1)
+    assert (
+        not usual and not alike and other and finer == pytest.approx(0.75 * meshes[0].own.coarseness, rel=0.1)
+    )
     assert all(bridge.on(mesh).model.inflation > bridge.model.inflation for mesh in meshes[1:])
 
 
@@ -301,7 +303,9 @@ def test_values_on_cells_and_a_scalar_come_back_by_name(tmp_path):
         cells, u = data["cells"], data["u"][0][data["cells"]].mean(1)
         blocks = [("line", cells[:2, :2]), ("triangle", cells)]
         fields = {"a": data["a"][0]}, {"u": [np.zeros(2), u]}
-        meshio.Mesh(np.pad(data["xy"][0], ((0, 0), (0, 1))), blocks, *fields).write(tmp_path / f"cases/{case}.vtu")
+        meshio.Mesh(np.pad(data["xy"][0], ((0, 0), (0, 1))), blocks, *fields).write(
+            tmp_path / f"cases/{case}.vtu"
+        )
     assert 'field("u", axes = [sample, cell])' in draft(tmp_path / "cases", tmp_path / "spec.hsi").spec
     spec = """space { D = mesh(2) }
         u = field("u")
@@ -309,7 +313,9 @@ def test_values_on_cells_and_a_scalar_come_back_by_name(tmp_path):
         coupling { data = file("cases"), x0 = field("a"), x1 = [u, drag] }
         quantity area { Q = integral(step(u + 10)) }"""
     project = Project(tmp_path, spec + "\n" + QUICK, 2, drag=np.linspace(1, 2, 12))
-    project.run("sample", "--input", tmp_path / "cases/1?.vtu", "--output", tmp_path / "out.vtu", "--draws", 2)
+    project.run(
+        "sample", "--input", tmp_path / "cases/1?.vtu", "--output", tmp_path / "out.vtu", "--draws", 2
+    )
     written, rest = meshio.read(tmp_path / "out_0001.vtu"), np.load(tmp_path / "out.npz")
     np.testing.assert_array_equal(written.cells[0].data, cells)
     assert written.cell_data["u_mean"][0].shape == u.shape and rest["drag_samples"].shape == (2, 2)
@@ -320,7 +326,10 @@ def test_values_on_cells_and_a_scalar_come_back_by_name(tmp_path):
 def test_a_grid_gives_a_field_on_a_mesh_whichever_is_larger(shape, tmp_path, capsys):
     disc, random = skfem.MeshTri.init_circle(2), np.random.default_rng(0)
     amounts = random.standard_normal((60, 3))
-    g, u = np.tensordot(amounts, random.standard_normal((3, *shape)), 1), amounts @ np.r_[disc.p, disc.p[:1] ** 2]
+    g, u = (
+        np.tensordot(amounts, random.standard_normal((3, *shape)), 1),
+        amounts @ np.r_[disc.p, disc.p[:1] ** 2],
+    )
     spec = f"""space body {{ D = mesh(2, points = "xy", cells = "cells") }}
         space around {{ D = box({", ".join(map(str, shape))}) }}
         g = field("g", space = around)
