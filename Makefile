@@ -21,7 +21,7 @@ lint: $(VENV)/.installed
 refresh: $(VENV)/.installed
 	$(BIN)/python scripts/refresh.py
 
-# The CUDA tests and three short runs, in eight minutes. It installs nothing, so it needs no network.
+# The CUDA tests and four short runs, in ten minutes. It installs nothing, so it needs no network.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
 gpu:
@@ -35,7 +35,7 @@ DOWNLOAD = $(PYTHON) -m pip download --quiet --only-binary=:all: --python-versio
 
 wheels:
 	rm -rf wheels/$(WHEELS_PYTHON)
-	$(DOWNLOAD) lark platformdirs pydantic python-flint pytest-xdist
+	$(DOWNLOAD) joblib lark platformdirs psutil pydantic python-flint pytest-xdist threadpoolctl
 	$(DOWNLOAD) --no-deps "neuraloperator<3" opt-einsum "POT<0.9.7" tensorly tensorly-torch
 
 # TORCH picks a build, as in: make demo TORCH="torch --index-url https://download.pytorch.org/whl/cpu"

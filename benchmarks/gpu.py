@@ -1,4 +1,4 @@
-"""`make gpu`: the CUDA tests, then a short run of three specs, within eight minutes and with no network.
+"""`make gpu`: the CUDA tests, then a short run of four specs, within ten minutes and with no network.
 
 python benchmarks/gpu.py
 python benchmarks/gpu.py --rehearse       tiny sizes on the CPU, whose figures mean nothing
@@ -21,12 +21,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / "wheels" / f"{sys.version_info.major}.{sys.version_info.minor}"
-# Seconds for each part, beside what the earlier ones have left over. The rest of the eight minutes is slack.
-ALLOWANCES = {"tests": 150, "darcy": 170, "darcy_sparse": 85, "double_well": 55}
+# Seconds for each part, beside what the earlier ones have left over. The rest of the ten minutes is slack.
+ALLOWANCES = {"tests": 130, "darcy": 165, "navier_stokes": 185, "darcy_sparse": 60, "double_well": 45}
 MODULES = ["filelock", "flint", "h5py", "jinja2", "lark", "matplotlib", "neuralop", "numpy", "ot"]
 MODULES += ["platformdirs", "pydantic", "pytest", "rich", "safetensors", "scipy", "sympy", "torch", "xdist"]
 MODULES += ["joblib", "psutil", "threadpoolctl"]
-HEADER = ["part", "outcome", "seconds", "ms a step", "compiled", "ms a draw", "peak GPU MB", "error", "of"]
+HEADER = ["part", "outcome", "seconds", "ms a step", "without a graph", "% of peak", "ms a draw"]
+HEADER += ["peak GPU MB", "error", "of", "seconds to the aim"]
+CAPTION = (
+    " Each spec trains for a minute at most. The aims are 0.75% for darcy and 0.05% for navier_stokes, and "
+    "the seconds are the shortest budget of 60, 30 and 15 that meets one. The peak is that of a large "
+    "product of matrices on this device, and a step's products and convolutions are counted against it."
+)
 
 
 def command_of(part: str, figures: Path, rehearse: bool) -> list[str | Path]:
@@ -96,7 +102,7 @@ def main(rehearse: bool) -> int:
             outcome = outcome_of(command_of(part, figures, rehearse), deadline - started, environment)
             row = {"part": part, "outcome": outcome, "seconds": round(time.monotonic() - started)}
             rows.append(row | (json.loads(figures.read_bytes()) if figures.exists() else {}))
-        caption += " Each spec trains for under a minute, so its error is above a full run's."
+        caption += CAPTION
         print(Table(HEADER, [[row.get(key) for key in HEADER] for row in rows], caption).markdown())
     return int(any(row["outcome"] != "passed" for row in rows))
 

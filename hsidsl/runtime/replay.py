@@ -136,6 +136,10 @@ class Replay:
         self.enabled = device.type == "cuda" and os.environ.get("TORCH_COMPILE_DISABLE") != "1"
         self.takes: list[Take] = []  # the latest last
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A graph works on this model's memory, so a copy of the model must record its own."""
+        return vars(self) | {"takes": []}
+
     @property
     def recorded(self) -> bool:
         return bool(self.takes and self.takes[-1].graph)

@@ -319,7 +319,7 @@ def sampled(kind, program, folder, device):
 
 def new_learner(program, device, compiles=False, batch=7):
     (task,) = program.tasks(program.names[:1], device)
-    plan = Plan(100, None, batch or task.defaults.batch, 0.01, None, None, 0)
+    plan = Plan(100, None, batch or program.training.batch or task.defaults.batch, 0.01, None, None, 0)
     return Learner(task, plan, device, compiles)
 
 

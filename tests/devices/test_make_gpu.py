@@ -21,17 +21,20 @@ def table(text):
     return {row[0]: dict(zip(header, row, strict=True)) for row in rows if row}
 
 
-def test_a_rehearsal_fills_the_table(capfd):
+def test_a_rehearsal_fills_the_table(capfd, monkeypatch):
+    monkeypatch.delitem(
+        gpu.ALLOWANCES, "navier_stokes"
+    )  # Its cases are slow to solve, and it is run as darcy is.
     assert gpu.main(rehearse=True) == 0
     rows = table(capfd.readouterr().out)
-    assert list(rows) == ["tests", *gpu_figures.SHORT]
-    for spec in gpu_figures.SHORT:
-        assert all(float(rows[spec][key].replace(",", "")) > 0 for key in ("ms a step", "ms a draw", "error"))
+    assert list(rows) == ["tests", "darcy", "darcy_sparse", "double_well"]
+    keys = ("ms a step", "without a graph", "% of peak", "ms a draw", "error")
+    assert all(float(rows[spec][key].replace(",", "")) > 0 for spec in list(rows)[1:] for key in keys)
 
 
 @pytest.mark.parametrize("spec", gpu_figures.SHORT)
 def test_the_real_settings_fit_their_specs(spec, tmp_path):
-    assert compiled(SPECS / f"{spec}.hsi", tmp_path, gpu_figures.SHORT[spec]).training.minutes < 1
+    assert compiled(SPECS / f"{spec}.hsi", tmp_path, gpu_figures.SHORT[spec]).training.minutes <= 1
 
 
 def test_a_part_that_fails_or_hangs_does_not_stop_the_next(monkeypatch, capfd, tmp_path):
