@@ -196,3 +196,17 @@ def test_init_drafts_a_space_for_each_shape(tmp_path):
     text = draft(tmp_path / "data.npz", tmp_path / "spec.hsi").spec
     assert 'x0 = field("low", axes = [sample, x, y], space = plane_8x8)' in text
     assert generate(tmp_path, text)[0]
+
+
+def test_a_wrapped_line_is_no_wider_at_its_ends_than_in_its_middle(tmp_path):
+    random, x = np.random.default_rng(0), np.linspace(0, 1, 20)
+    w = random.multivariate_normal(0 * x, np.exp(-abs(x - x[:, None]) / 0.2), 400)
+    a = random.standard_normal((400, 6, 5))
+    spec = """space plane { D = box(6, 5) }
+        space line { D = box(20) }
+        coupling { data = file("data.nc"), x0 = field("a"), x1 = [field("w", space = line), field("a")] }
+        network { width = 4, depth = 1 }
+        training { steps = 2, rate = 1e-6 }"""
+    data = xr.Dataset({"a": (("case", "x", "y"), a), "w": (("case", "s"), w)})
+    spread = trained(tmp_path, spec, data).load(tmp_path / "run").sample(a[:2], draws=150).std["w"].mean(0)
+    assert spread[[0, -1]].mean() == pytest.approx(spread[5:15].mean(), rel=0.2)

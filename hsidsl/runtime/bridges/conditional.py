@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from hsidsl.runtime.bridges.denoiser import Denoiser, evened_noise_power, noise_power
+from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.difficulty import Difficulty
 from hsidsl.runtime.bridges.features import Features, case_size, mean_square
@@ -15,6 +15,7 @@ from hsidsl.runtime.bridges.interpolant import Bridge
 from hsidsl.runtime.bridges.local_scale import LARGEST_LOG, LocalScale
 from hsidsl.runtime.bridges.mesh_features import few_if_unplaced
 from hsidsl.runtime.bridges.objective import Batch, Build, Conditioned, Objective, per_row
+from hsidsl.runtime.bridges.own_spaces import OwnBases
 from hsidsl.runtime.bridges.regression import Regressed, Regression
 from hsidsl.runtime.bridges.residual_drift import ResidualDrifts
 from hsidsl.runtime.bridges.state_space import StateSpace
@@ -37,6 +38,7 @@ class ConditionalModel(Objective):
     bounds: Tensor
     inflation: Tensor  # of s in each channel, because training's residuals understate real ones
     profile: Tensor  # of μ's error over the points, whatever the case: often none at a wall, or most
+    unevenness: Tensor | None  # of a named space's Gaussian draws, which s undoes
     denoiser_type, difficulty_type, largest_log = Denoiser, Difficulty, LARGEST_LOG
     clear_gap = 1 / 12  # noise of this share of the gap between two values leaves no doubt which is which
 
@@ -62,6 +64,9 @@ class ConditionalModel(Objective):
         self.denoiser = self.denoiser_type(grid, 1, channels, context, partial(build, narrow=narrow))
         if target.spaces.copies:
             self.denoiser.noise_power = torch.ones(*grid.shape, channels)
+            self.denoiser.basis = OwnBases(target.spaces)
+            self.denoiser.whitening = self.denoiser.basis.whitening()
+        self.register_buffer("unevenness", torch.ones_like(self.profile) if target.spaces.copies else None)
         self.denoiser.clear = self.clear_gap * self.regression.levels.diff(dim=0)[0]
         self._difficulty = self.difficulty_type()
 
@@ -98,11 +103,14 @@ class ConditionalModel(Objective):
         residual = residual / self.balance
         grid, few = self.space.grid, few_if_unplaced(self.space.grid)
         self.denoiser.spectra.copy_(self.denoiser.spectra_of(residual[few, None], grid.place_of(given[few])))
+        power = noise.power_in(self.denoiser.basis) if self.space.target.spaces.copies else None
+        place = grid.place_of(given[:1])
         self.denoiser.noise_power.copy_(
-            evened_noise_power(noise, self.space.target, wanted.device)
-            if self.space.target.spaces.copies
-            else noise_power(noise, grid, wanted.device, grid.place_of(given[:1]))
+            noise_power(noise, grid, wanted.device, place) if power is None else power
         )
+        if isinstance(basis := self.denoiser.basis, OwnBases):
+            z = noise.draw(Draws([("unevenness",)], 256, wanted.device), self.space.channels)
+            self.unevenness = basis.unevenness(self.denoiser.spectra[0, 0], z)
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
         before = (self.mean_square_error + 1e-30) / self.balance**2
@@ -113,6 +121,8 @@ class ConditionalModel(Objective):
         self.denoiser.spectra.mul_((self.mean_square_error + 1e-30) / self.balance**2 / before)
         if "spectra" in statistics:
             self.denoiser.spectra.lerp_(statistics["spectra"], FOLLOWING / 2)
+        if self.unevenness is not None and "unevenness" in statistics:
+            self.unevenness.lerp_(statistics["unevenness"], FOLLOWING / 2)
 
     def calibrate(self, facts: Json) -> None:
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
@@ -149,6 +159,8 @@ class ConditionalModel(Objective):
                 statistics["spectra"] = self.denoiser.spectra_of(
                     (error / guess.scale)[:, None], regressed.features
                 )
+                if isinstance(basis := self.denoiser.basis, OwnBases):
+                    statistics["unevenness"] = basis.unevenness(self.denoiser.spectra[0, 0], z)
         return loss, statistics
 
     def score(self, *batch: Tensor) -> Tensor:
@@ -210,6 +222,7 @@ class ConditionalModel(Objective):
         local = logs.exp()
         # Even but for very calm parts, since an uneven scale blurs what x0 fixes, such as a total.
         scale = profile * case_size(weighed(local, shares, 0.5)).minimum(CALM * local).detach() * inflation
+        scale = scale if self.unevenness is None else scale * self.unevenness.clamp_min(0.25).rsqrt()
         plain, scale = scale, scale * self.balance
         if not denoising:
             return Guess(mean, profile * local, scale, [], shares)

@@ -12,21 +12,12 @@ from torch import Tensor, nn
 from hsidsl.runtime.bridges.objective import Build
 from hsidsl.runtime.bridges.solvers.drift import NoiseLevels
 from hsidsl.runtime.domains import Basis, Grid, Noise
-from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.randomness import Draws
 
 # A Gaussian field is clear once the noise is a sixth of it. Plateaus and thin ridges need far less than that.
 FINEST = 0.02
 TINY = 1e-20
 LARGEST_INPUT = 10.0  # residuals have heavy tails, which would swamp the other inputs
-
-
-def evened_noise_power(noise: Noise, side: FieldSet, device: torch.device) -> Tensor:
-    """For each channel, once the copies of each point of a named space are averaged."""
-    grid, draws = side.grid, Draws([("evened noise",)], max(2**20 // side.grid.size, 64), device)
-    evened = side.spaces.evened(noise.draw(draws, 1).expand(-1, *grid.shape, side.channels))
-    power = grid.basis().to(device).analyse(evened).square().mean(0)
-    return power + 1e-6 * power.flatten(0, -2).mean(0)
 
 
 def noise_power(noise: Noise, grid: Grid, device: torch.device, place: Tensor | None = None) -> Tensor:
@@ -44,8 +35,8 @@ def noise_power(noise: Noise, grid: Grid, device: torch.device, place: Tensor | 
 
 class Denoiser(nn.Module):
     finest, outputs = FINEST, 1  # outputs for each channel of each end
-    whitening: Tensor  # a white field has the inverse of this in each mode
     noise_power: Tensor  # (*grid, 1)
+    whitening: Tensor  # a white field has the inverse of this in each mode
     clear: Tensor  # for each channel, a noise below which it is known to be plain to see
     spectra: Tensor  # (ends, ends, *grid, channel), the fields' covariance in each mode
 

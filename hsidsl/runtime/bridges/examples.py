@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.bridges.own_spaces import noise_for
 from hsidsl.runtime.bridges.pairing import transport
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.data import Dataset, Pairs
@@ -24,7 +25,7 @@ class Examples:
             setup.training.seed,
         )
         self.space, self.device = setup.state_space(name, data.sides), device
-        self.noise = setup.covariance.on(setup.grid, device)
+        self.noise = noise_for(setup.covariance, self.space.target, device)
         # Copies of training cases would hide overfitting, and make the calibrated spread too narrow.
         if self.pairing == "paired" and len(new := data.validation.without_copies_of(data.train)):
             data = replace(data, validation=new)

@@ -10,6 +10,7 @@ from torch import Tensor
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.objective import Conditioned, Objective
+from hsidsl.runtime.bridges.own_spaces import noise_for
 from hsidsl.runtime.bridges.residual_drift import ResidualDrifts
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.bridges.solvers import solve
@@ -48,7 +49,7 @@ class Simulator:
 
     def __init__(self, setup: Setup, name: str, model: Objective, device: torch.device) -> None:
         self.name, self.bridge, self.model, self.device = name, setup.bridges[name], model, device
-        self.grid, self.noise = setup.grid, setup.covariance.on(setup.grid, device)
+        self.grid, self.noise = setup.grid, noise_for(setup.covariance, model.space.target, device)
         self.source, self.target = model.space.source, model.space.target
         # One marginal model serves both directions.
         self.mirrored = self.bridge.given != setup.bridges[setup.task_of(name)].given

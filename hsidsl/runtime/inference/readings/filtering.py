@@ -13,7 +13,6 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.simulation import Ensemble, snapped
 from hsidsl.runtime.domains import weighed
-from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.fields.channels import physical_places
 from hsidsl.runtime.fields.feedback import feedback
 from hsidsl.runtime.inference.readings.attempts import IMPOSSIBLE, attempt, fitting
@@ -181,7 +180,7 @@ class Filter:
         self, prior: Prior, batch: Readings, middle: Tensor, members: tuple[Tensor, ...]
     ) -> Forecast:
         grid = self.bridge.grid
-        rows, basis = slopes_at(prior, batch, middle), basis_of(grid, middle.device)
+        rows, basis = slopes_at(prior, batch, middle), prior.basis
 
         def covariance(scale: Tensor | float, spectrum: Tensor) -> Tensor:
             root = (

@@ -12,7 +12,7 @@ from hsidsl.runtime.bridges.interpolant import Instant, Sampler
 from hsidsl.runtime.bridges.objective import Conditioned
 from hsidsl.runtime.bridges.simulation import Simulator
 from hsidsl.runtime.bridges.solvers.exponential import SHAPED_STEP, USUAL_STEPS
-from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains import Basis, Grid
 from hsidsl.runtime.domains.basis import basis_of
 from hsidsl.runtime.inference.ensembles import Ensembles
 from hsidsl.runtime.randomness import Draws
@@ -69,6 +69,14 @@ class Prior:
         return Prior(
             bridge, conditioned, given, grid, sigmas, cases, mean, scale, spectrum, power, drift.shaped
         )
+
+    @property
+    def basis(self) -> Basis:
+        """That `spectrum` is in."""
+        model = self.simulator.model
+        if isinstance(model, ConditionalModel):
+            return model.denoiser.basis
+        return basis_of(self.simulator.grid, self.mean.device)
 
     @property
     def simulator(self) -> Simulator:
@@ -184,11 +192,10 @@ class Prior:
         return math.prod(self.mean.shape[2:])
 
     def _synthesised(self, states: Tensor) -> Tensor:
-        basis = basis_of(self.simulator.grid, states.device)
-        return basis.synthesise(states.reshape(-1, *self.mean.shape[2:])).unflatten(0, states.shape[:2])
+        return self.basis.synthesise(states.reshape(-1, *self.mean.shape[2:])).unflatten(0, states.shape[:2])
 
     def _analysed(self, fields: Tensor) -> Tensor:
-        return basis_of(self.simulator.grid, fields.device).analyse(fields).flatten(1)
+        return self.basis.analyse(fields).flatten(1)
 
     def _instant(self, sigma: float) -> Instant:
         """When the bridge has this much noise. A Gaussian x0 that the model is not given is noise too."""
