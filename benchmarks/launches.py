@@ -33,7 +33,8 @@ FREE = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "li
 COUNTS = ["in graphs", "outside", "waits", "copies", "breaks"]
 CAPTION = (
     "Operators replayed in graphs, launched outside them, waits for the device, copies to it, and graphs "
-    "beyond the first. `-` breaks means no graph. A solve is every step of one chunk of draws."
+    "beyond the first. `-` breaks means no graph. A solve is every step for one chunk of draws, after μ, "
+    "which is a graph of its own. For a process it is one pool of paths."
 )
 
 

@@ -5,6 +5,7 @@ Our kernels are small, so launching them one by one would take longer than they 
 recorded, so a function is first rehearsed, and is recorded only if it launches the very same work twice.
 """
 
+import gc
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,7 +23,7 @@ from hsidsl.runtime import ranks
 from hsidsl.runtime.console import warn
 from hsidsl.runtime.tracing import every_branch
 
-WARM_CALLS = 1  # to fill caches and choose kernels
+WARM_CALLS = 2  # The first fills caches and chooses kernels, and the last must not wait for the GPU.
 WARM_CALLS_TOGETHER = 11  # as DistributedDataParallel needs
 REHEARSALS = 2
 
@@ -60,45 +61,35 @@ class Rehearsal(TorchDispatchMode):
         super().__init__()
         self.launches: list[tuple[Any, ...]] = []
         self.older: dict[int, Tensor] = {}  # A graph holds addresses, so these must outlive it.
-        self.waited = self.crossed = False
-        self._made: set[int] = set()
+        self.crossed = False
+        self._made: dict[int, bool] = {}  # by address, whether the GPU's own operator made it
 
     def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
         result = operator(*arguments, **keywords or {})
         taken, made = tree_leaves((arguments, keywords)), _tensors(tree_leaves(result))
+        on_device = not all(map(_on_host, made))
         if operator is torch.ops.aten.lift_fresh.default:  # a tensor of Python's numbers
             self.launches.append((operator, repr(result.tolist())))
         else:
-            mixed = not all(map(_on_host, made)) if made else False
-            self.crossed |= mixed and any(_on_host(x) and x.ndim for x in _tensors(taken))
-            self.launches.append((operator, *(self._described(x, mixed) for x in taken)))
-        self._made.update(place for place in map(_address, made) if place not in self.older)
+            self.crossed |= on_device and any(_on_host(x) and x.ndim for x in _tensors(taken))
+            self.launches.append((operator, *(self._described(x, on_device) for x in taken)))
+        self._made |= {place: on_device for place in map(_address, made) if place not in self.older}
         return result
 
     def _described(self, x: Any, for_device: bool) -> Any:
         if not isinstance(x, Tensor):
             return repr(x) if isinstance(x, int | float | complex | str) else type(x)
-        if for_device and _on_host(x) and not x.ndim:  # A kernel takes it as a number.
+        # A kernel takes this as a number. Attention's own seeds on the CPU are the GPU's in a graph.
+        if for_device and _on_host(x) and not x.ndim and not self._made.get(_address(x)):
             return repr(x.item())
         if _address(x) in self._made:
             return x.shape
         self.older[_address(x)] = x.detach()
         return x.shape, _address(x), x.storage_offset()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        with warnings.catch_warnings(record=True) as heard, torch.compiler.set_stance("force_eager"), self:
-            warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn")
-            try:
-                yield
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        self.waited = any("called a synchronizing" in str(each.message) for each in heard)
-
     def obstacle(self, earlier: "Rehearsal") -> str | None:
-        if self.waited or self.crossed:
-            return "it waits for the GPU" if self.waited else "it copies from the CPU"
+        if self.crossed:
+            return "it copies from the CPU"
         return None if self.launches == earlier.launches else "its operations change from call to call"
 
 
@@ -109,6 +100,7 @@ class Take:
     signature: Any
     inputs: list[Any]  # whose tensors each call's are copied into
     calls: int = 0
+    waited: bool = False
     rehearsals: list[Rehearsal] = field(default_factory=list)
     obstacle: str | None = None
     graph: torch.cuda.CUDAGraph | None = None
@@ -116,10 +108,10 @@ class Take:
 
 
 class Replay:
-    """Calls a function of tensors, which may be nested in tuples. Its other arguments select the graph.
+    """Calls a function of tensors, which tuples may hold. It and its other arguments pick the graph.
 
     The function may change older tensors in place, and draw from torch's own generator or from `generators`.
-    It must be the same at every call. Where ranks run it `together`, all record it or none does.
+    Where ranks run it `together`, all record it or none does.
     """
 
     def __init__(
@@ -135,6 +127,7 @@ class Replay:
         self.together = together and ranks.size() > 1
         self.enabled = device.type == "cuda" and os.environ.get("TORCH_COMPILE_DISABLE") != "1"
         self.takes: list[Take] = []  # the latest last
+        self.replays = 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A graph works on this model's memory, so a copy of the model must record its own."""
@@ -148,7 +141,7 @@ class Replay:
         if not self.enabled:
             return function(*arguments)
         leaves, structure = tree_flatten(arguments)
-        take = self._take(leaves, structure)
+        take = self._take(leaves, (function, structure))
         if take.obstacle:
             return function(*arguments)
         for own, given in zip(_tensors(take.inputs), _tensors(leaves), strict=True):
@@ -162,18 +155,24 @@ class Replay:
             with _aside(self.device):
                 if len(take.rehearsals) < REHEARSALS:
                     return _copied(self._prepare(take, call))
-                take.obstacle = self._agreed(take.rehearsals[-1].obstacle(take.rehearsals[0]))
+                found = (
+                    "it waits for the GPU"
+                    if take.waited
+                    else take.rehearsals[-1].obstacle(take.rehearsals[0])
+                )
+                take.obstacle = self._agreed(found)
                 take.obstacle = take.obstacle or self._agreed(self._record(take, call))
         if take.obstacle or not take.graph:
             warn(f"{self.what} cannot run as one CUDA graph, and goes on more slowly: {take.obstacle}")
             take.graph, take.rehearsals = None, []
             return function(*arguments)
         take.graph.replay()
+        self.replays += 1
         return _copied(take.outputs)
 
-    def _take(self, leaves: list[Any], structure: Any) -> Take:
+    def _take(self, leaves: list[Any], call: Any) -> Take:
         modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled("cuda")
-        signature = structure, modes, [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves]
+        signature = call, modes, [(x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves]
         take = next((each for each in self.takes if each.signature == signature), None)
         take = take or Take(signature, _copied(leaves))
         self.takes = [*(each for each in self.takes if each is not take), take][-self.kept :]
@@ -182,14 +181,16 @@ class Replay:
     def _prepare(self, take: Take, call: Callable[[], Any]) -> Any:
         take.calls += 1
         if take.calls <= (WARM_CALLS_TOGETHER if self.together else WARM_CALLS):
-            return call()
-        with (rehearsal := Rehearsal()).watching():
+            outputs, take.waited = _listened_to(call) if take.calls > 1 else (call(), False)
+            return outputs
+        with torch.compiler.set_stance("force_eager"), Rehearsal() as rehearsal:
             outputs = call()
         take.rehearsals.append(rehearsal)
         return outputs
 
     def _record(self, take: Take, call: Callable[[], Any]) -> str | None:
         """Recording computes nothing. Returns the reason if it fails."""
+        gc.collect()  # Freeing an older graph meanwhile would spoil it.
         graph = torch.cuda.CUDAGraph()
         for generator in self.generators:
             graph.register_generator_state(generator)
@@ -205,6 +206,18 @@ class Replay:
 
     def _agreed(self, obstacle: str | None) -> str | None:
         return next(filter(None, ranks.gather(obstacle)), None) if self.together else obstacle
+
+
+def _listened_to(call: Callable[[], Any]) -> tuple[Any, bool]:
+    """Its result, and whether it waited. Under a Rehearsal, torch takes other paths that may not."""
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            outputs = call()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return outputs, any("called a synchronizing" in str(each.message) for each in heard)
 
 
 @contextmanager

@@ -78,6 +78,7 @@ def graphs(rules):
             stack.enter_context(patch.object(torch.cuda, name, fake))
         stack.enter_context(patch.object(torch.backends.cuda, "preferred_linalg_library", lambda *_: None))
         stack.enter_context(patch.object(replay, "_side_stream", lambda _: stream))
+        stack.enter_context(patch.object(replay, "gc"))  # Collecting would take most of a test's time.
         # Among operators, every tensor looks like the CPU's.
         stack.enter_context(patch.object(replay, "_on_host", lambda _: False))
         stack.callback(REPLAYED.clear)

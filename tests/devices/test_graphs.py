@@ -64,11 +64,11 @@ def test_a_replayed_step_is_the_step_of_a_resumed_run(name, device, tmp_path):
 
 def test_what_the_host_decides_later_reaches_the_graph(device, tmp_path, monkeypatch):
     """A review brings new turns, and then μ is held at its best weights."""
-    for key, value in {"FIRST_REVIEW": 4, "FIRST_TURNING_EPOCH": 0, "LEAST_TURNED_EPOCHS": 0}.items():
+    for key, value in {"FIRST_REVIEW": 8, "FIRST_TURNING_EPOCH": 0, "LEAST_TURNED_EPOCHS": 0}.items():
         monkeypatch.setattr(curriculum, key, value)
     learner = warm_learner(compiled(KINDS["coarser input"], tmp_path), device, steps=RECORDED)
     assert learner.replay.recorded
-    learner.step(4, 0.01)
+    learner.step(8, 0.01)
     assert len(learner.task.curriculum.turns) > 1 and not learner.replay.recorded
     stopping, weights = learner.task.stopping, list(learner.model.regression.parameters())
     stopping.stopped, stopping.best = True, [x.detach().clone() for x in weights]
@@ -77,14 +77,18 @@ def test_what_the_host_decides_later_reaches_the_graph(device, tmp_path, monkeyp
     assert learner.replay.recorded and all(map(torch.equal, weights, stopping.best))
 
 
-def test_a_replayed_rollout_recalls_its_random_numbers(device, tmp_path):
+@pytest.mark.parametrize("sampler", ["quick", None])
+def test_a_replayed_rollout_recalls_its_random_numbers(sampler, device, tmp_path):
     program, found = trained(KINDS["lag"], tmp_path, device), []
     for enabled in (True, False):
         bridge = program.load(tmp_path / "run", device=device)
         bridge.simulator.replay.enabled = enabled
-        bridge.stepping = replace(bridge.stepping, memory=0.5, anchored=False)
-        rollout = bridge.sample(tmp_path / "line-inputs.npz", 2, "quick", rollout=RECORDED + 2)
-        assert bridge.simulator.replay.recorded == enabled
+        bridge.stepping = replace(
+            bridge.stepping, memory=0.5, anchored=False, amplitudes=torch.ones(8, 1, device=device)
+        )
+        rollout = bridge.sample(tmp_path / "line-inputs.npz", 2, sampler, rollout=RECORDED + 2)
+        recorded = [take for take in bridge.simulator.replay.takes if take.graph]
+        assert len(recorded) == enabled * (2 if sampler else 1)  # μ's, and the solver's
         found.append([torch.from_numpy(rollout.samples)])
     assert_same(*found, device)
 

@@ -194,11 +194,15 @@ class ConditionalModel(Objective):
         """The denoiser's usual error at this noise, over a Gaussian's."""
         return self._difficulty(self.denoiser.level(sigma))
 
-    def condition(self, given: Tensor) -> Conditioned:
+    def calibrated_guess(self, given: Tensor) -> Guess:
         features, denoiser = self.features, self.denoiser
         guesses = self._calibrated_guess(self.regression(features.familiar(given) if features else given))
         if features and features.kriging:
             guesses = restrained(guesses, given, self.regression.variance, denoiser.variance)
+        return guesses
+
+    def condition(self, given: Tensor, guesses: Guess | None = None) -> Conditioned:
+        guesses, denoiser = guesses or self.calibrated_guess(given), self.denoiser
         drifts = ResidualDrifts(guesses, self.denoise, denoiser, self.varies, denoiser.levels(), self.shaped)
         return Conditioned(guesses.mean, drifts, guesses.scale, guesses.local_scale)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.objective import Conditioned, Objective
@@ -23,7 +24,12 @@ from hsidsl.runtime.randomness import Correlated, Draws, Rows
 from hsidsl.runtime.replay import Replay, see_into
 from hsidsl.runtime.tracing import gradients_on_request, is_tracing
 
+T = TypeVar("T")
 Randomness = Callable[[Tensor, Tensor], Draws]  # for rows of these cases and draws
+
+KEPT_GRAPHS = 4  # μ's and the solver's, for whole chunks and for the last
+# With more, each kernel should outlast its launch, and a graph would only hold on to gigabytes.
+MOST_REPLAYED_POINTS = 2**19
 
 see_into(Conditioned, ResidualDrifts, Rows, Correlated)
 
@@ -57,7 +63,7 @@ class Simulator:
             assert self.source is not None
             self.source, self.target = self.target, self.source
         self.calls = 0
-        self.replay = Replay(f"sampling `{name}`", device, kept=2)  # for whole chunks, and for the last
+        self.replay = Replay(f"sampling `{name}`", device, kept=KEPT_GRAPHS)
         for network in model.evaluated():
             network.register_forward_hook(self._count)
 
@@ -100,17 +106,18 @@ class Simulator:
         samples = given.new_empty(len(given) * distinct, *self.grid.shape, self.target.channels)
         for first in range(0, len(given), limit):
             cases = given[first : first + limit]
-            conditioned = self.model.condition(cases)
+            conditioned = self._conditioned(cases)
             means.append(conditioned.mean)
             rows = torch.arange(len(cases) * distinct)
             for part in rows.split(limit) if distinct else ():
                 case, draw = part // distinct, part % distinct
                 random = randomness(first + case, draw)
                 request = (conditioned, cases, sent(case, self.device), sampler, random)
-                if trace or is_tracing() or torch.is_grad_enabled():
-                    solved = self._solve(*request, draw == 0 if trace else None)
-                else:
-                    solved = self.replay(self._solve, *request)
+                solved = (
+                    self._solve(*request, draw == 0)
+                    if trace
+                    else self.replayed(len(part), self._solve, *request)
+                )
                 if isinstance(random, Correlated):  # A graph draws from a copy of it.
                     random.given[:] = solved.recalled
                 start, evaluations = first * distinct + int(part[0]), solved.evaluations
@@ -125,6 +132,19 @@ class Simulator:
         return Ensemble(
             mean, samples, evaluations, (torch.tensor(solved.times), torch.cat(paths)) if paths else None
         )
+
+    def replayed(self, rows: int, function: Callable[..., T], *arguments: Any) -> T:
+        """As one graph on a GPU, if it comes again and again for so many rows."""
+        if is_tracing() or torch.is_grad_enabled() or rows * self.grid.size > MOST_REPLAYED_POINTS:
+            return function(*arguments)
+        return self.replay(function, *arguments)
+
+    def _conditioned(self, given: Tensor) -> Conditioned:
+        model = self.model
+        # A graph would make every factorisation that kriging might need, and most cases need one.
+        if not isinstance(model, ConditionalModel) or (model.features and model.features.kriging):
+            return model.condition(given)
+        return model.condition(given, self.replayed(len(given), model.calibrated_guess, given))
 
     def _solve(
         self,

@@ -154,6 +154,6 @@ def _distance(x: Tensor, other: Tensor) -> Tensor:
 
 def _conditioned(model: Objective, given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """μ, the size of its error in each case, and that size at each point relative to the case's."""
-    found = model.condition(given)
-    assert found.mean is not None and found.scale is not None and found.local_scale is not None
+    assert isinstance(model, ConditionalModel)
+    found = model.calibrated_guess(given)
     return found.mean, case_size(found.scale), found.local_scale / case_size(found.local_scale)

@@ -117,7 +117,11 @@ class Rollout:
         parts, rows = [], max(self.bridge.grid.rows_per_chunk(given.device) // 4, 1)
         whites = self._randomness(torch.arange(len(given))).normal(*amplitudes.shape)
         for part, white in zip(given.split(rows), whites.split(rows), strict=True):
-            parts.append(scattered(self.bridge.model, part, amplitudes, white))
+            parts.append(
+                self.bridge.simulator.replayed(
+                    len(part), scattered, self.bridge.model, part, amplitudes, white
+                )
+            )
         mean, samples = map(torch.cat, zip(*parts, strict=True))
         return Ensemble(mean, samples[:, None])
 

@@ -96,6 +96,7 @@ class Learner:
 
     @torch.no_grad()
     def finish(self, steps: int) -> tuple[dict[str, Tensor], Json]:
+        self.replay.takes.clear()  # Calibrating needs the graph's memory.
         self.average.load_state_dict(self.best)
         self._seed("finish")
         facts = self.task.finish(self.average, steps * self.plan.batch)

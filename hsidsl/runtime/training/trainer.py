@@ -108,7 +108,7 @@ def train_task(
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "ranks": ranks.size(),
         "compiled": learner.compiled,
-        "graphed": learner.replay.recorded,
+        "graphed": learner.replay.replays > 0,
     }
     path = run.weights_path(task.name)
     ranks.on_first(lambda: storage.save(path, weights, record() | {"facts": facts, "summary": summary}))
