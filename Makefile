@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint refresh gpu wheels
+.PHONY: demo test lint lowest refresh gpu wheels
 
 # Trains and scores 1D Darcy flow in both directions.
 demo: $(VENV)/.installed
@@ -16,6 +16,15 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Installs a wheel on the oldest Python and the lowest versions that pyproject.toml allows, and uses it as a user
+# would. UV_TORCH_BACKEND=cpu saves downloading CUDA.
+lowest:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(PYTHON) -m pip install --quiet --target $$scratch/tools uv; uv=$$scratch/tools/bin/uv; \
+	$$uv venv --quiet --python $$(sed -n 's/requires-python = ">=\(.*\)"/\1/p' pyproject.toml) $$scratch/venv; \
+	$$uv pip install --quiet --python $$scratch/venv --resolution lowest-direct ".[meshes,tensorboard,zarr]"; \
+	cd $$scratch; venv/bin/python -I $(CURDIR)/.ci/smoke.py --lowest
 
 # Rewrites generated/ and the generated parts of the manual.
 refresh: $(VENV)/.installed

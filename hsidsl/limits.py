@@ -23,11 +23,13 @@ TRAINING_STEPS = 10**9
 SOLVER_STEPS = 100_000
 SAMPLES = 10**8
 SAMPLE_VALUES = 10**11
-RATE = 10
+RATE = 1
 
 # The least and the greatest size of a number other than 0.
 FLOAT64, FLOAT32 = (1e-300, 1e300), (1e-37, 1e38)
 SCALES = (1e-18, 1e18)  # of what is squared in float32
+# Of γ at its largest. Beyond, γ/β would cross a model's noise levels at times that float64 takes for 0 or 1.
+GAMMA = (1e-6, 1e3)
 
 STATED = {
     "Characters in a file": CHARACTERS,

@@ -11,6 +11,7 @@ from hsidsl.checks import (
     questions,
     schedule,
     spaces,
+    stepping,
     stiffness,
     time_change,
     weights,
@@ -22,7 +23,7 @@ from hsidsl.model import Program
 
 FAMILIES = (spaces, schedule, time_change, covariance, weights, process, questions)
 # Whether the program can run. Each is judged only once those before it have passed.
-PRACTICAL = (coupling, floats, stiffness, drawing)
+PRACTICAL = (coupling, floats, stiffness, stepping, drawing)
 RULES = {DEFINED.name: DEFINED} | {rule.name: rule for each in FAMILIES + PRACTICAL for rule in each.RULES}
 GRAVITY = ("proved", "undecided", "refuted")
 

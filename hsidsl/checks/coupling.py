@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from hsidsl.checks.findings import Failure, Finding, Rule, refutations
+from hsidsl.checks.spaces import channels_of
 from hsidsl.model import Bridge, Coupling, Field, Observe, Problem, Program, Space
 from hsidsl.model.named_spaces import space_of
 
@@ -25,6 +26,7 @@ FEWEST_POINTS, FEWEST_SAMPLES = 4, 3
 def judge(program: Program) -> Iterator[Finding]:
     for coupling in program.all(Coupling):
         tests = [partial(_unusable_bridge, coupling, bridge) for bridge in program.all(Bridge)]
+        tests.append(partial(_lone_angle, coupling, program.one(Space)))
         tests += [partial(_too_many_readings, coupling, program), partial(_too_few_cases, coupling)]
         for field in (*coupling.source_fields, *coupling.x1):
             problem, space = field.data or coupling.data, space_of(field, program)
@@ -42,6 +44,21 @@ def _unusable_bridge(coupling: Coupling, bridge: Bridge) -> Failure | None:
         message = "a marginal bridge ignores which readings it was given"
         return Failure(message, help="use type = conditional", span=bridge.span_of("type"))
     return None
+
+
+def _lone_angle(coupling: Coupling, space: Space | None) -> Failure | None:
+    """The model holds an angle as two channels."""
+    transported, sides = coupling.pairing == "optimal_transport", (coupling.source_fields, coupling.x1)
+    if not (transported or (space and space.shared)) or len(sides[0]) != len(sides[1]):
+        return None
+    angles = [[field for field in side if isinstance(field.period, float)] for side in sides]
+    are_single = all(channels_of(field, coupling) for side in sides for field in side)
+    if len(angles[0]) == len(angles[1]) or not are_single:
+        return None
+    need = "optimal transport" if transported else "`H = L2(D)`"
+    message = f"{need} compares x0 with x1 channel by channel, but only one of them has this angle"
+    cure = "give both a `period`, or neither"
+    return Failure(message, help=cure, span=max(angles, key=len)[0].span_of("period"))
 
 
 def _too_many_readings(coupling: Coupling, program: Program) -> Failure | None:

@@ -72,9 +72,8 @@ class Term:
         """Of a spectrum, from the grid's first mode to its last."""
         lattice = Lattice(self.axes)
         steps, lowest = [float(spacing) for spacing in lattice.spacings], lattice.lowest
-        highest = [a.size // 2 if a.basis == "fourier" else a.size - 1 for a in self.axes]
         modes = (
-            [max(round(top * n / 16), low) for top, low in zip(highest, lowest, strict=True)]
+            [max(round(top * n / 16), low) for top, low in zip(lattice.highest, lowest, strict=True)]
             for n in range(17)
         )
         return [self.function(math.hypot(*map(float.__mul__, steps, map(float, mode)))) for mode in modes]

@@ -112,12 +112,15 @@ def _stray_values(block: Block, formula: Formula, sloped: bool) -> Failure | Non
                 and evaluate(expr, {t: ball(sympy.Rational(time))}).is_finite()
             ):
                 return Failure(f"{spelling} overflows in floating point at t = {time:.3g}")
-    # A rate is normalised in float64. The others scale fields in float32, where they are squared.
-    least, most = limits.FLOAT64 if formula is getattr(block, "rate", None) else limits.SCALES
+    # A rate is normalised in float64. Most others scale fields in float32, where they are squared.
+    special = {"rate": limits.FLOAT64, "gamma": limits.GAMMA}
+    least, most = next(
+        (each for key, each in special.items() if formula is getattr(block, key, None)), limits.SCALES
+    )
     peak = max(abs(value) for value in map(computed(formula.expr), TIMES))
     if peak > most or (peak < least and formula is not getattr(block, "epsilon", None)):
         message = (
-            f"{name} reaches {peak:.3g} in floating point, which is too {'small' if peak < 1 else 'large'}"
+            f"{name} peaks at {peak:.3g}, which is too {'small' if peak < 1 else 'large'} to compute with"
         )
         return Failure(message, help=f"scale it so that its largest value is between {least:g} and {most:g}")
     return None

@@ -36,6 +36,11 @@ class Lattice:
     def lowest(self) -> list[int]:
         return [int(axis.basis == "dirichlet") for axis in self.axes]
 
+    @property
+    def highest(self) -> tuple[int, ...]:
+        """The last mode that the grid resolves."""
+        return tuple(axis.size // 2 if axis.basis == "fourier" else axis.size - 1 for axis in self.axes)
+
     def wave_number(self, indices: tuple[int, ...]) -> Expr:
         squares = [(n * spacing / sympy.pi) ** 2 for n, spacing in zip(indices, self.spacings, strict=True)]
         return sympy.pi * power(sympy.Add(*squares), S.Half)

@@ -39,7 +39,7 @@ RULES = (
         "gamma_positive",
         "γ > 0 on (0, 1).",
         "The drift divides by γ, and where γ is zero x_t carries no noise to estimate (Definition 1).",
-        "Use a γ such as `sqrt(b*t*(1 - t))`, where b may be very small.",
+        "Use a γ such as `sqrt(b*t*(1 - t))`, with b as small as 1e-11.",
     ),
     Rule(
         "gamma_integrable",

@@ -164,7 +164,7 @@ def _stray_sensor(space: Space, coupling: Coupling) -> Failure | None:
     return None
 
 
-def _channels(field: Field, coupling: Coupling) -> int | None:
+def channels_of(field: Field, coupling: Coupling) -> int | None:
     if isinstance(field.time, tuple):
         return None
     if isinstance(field.data or coupling.data, Problem):
@@ -175,7 +175,9 @@ def _channels(field: Field, coupling: Coupling) -> int | None:
 
 
 def _other_channels(space: Space, coupling: Coupling) -> Failure | None:
-    sides = [[_channels(field, coupling) for field in side] for side in (coupling.source_fields, coupling.x1)]
+    sides = [
+        [channels_of(field, coupling) for field in side] for side in (coupling.source_fields, coupling.x1)
+    ]
     if not space.shared or not sides[0]:
         return None
     # Every field has at least one channel.

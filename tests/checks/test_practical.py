@@ -4,14 +4,16 @@ import pytest
 from language.reading import DATA, model
 
 from hsidsl import compiler
-from hsidsl.checks import coupling, drawing
+from hsidsl.checks import coupling, drawing, stepping
 from hsidsl.diagnostics import Source
 from hsidsl.runtime.domains import grid_noise
 from hsidsl.runtime.domains.meshes.noise import MODES
 from hsidsl.runtime.problems.recipes import RECIPES
+from hsidsl.runtime.processes import pilot
 from hsidsl.runtime.processes.fields import LARGEST_CONDITION
 
 PUBLISHED = "training { objective = velocity_denoiser }\n"
+LINE, ANGLE = 'field("u", axes = [sample, x])', 'field("u", axes = [sample, x], period = 360)'
 FIELD = "process { dX = dB, X0 = 0 }\n"
 
 
@@ -31,8 +33,9 @@ def problem(domain, data, more=""):
 # A spec with a gap, what fills it to break a rule, and what fills it to pass.
 NEAR_MISSES = {
     "representable": [
-        ("b = #\nschedule { γ(t) = sqrt(b*t*(1 - t)) }", "1e-400", "1e-12"),
-        ("b = #\nschedule { γ(t) = sqrt(b*t*(1 - t)) }", "1e-100", "1e4"),
+        ("b = #\nschedule { γ(t) = sqrt(b*t*(1 - t)) }", "1e-400", "1e-11"),
+        ("b = #\nschedule { γ(t) = sqrt(b*t*(1 - t)) }", "1e-30", "1e4"),
+        ("b = #\nschedule { γ(t) = sqrt(b*t*(1 - t)) }", "1e30", "1"),
         ("sampler s { ε = # }", "1e-400", "1e-200"),
         ("schedule { β(t) = sinh(#*t)/sinh(#) }", "800", "80"),
         ("sampler s { θ'(t) ∝ exp(-#/(t*(1 - t))), solver = em2 }", "200", "2"),
@@ -48,6 +51,15 @@ NEAR_MISSES = {
         (PUBLISHED + "sampler s { ε(t) = #, solver = em2, steps = 50, θ'(t) ∝ t*(1 - t) }", "t", "γ(t)^2"),
         ("sampler s { ε = #, solver = em2 }", "1e6", "1"),
         ("sampler s { ε = # }", "1e6", "1"),
+    ],
+    "steps_stable": [
+        ("process { dX = -100*X*dt + dB, X0 = 1, steps = # }", "49", "51"),
+        ("process { dX = [X[1], t - 900*X[0]]*dt + dB, X0 = [1, 0], steps = # }", "12", "300"),
+        ("process { dX = -#*X*dt + dB, X0 = 1 }", "1e5", "1e3"),
+        ("space { D = torus(16) }\nprocess { dX = (Δ(X)/9 - X^3)*dt + dB, X0 = 0, steps = # }", "130", "150"),
+    ],
+    "event_uncertain": [
+        ("process { dX = dB, X0 = [1, 3] }\ncondition { Y = abs(X(t)), above = # }", "0.5", "2")
     ],
     "epsilon_nonnegative": [("sampler s { ε(t) = (t - 0.3)^2/99 # 1e-12 }", "-", "+")],
     "epsilon_continuous": [("sampler s { ε(t) = 0.01*t^# }", "-0.01", "0.01")],
@@ -66,6 +78,7 @@ NEAR_MISSES = {
         (DATA + "coupling { x0 = gaussian }\nbridge b { given = # }", "x1", "x0"),
         (DATA + "coupling { x0 = observe(x1, count = 3) }\nbridge b { type = # }", "marginal", "conditional"),
         (DATA + "coupling { x0 = observe(x1, count = #) }", "9", "8"),
+        (DATA + f"coupling {{ x0 = {ANGLE}, x1 = #, pairing = optimal_transport }}", LINE, ANGLE),
         (problem("box(#, #)", "darcy_2d(99)"), "48", "32"),
         (problem("box(32, #)", "darcy_2d(99)"), "16", "32"),
         (problem("box(9)", "darcy_1d(#)"), "2", "3"),
@@ -121,4 +134,5 @@ def test_a_tiny_constant_that_fits_reaches_the_program():
 def test_the_checker_has_the_runtimes_own_figures():
     own = (drawing.KERNEL_TAIL, drawing.LARGEST_EMBEDDING, drawing.LARGEST_CONDITION, drawing.MESH_MODES)
     assert own == (grid_noise.KERNEL_TAIL, grid_noise.LARGEST_EMBEDDING, LARGEST_CONDITION, MODES)
+    assert stepping.MOST_ADDED_STEPS == pilot.MOST_STEPS
     assert {name: each.finest for name, each in RECIPES.items() if each.ndim == 2} == coupling.SOLVED_SIZES

@@ -44,7 +44,9 @@ class Basis(nn.Module):
                 unit = (
                     Axis(axis.size, "fourier", "left") if axis.periodic else Axis(axis.size, wall, "centres")
                 )
-                waves = Waves(unit) if modes is None else Waves(unit, keep=Waves(unit).orders < modes)
+                waves = Waves(unit)
+                if modes is not None:  # Sines have no order 0, and keep at least their first.
+                    waves = Waves(unit, keep=waves.orders < max(modes, int(waves.orders[0]) + 1))
                 k = waves.wave_numbers / axis.length
             self.waves.append(waves)
             # Modes that only the finest cells can hold count alike.

@@ -29,7 +29,9 @@ class Damaged(UserError):
 
 def save(path: Path, tensors: dict[str, Tensor], record: Json) -> None:
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-    tensors = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+    tensors = {
+        name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
     text = json.dumps(record)
     header = {"format": str(FORMAT), "hsidsl": __version__, "record": text, "sha256": _sum(tensors, text)}
     write_atomically(path, safetensors.torch.save(tensors, header))

@@ -44,13 +44,14 @@ def solve(
         eta = eta if found is None else found  # at an end, its limit along the path
         return velocity, eta
 
+    steps = _equal_steps(interpolant, sampler)
+    if sampler.start == "noise":  # which needs a clock that has moved, as a flat rate's has not at first
+        steps = [step for step in steps if step[0].at.t >= len(steps) ** -2]
     refined = bool(sampler.start == "noise" or sampler.epsilon) and (
-        drift.refined or (sampler.steps is None and _is_stiff(drift, interpolant, sampler))
+        drift.refined or not steps or (sampler.steps is None and _is_stiff(drift, steps))
     )
-    steps = _refined_steps(drift, interpolant, sampler) if refined else _equal_steps(interpolant, sampler)
+    steps = _refined_steps(drift, interpolant, sampler) if refined else steps
     if refined or sampler.start == "noise":  # γ(0) = 0, so the first z can enter only by an exact step
-        # A flat rate has yet to move.
-        steps = steps if refined else [step for step in steps if step[0].at.t >= len(steps) ** -2]
         state = first_state(drift, interpolant, steps[0][0].at, noise())
         yield steps[0][0].at.t, state
     middles = torch.tensor([(now.at.t + then.at.t) / 2 for now, then in steps], dtype=torch.float64)
@@ -62,13 +63,13 @@ def solve(
         yield 1.0, drift.endpoints(steps[-1][1].at, state)[1]
 
 
-def _is_stiff(drift: Drift, interpolant: Interpolant, sampler: Sampler) -> bool:
+def _is_stiff(drift: Drift, steps: list[tuple[Tick, Tick]]) -> bool:
     """Whether an equal step would overshoot in a direction that the model knows as finely as it can.
 
     More equal steps are no cure: towards an end, each crosses a fixed share of the way that is left.
     """
     finest = drift.noise_levels.low
-    ticks = (tick for step in _equal_steps(interpolant, sampler) for tick in step)
+    ticks = (tick for step in steps for tick in step)
     return any(-c_dt * at.gamma / (at.gamma**2 + finest**2) > STABLE_STEP for at, c_dt in ticks)
 
 

@@ -32,7 +32,7 @@ class Cosines(nn.Module):
         ends = self._stretched(torch.tensor([[0.0] * len(sides), sides], dtype=torch.float64))
         self.starts, spans = ends[0].tolist(), (ends[1] - ends[0]).tolist()
         self.scales = [side / span if span else 0.0 for side, span in zip(sides, spans, strict=True)]
-        long = [side for side in sides if side > 1 / count]
+        long = [side for side in sides if side >= 1 / count]
         reach = (2 * count / math.prod(long)) ** (1 / len(long))
         axes = [torch.arange(int(reach * side) + 1).double() / max(side, 1e-300) for side in sides]
         vectors = math.pi * torch.cartesian_prod(*axes)
