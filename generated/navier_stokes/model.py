@@ -159,7 +159,7 @@ def exponential_step(
 
     With a = E[x0 | X] and m = E[x1 | X] held fixed, z = (X - αa - βm)/γ is an Ornstein-Uhlenbeck process,
     which is moved exactly. Then a and m are taken as linear over the step. `noise` is a draw of N(0, C), or 0
-    if ε = 0. The last estimate of x1 is the draw.
+    if ε = 0. For that ODE, `estimate` has already moved the part of m that a Gaussian law explains.
     """
     (a, m), rho, (per_a, per_m) = estimate.latest, integrals.memory, integrals.slopes
     z = rho * (x - now.alpha * a - now.beta * m) / now.gamma + math.sqrt(1 - rho**2) * noise

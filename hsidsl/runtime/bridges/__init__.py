@@ -6,7 +6,8 @@ from hsidsl.runtime.bridges.interpolant import Bridge, Instant, Interpolant, Sam
 from hsidsl.runtime.bridges.marginal import MarginalModel
 from hsidsl.runtime.bridges.published import PublishedModel
 from hsidsl.runtime.bridges.solvers.classical import Tick, Velocity
-from hsidsl.runtime.bridges.solvers.exponential import Estimate, Integrals
+from hsidsl.runtime.bridges.solvers.estimates import Estimate
+from hsidsl.runtime.bridges.solvers.exponential import Integrals
 from hsidsl.runtime.bridges.time_change import TimeChange
 from hsidsl.runtime.outdated import refuse_outdated_program
 

@@ -18,6 +18,8 @@ Pair = tuple[Tensor, Tensor]
 TEMPERATURES = (0.8, 1, 1.2, 1.5, 2, 3, 5)
 LEAST_KRIGED = 0.7  # draws may be too wide for the declared instrument, and yet right for a poorer one
 DRAWS, BISECTIONS = 3, 4
+FEW_STEPS, CONVERGED_STEPS, MOST_COMPARED = (3, 4, 5, 6, 8, 12), 20, 256
+STEP_ERROR = 0.06  # of the spread, in root mean square. The spread itself is then right to about 1%
 OVERSHOT = 0.15  # in the factor's logarithm
 SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
@@ -37,6 +39,7 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     margin = SIGNIFICANCE if model.shaped or model.vector else 0.0
 
     shares = model.space.grid.shares(model.space.grid.place_of(given), given.device)
+    _set_steps(simulator, model, given[: simulator.grid.rows_per_chunk(given.device) // 2 or 1], step)
 
     def lacking(inflation: Tensor) -> Tensor:
         model.inflation.copy_(inflation.clamp_min(least))
@@ -51,7 +54,29 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
         learned = model.denoiser.variance + 1e-30
         excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
         model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
-    return {"inflation": model.inflation.tolist()}
+    return {"inflation": model.inflation.tolist(), "enough_steps": model.enough_steps}
+
+
+def _set_steps(
+    simulator: Simulator, model: ConditionalModel, given: Tensor, step: Callable[..., Tensor]
+) -> None:
+    """The fewest with which the ODE ends where it does with many, from the same noise, if any will do."""
+    model.enough_steps = None
+    if model.shaped:
+        return
+
+    def residuals(steps: int) -> Tensor:
+        model.enough_steps, noise = steps, simulator.randomness("steps")
+        found = simulator.simulate(given[:MOST_COMPARED], 1, Sampler(step, start="noise"), noise).samples[
+            :, 0
+        ]
+        return (found - guess.mean) / guess.scale * model.varies
+
+    guess = model.guess(given[:MOST_COMPARED])
+    converged = residuals(CONVERGED_STEPS)
+    allowed = STEP_ERROR**2 * (mean_square(converged) + 1e-6 * mean_square(converged).max())
+    close = (n for n in FEW_STEPS if (mean_square(residuals(n) - converged) <= allowed).all())
+    model.enough_steps = next(close, None)
 
 
 def settled(lacking: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:

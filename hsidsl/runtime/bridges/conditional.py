@@ -39,6 +39,7 @@ class ConditionalModel(Objective):
     inflation: Tensor  # of s in each channel, because training's residuals understate real ones
     profile: Tensor  # of μ's error over the points, whatever the case: often none at a wall, or most
     unevenness: Tensor | None  # of a named space's Gaussian draws, which s undoes
+    enough_steps: int | None = None  # for the ODE, where calibration found that a few will do
     denoiser_type, difficulty_type, largest_log = Denoiser, Difficulty, LARGEST_LOG
     clear_gap = 1 / 12  # noise of this share of the gap between two values leaves no doubt which is which
 
@@ -126,6 +127,7 @@ class ConditionalModel(Objective):
 
     def calibrate(self, facts: Json) -> None:
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
+        self.enough_steps = facts.get("enough_steps")
 
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         return given, wanted, z.new_zeros(len(z), dtype=torch.long), z, LEVEL_SPREAD * draws.normal()
@@ -203,7 +205,9 @@ class ConditionalModel(Objective):
 
     def condition(self, given: Tensor, guesses: Guess | None = None) -> Conditioned:
         guesses, denoiser = guesses or self.calibrated_guess(given), self.denoiser
-        drifts = ResidualDrifts(guesses, self.denoise, denoiser, self.varies, denoiser.levels(), self.shaped)
+        drifts = ResidualDrifts(
+            guesses, self.denoise, denoiser, self.varies, denoiser.levels(), self.shaped, self.enough_steps
+        )
         return Conditioned(guesses.mean, drifts, guesses.scale, guesses.local_scale)
 
     def _calibrated_guess(self, regressed: Regressed) -> Guess:

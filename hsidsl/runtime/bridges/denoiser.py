@@ -88,7 +88,7 @@ class Denoiser(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The estimates (batch, ends, *grid, channel), and the mean square error of their Gaussian part.
 
-        `weights` is (batch, ends); `gamma` and `time` are (batch,).
+        `weights` is (batch, ends); `gamma` and `time` are (batch,). Each may have one row for all.
         """
         ones = [1] * (noisy.ndim - 1)
         weights, blur = weights.view(-1, self.ends, *ones), gamma.view(-1, 1, *ones) ** 2 * self.noise_power
@@ -107,7 +107,8 @@ class Denoiser(nn.Module):
         wiener = synthesised(basis, cross / variance * modes)
         white = synthesised(basis, modes * (variance * self.whitening).rsqrt())
         seen = torch.cat([wiener * energy.rsqrt(), white], 1).movedim(1, -2).flatten(-2)
-        output = self.network(torch.cat([*context, seen.clamp(-LARGEST_INPUT, LARGEST_INPUT)], -1), time)
+        shown = torch.cat([*context, seen.clamp(-LARGEST_INPUT, LARGEST_INPUT)], -1)
+        output = self.network(shown, time.expand(noisy.shape[0]))
         return self._corrected(basis, wiener, output, remaining), error
 
     def _corrected(self, basis: Basis, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:

@@ -29,6 +29,11 @@ class Instant(NamedTuple):
     alpha_dot: float
     beta_dot: float
 
+    @property
+    def sigma(self) -> float:
+        """The noise on x1, in its own units."""
+        return self.gamma / self.beta
+
     def reversed(self) -> "Instant":
         """The same point of the path, as the opposite direction sees it."""
         return Instant(1 - self.t, self.beta, self.alpha, self.gamma, -self.beta_dot, -self.alpha_dot)

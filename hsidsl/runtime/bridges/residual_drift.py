@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from hsidsl.runtime.bridges.denoiser import Denoiser
+from hsidsl.runtime.bridges.denoiser import TINY, Denoiser
 from hsidsl.runtime.bridges.guess import Guess
 from hsidsl.runtime.bridges.interpolant import Instant
 from hsidsl.runtime.bridges.objective import rows
 from hsidsl.runtime.bridges.solvers.drift import Drift, NoiseLevels, TargetDrift
+from hsidsl.runtime.bridges.solvers.gaussian_part import GaussianPart
 from hsidsl.runtime.randomness import Draws
 
 
@@ -23,10 +24,12 @@ class ResidualDrifts:
     varies: Tensor
     levels: NoiseLevels
     shaped: bool
+    enough_steps: int | None  # None where no Gaussian part is solved
 
     def __call__(self, cases: Tensor, origin: Tensor, random: Draws) -> Drift:
         guess, levels = self.guesses.of(cases), self.levels
-        mean = guess.mean.double()
+        mean, basis = guess.mean.double(), self.denoiser.basis.at(guess.context[0])
+        spectrum = self.denoiser.spectra[0, 0]
 
         def estimate(at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:
             if at.beta * levels.high * 1e4 <= at.gamma:  # also at t = 0, where both vanish
@@ -34,11 +37,16 @@ class ResidualDrifts:
             seen = (state - at.alpha * origin) / at.beta
             if at.gamma <= at.beta * levels.low * 1e-4:
                 return origin, seen
-            residual, _ = self.denoise((seen - mean).float(), rows(at.gamma / at.beta, state), guess)
+            sigma = rows(at.sigma, state[:1])  # one for all rows, so that the filters are made once
+            residual, _ = self.denoise((seen - mean).float(), sigma, guess)
             return origin, mean + residual
 
         def scatter() -> Tensor:
-            modes = random.normal(*mean.shape[1:]) * self.denoiser.spectra[0, 0].sqrt()
-            return self.denoiser.basis.at(guess.context[0]).synthesise(modes) * self.varies
+            modes = random.normal(*mean.shape[1:]) * spectrum.sqrt()
+            return basis.synthesise(modes) * self.varies
 
-        return TargetDrift(estimate, origin, False, levels, scatter, refined=True, shaped=self.shaped)
+        drift = TargetDrift(estimate, origin, False, levels, scatter, refined=True, shaped=self.shaped)
+        if self.enough_steps:
+            drift.gaussian = GaussianPart(basis, mean, spectrum + TINY, self.denoiser.noise_power + TINY)
+            drift.enough_steps = self.enough_steps
+        return drift

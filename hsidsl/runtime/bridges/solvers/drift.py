@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.interpolant import Instant
+from hsidsl.runtime.bridges.solvers.gaussian_part import GaussianPart
 
 
 class NoiseLevels(NamedTuple):
@@ -30,6 +31,8 @@ class Drift(ABC):
     scatter: Callable[[], Tensor] | None = None  # draws from a Gaussian with the spectrum of x1 - E[x1 | x0]
     shaped: bool = False  # far from Gaussian, so that it takes more steps, and by default an SDE
     refined: bool = False  # whether the paper's solvers cut up steps that are too long for these levels
+    gaussian: GaussianPart | None = None
+    enough_steps: int | None = None  # for an ODE that solves the Gaussian part exactly, if it was measured
 
     @abstractmethod
     def endpoints(self, at: Instant, state: Tensor) -> tuple[Tensor, Tensor]:

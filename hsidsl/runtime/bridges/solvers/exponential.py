@@ -9,6 +9,8 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.interpolant import Epsilon, Instant, Interpolant, Sampler
 from hsidsl.runtime.bridges.solvers.drift import Drift
+from hsidsl.runtime.bridges.solvers.estimates import Estimate, GaussianEstimate
+from hsidsl.runtime.bridges.solvers.gaussian_part import GaussianPart
 from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journey
 from hsidsl.runtime.bridges.time_change import interpolate
 
@@ -25,40 +27,45 @@ class Integrals(NamedTuple):
     slopes: tuple[float, float]  # what X gains for each unit that a and m change by over the step
 
 
-class Estimate:
-    """Gives a = E[x0 | X] and m = E[x1 | X], and remembers the latest, and how they differ from those before.
-
-    The program's `step(estimate, x, now, then, integrals, noise)` evaluates it once, at `then`.
-    """
-
-    def __init__(self, drift: Drift, at: Instant, x: Tensor) -> None:
-        self._drift, self.latest = drift, drift.endpoints(at, x)
-        self.change = x.new_zeros(()), x.new_zeros(())
-
-    def __call__(self, at: Instant, x: Tensor) -> tuple[Tensor, Tensor]:
-        before, self.latest = self.latest, self._drift.endpoints(at, x)
-        self.change = self.latest[0] - before[0], self.latest[1] - before[1]
-        return self.latest
-
-
 def solve(
     drift: Drift, interpolant: Interpolant, sampler: Sampler, noise: Callable[[], Tensor]
 ) -> Iterator[tuple[float, Tensor]]:
     """Yield (t, X) after each evaluation."""
     epsilon = None if sampler.chooses_epsilon and drift.shaped else sampler.epsilon
-    steps = sampler.steps or _default_steps(drift, interpolant, epsilon)
-    logits = _nodes(drift, interpolant, steps)
-    instants = interpolant.at(logits.sigmoid())
     noisy = sampler.start != "zero" or epsilon  # an SDE has made its own noise by now
-    state = first_state(drift, interpolant, instants[0], noise() if noisy else None)
-    estimate = Estimate(drift, instants[0], state)
+    gaussian = drift.gaussian if noisy and epsilon == 0 and _falls(drift, interpolant) else None
+    steps = sampler.steps or (gaussian and drift.enough_steps) or _default_steps(drift, interpolant, epsilon)
+    logits = _nodes(drift, interpolant, steps, bool(gaussian))
+    instants = interpolant.at(logits.sigmoid())
+    if gaussian:
+        state = _gaussian_start(drift, gaussian, instants[0], noise())
+        estimate: Estimate = (near := GaussianEstimate(drift, gaussian, instants[0], state))
+        state = near.caught_up(instants[0], state)
+    else:
+        state = first_state(drift, interpolant, instants[0], noise() if noisy else None)
+        estimate = Estimate(drift, instants[0], state)
 
     for index in range(1, steps):
         now, then = instants[index - 1], instants[index]
         yield now.t, state
         integrals = _integrals(interpolant, epsilon, float(logits[index - 1]), float(logits[index]))
+        estimate.hold(now, then, state)
         state = sampler.step(estimate, state, now, then, integrals, noise() if integrals.memory < 1 else 0.0)
-    yield 1.0, estimate.latest[1]
+    yield 1.0, estimate.end(instants[-1], state)
+
+
+def _falls(drift: Drift, interpolant: Interpolant) -> bool:
+    """Whether the schedule's noise only ever falls, and is not all gone at once."""
+    times = journey(drift, interpolant).logits.sigmoid()
+    return bool(((interpolant.gamma(times) / interpolant.beta(times)).diff() < 0).all())
+
+
+def _gaussian_start(drift: Drift, gaussian: GaussianPart, at: Instant, z: Tensor) -> Tensor:
+    """Drawn at one level and carried to the first, so that a seed's draws hardly depend on the steps."""
+    assert drift.scatter
+    high = drift.noise_levels.high
+    noisy = gaussian.basis.analyse(drift.scatter() + high * z.float())
+    return at.alpha * drift.origin + at.beta * gaussian.field(gaussian.carried(noisy, 0.0, high, at.sigma))
 
 
 def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: Epsilon | None) -> int:
@@ -66,9 +73,8 @@ def _default_steps(drift: Drift, interpolant: Interpolant, epsilon: Epsilon | No
     first, last = _nodes(drift, interpolant, USUAL_STEPS)[[0, -1]].tolist()
     forgetting = _forgetting(interpolant, epsilon, first, last)
     crossed = math.log(drift.noise_levels.high / drift.noise_levels.low) * drift.shaped
-    return math.ceil(
-        max(USUAL_STEPS * (3 if drift.marginal else 1), crossed / SHAPED_STEP, forgetting / 0.18)
-    )
+    least = 3 * USUAL_STEPS if drift.marginal else USUAL_STEPS // 2 if drift.shaped else USUAL_STEPS
+    return math.ceil(max(least, crossed / SHAPED_STEP, forgetting / 0.18))
 
 
 def _forgetting(interpolant: Interpolant, epsilon: Epsilon | None, first: float, last: float) -> float:
@@ -79,9 +85,16 @@ def _forgetting(interpolant: Interpolant, epsilon: Epsilon | None, first: float,
     return min(float(panels.sum()), max(3 * shaping, MUCH_FORGETTING), MOST_FORGETTING)
 
 
-def _nodes(drift: Drift, interpolant: Interpolant, steps: int) -> Tensor:
-    """Logits of the times. Their range widens with their number, so cutting it off is of second order too."""
-    widening = math.sqrt(steps / USUAL_STEPS) if steps < USUAL_STEPS else steps / USUAL_STEPS
+def _nodes(drift: Drift, interpolant: Interpolant, steps: int, gaussian: bool = False) -> Tensor:
+    """Logits of the times. Their range widens with their number, so cutting it off is of second order too.
+
+    What lies beyond the range is solved too if the `gaussian` part is, so then a few steps crowd more.
+    """
+    widening, (low, high) = steps / USUAL_STEPS, drift.noise_levels
+    if widening < 1 and drift.shaped:  # its shapes are decided at the ends of the range too
+        widening = 1
+    elif widening < 1:
+        widening = max(widening if gaussian else math.sqrt(widening), (low / high) ** 0.25)
     logits, travelled = journey(drift, interpolant, widening)
     return interpolate(torch.linspace(0, 1, steps, dtype=torch.float64) * travelled[-1], travelled, logits)
 
