@@ -215,6 +215,11 @@ class Grid:
         return torch.stack(channels, -1).float()
 
     @property
+    def filtered_up_to(self) -> int:
+        """Points. A network's levels that have no more are filtered in `local_basis`, as well as convolved."""
+        return {1: 64, 2: 128, 3: 512}[self.ndim]
+
+    @property
     def framing(self) -> list[int]:
         """The zeros that a convolution adds on each axis, after `framed` and the wrapping of circles."""
         return [int(not axis.periodic) for axis in self.axes]

@@ -11,7 +11,6 @@ from hsidsl.runtime.precision import fast_dtype
 
 PATCHED_FROM = {1: 128, 2: 40**2, 3: 16**3}  # points; on such grids the first level is already halved
 COARSEST_SIDE = {1: 16, 2: 8, 3: 8}
-SPECTRAL_UP_TO = {1: 64, 2: 128, 3: 512}  # points in a level
 TIME_FEATURES = 32
 # Above this mean square, a block's product grows only linearly. Undamped, training blows up at high rates
 # and an outlier is raised to the power 2^blocks; clipped, saturated units never recover.
@@ -26,7 +25,7 @@ class Block(nn.Module):
         self, grid: Grid, width: int, settings: Network, timed: bool, last: bool, sines: bool
     ) -> None:
         super().__init__()
-        spectral = grid.size <= SPECTRAL_UP_TO[grid.ndim] or last
+        spectral = grid.size <= grid.filtered_up_to or last
         self.filter = SpectralFilter(grid, width, settings.modes or 64, sines) if spectral else None
         self.stencil, self.gate = Stencil(grid, width), Pointwise(width, width)
         self.clock = Pointwise(TIME_FEATURES, width) if timed else None

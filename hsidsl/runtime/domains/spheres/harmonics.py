@@ -23,6 +23,8 @@ POLE = 0.01  # cells: the radius that is taken for a row on a pole, which no wav
 class Harmonics(Basis):
     """The mode (j, ±m) has m waves round the globe and j nodes between the poles. Its degree is j + m."""
 
+    shells: Tensor
+
     def __init__(self, north: Axis, east: Axis, radius: float, modes: int | None = None) -> None:
         nn.Module.__init__(self)
         circle = Axis(east.size, "fourier", "left")
@@ -33,7 +35,7 @@ class Harmonics(Basis):
         self.zonal = Zonal(functions[..., :count], self.groups)
         shares = north.weights() / north.weights().mean()
         self.register_buffer("density", shares.float()[:, None, None], persistent=False)
-        self.distinct, self.cell = (count, int(orders.max()) + 1), north.spacing * east.spacing
+        self.distinct, self.cell = (count + 1, int(orders.max()) + 1), north.spacing * east.spacing
         self.components = [
             torch.arange(count) * math.pi / north.length,
             self.circle.wave_numbers / east.length,
@@ -41,6 +43,8 @@ class Harmonics(Basis):
         # The degree l, where k² = l(l + 1). Modes that only the cells near a pole can hold count alike.
         degrees = (squares[self.groups, :count].T * radius**2 + 0.25).sqrt() - 0.5
         self.degrees = (degrees / radius).clamp_max(math.pi * math.hypot(1 / north.spacing, 1 / east.spacing))
+        shells = (self.degrees * radius).round().long().clamp_max(int(orders.max()))
+        self.register_buffer("shells", shells.flatten(), persistent=False)
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         return self.circle.synthesise(self.zonal(coefficients), 2)
@@ -57,7 +61,9 @@ class Harmonics(Basis):
         return self.degrees**2 * self.cell
 
     def by_mode(self, table: Tensor) -> Tensor:
-        return table.index_select(1, self.circle.orders)
+        """The last row is by degree and is added to all, so that what turns with the globe is learned once."""
+        isotropic = table[-1].index_select(0, self.shells).unflatten(0, self.degrees.shape)
+        return table[:-1].index_select(1, self.circle.orders) + isotropic
 
     def whitening(self) -> Tensor:
         assert self.density is not None

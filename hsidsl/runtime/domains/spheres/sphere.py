@@ -192,6 +192,11 @@ class Sphere(Grid):
         return HeatTaper(self.local_basis(), self.axes, self.radius)
 
     @property
+    def filtered_up_to(self) -> int:
+        """More than on a box: a stencil narrows towards the poles, and a filter of harmonics does not."""
+        return 2048
+
+    @property
     def framing(self) -> list[int]:
         return [0, 0]
 
