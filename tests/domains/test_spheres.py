@@ -154,6 +154,15 @@ def test_a_harmonic_shows_at_its_degree_however_it_is_turned(rows):
     assert (power[0, degrees.round() == 6] > 0.97 * power[0].sum(0)).all()
 
 
+def test_a_covariance_fitted_for_kriging_reaches_across_the_pole():
+    domain, exact = sphere(12, 24), Covariance(kernel=lambda r: (-2 * r**2).exp())
+    law, fields = domain.stationary(), exact.on(domain).draw(Identity(), 1)[..., 0]
+    table = law.table(law.power(fields).sum(0).double())
+    matrix = table.kernel[table.firsts[:, None] + table.seconds]
+    assert (matrix - covariance_of(exact, domain)).abs().max() < 0.03
+    assert torch.allclose(law.applied(table, torch.eye(288).double().view(-1, 12, 24)).flatten(1), matrix)
+
+
 def test_the_taper_is_a_gaussian_of_the_distance():
     domain = sphere(24, 48)
     points = cartesian(domain.points()).flatten(0, 1)[[0, 12 * 48]]

@@ -38,8 +38,8 @@ class ConditionalModel(Objective):
     bounds: Tensor
     inflation: Tensor  # of s in each channel, because training's residuals understate real ones
     profile: Tensor  # of μ's error over the points, whatever the case: often none at a wall, or most
-    unevenness: Tensor | None  # of a named space's Gaussian draws, which s undoes
     enough_steps: int | None = None  # for the ODE, where calibration found that a few will do
+    unevenness: Tensor | None  # of the Gaussian draws on a named space or on uneven cells, which s undoes
     denoiser_type, difficulty_type, largest_log = Denoiser, Difficulty, LARGEST_LOG
     clear_gap = 1 / 12  # noise of this share of the gap between two values leaves no doubt which is which
 
@@ -67,7 +67,8 @@ class ConditionalModel(Objective):
             self.denoiser.noise_power = torch.ones(*grid.shape, channels)
             self.denoiser.basis = OwnBases(target.spaces)
             self.denoiser.whitening = self.denoiser.basis.whitening()
-        self.register_buffer("unevenness", torch.ones_like(self.profile) if target.spaces.copies else None)
+        uneven = target.spaces.copies or self.denoiser.basis.density is not None
+        self.register_buffer("unevenness", torch.ones_like(self.profile) if uneven else None)
         self.denoiser.clear = self.clear_gap * self.regression.levels.diff(dim=0)[0]
         self._difficulty = self.difficulty_type()
 
@@ -109,9 +110,10 @@ class ConditionalModel(Objective):
         self.denoiser.noise_power.copy_(
             noise_power(noise, grid, wanted.device, place) if power is None else power
         )
-        if isinstance(basis := self.denoiser.basis, OwnBases):
-            z = noise.draw(Draws([("unevenness",)], 256, wanted.device), self.space.channels)
-            self.unevenness = basis.unevenness(self.denoiser.spectra[0, 0], z)
+        if self.unevenness is not None:
+            draws = Draws([("unevenness",)], min(max(2**22 // grid.size, 16), 256), wanted.device)
+            z = noise.draw(draws, self.space.channels)
+            self.unevenness.copy_(self.denoiser.basis.unevenness(self.denoiser.spectra[0, 0], z))
 
     def follow(self, statistics: dict[str, Tensor]) -> None:
         before = (self.mean_square_error + 1e-30) / self.balance**2
@@ -161,8 +163,8 @@ class ConditionalModel(Objective):
                 statistics["spectra"] = self.denoiser.spectra_of(
                     (error / guess.scale)[:, None], regressed.features
                 )
-                if isinstance(basis := self.denoiser.basis, OwnBases):
-                    statistics["unevenness"] = basis.unevenness(self.denoiser.spectra[0, 0], z)
+                if self.unevenness is not None:
+                    statistics["unevenness"] = self.denoiser.basis.unevenness(self.denoiser.spectra[0, 0], z)
         return loss, statistics
 
     def score(self, *batch: Tensor) -> Tensor:

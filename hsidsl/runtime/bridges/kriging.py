@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hsidsl.runtime.bridges.gaps import cases_at_once
 from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.domains.stationary import Table
 from hsidsl.runtime.fields import FieldSet
 from hsidsl.runtime.fields.sensors import DENSITY_RANGE
 from hsidsl.runtime.subsets import one_of_each_run, spread_out
@@ -42,7 +43,7 @@ class Kriging(nn.Module):
     """A case's `misfit` is its mean square in the prior's own metric. Noise raises it, and then the case's
     nugget is raised until it is usual again."""
 
-    spectrum: Tensor  # (channel, *modes) on a torus that holds the grid and its mirror image in each wall
+    spectrum: Tensor  # (channel, *modes) of the domain's `stationary` covariance
     nuggets: Tensor  # the variance of a reading's error
     usual: Tensor  # the median findings in training
     largest: Tensor  # and the largest misfit
@@ -53,9 +54,8 @@ class Kriging(nn.Module):
         self.grid, self.most = grid, max(MOST_READINGS, side.readings or 0)
         self.densest = min(round(DENSITY_RANGE * (side.readings or grid.size)), grid.size)
         self.fields = [channel for channel, scalar in enumerate(side.scalar) if not scalar]
-        self.torus = [axis.size * (1 if axis.periodic else 2) for axis in grid.axes]
-        modes = [*self.torus[:-1], self.torus[-1] // 2 + 1]
-        self.register_buffer("spectrum", torch.zeros(side.channels, *modes))
+        self.law = grid.stationary()
+        self.register_buffer("spectrum", torch.zeros(side.channels, *self.law.modes))
         self.register_buffer("nuggets", torch.ones(side.channels))
         self.register_buffer("usual", torch.ones(3, side.channels))
         self.register_buffer("largest", torch.full((side.channels,), math.inf))
@@ -71,9 +71,7 @@ class Kriging(nn.Module):
     def fit(self, anomalies: Tensor, wanted: Tensor, read: Tensor) -> None:
         """The spectrum is that of `anomalies`. `read` are readings of `wanted`, to choose the nuggets by."""
         for case in anomalies.nan_to_num().movedim(-1, 1):
-            for dim, axis in enumerate(self.grid.axes, 1):
-                case = case if axis.periodic else torch.cat([case, case.flip(dim)], dim)
-            self.spectrum += torch.fft.rfftn(case, self.torus, norm="ortho").abs() ** 2 / len(anomalies)
+            self.spectrum += self.law.power(case) / len(anomalies)
         few, errors = spread_out(len(read), TRIED_CASES), []
         for nugget in NUGGETS:
             self.nuggets.fill_(nugget)
@@ -93,17 +91,14 @@ class Kriging(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The guess, and the findings (batch, 3, channel)."""
         guess, found = x.nan_to_num(), x.new_ones(len(x), 3, x.shape[-1])
-        inside = [slice(size) for size in self.grid.shape]
         for channel in self.fields:
-            spectrum = self.spectrum[channel].double()
-            kernel, factors = self._by_offset(torch.fft.irfftn(spectrum, self.torus)), Factors()
-            places = self._places(kernel)
+            table, factors = self.law.table(self.spectrum[channel].double()), Factors()
             for first in range(0, len(x), cases_at_once(x)):
                 cases = slice(first, first + cases_at_once(x))
-                solved = self._solve(x[cases, ..., channel], channel, kernel.flatten(), places, factors)
-                weights, found[cases, :, channel] = solved
-                modes = torch.fft.rfftn(weights, self.torus) * spectrum
-                guess[cases, ..., channel] = torch.fft.irfftn(modes, self.torus)[:, *inside]
+                weights, found[cases, :, channel] = self._solve(
+                    x[cases, ..., channel], channel, table, factors
+                )
+                guess[cases, ..., channel] = self.law.applied(table, weights)
         return guess, found
 
     def summary(self, found: Tensor) -> Tensor:
@@ -121,17 +116,15 @@ class Kriging(nn.Module):
         tolerated = 2.5 * (self.largest / self.usual[MISFIT]) ** 2
         return (found[:, NUGGET] * relative).sqrt() * (relative > tolerated)
 
-    def _solve(
-        self, values: Tensor, channel: int, kernel: Tensor, places: Tensor, factors: Factors
-    ) -> tuple[Tensor, Tensor]:
+    def _solve(self, values: Tensor, channel: int, table: Table, factors: Factors) -> tuple[Tensor, Tensor]:
         """The weights on the grid, and the findings, for some cases of one channel."""
         if len(factors) > FACTORS_KEPT:
             factors.clear()
         chosen = self._chosen(values)
         readings = values.flatten(1).gather(1, chosen)[..., None]
         present, readings = ~readings.isnan(), readings.nan_to_num().double()
-        own, probes, count = places[chosen][..., None], places[self.probes], present.sum(1, keepdim=True)
-        offsets = len(kernel) // 2 - own
+        own, probes = table.seconds[chosen][..., None], table.seconds[self.probes]
+        kernel, offsets, count = table.kernel, table.firsts[chosen][..., None], present.sum(1, keepdim=True)
         least, usual, largest = (
             v[channel].double() for v in (self.nuggets, self.usual[MISFIT], self.largest)
         )
@@ -165,7 +158,8 @@ class Kriging(nn.Module):
             fit = Fit(*(torch.where(raising, new, old) for new, old in zip(calmer, fit, strict=True)))
         weights = torch.linalg.solve_triangular(fit.factor.mT, fit.white, upper=True)[..., 0]
         explained = torch.linalg.solve_triangular(fit.factor, between(probes), upper=False)
-        variance = (kernel.max() - explained.square().sum(1, keepdim=True).mean(2, keepdim=True)).clamp_min(0)
+        prior = kernel[table.firsts[self.probes] + probes].mean()
+        variance = (prior - explained.square().sum(1, keepdim=True).mean(2, keepdim=True)).clamp_min(0)
         found = torch.cat([fit.nugget, fit.misfit, variance + fit.nugget], 1)[..., 0].to(values.dtype)
         return weights.new_zeros(len(values), self.grid.size).scatter(1, chosen, weights).view(
             values.shape
@@ -177,15 +171,3 @@ class Kriging(nn.Module):
         count = (~missing).sum(1, keepdim=True)
         size = min(self.densest if is_tracing() else int(count.max()), self.most)
         return missing.byte().argsort(stable=True).gather(1, one_of_each_run(count.clamp_min(size), size))
-
-    def _places(self, kernel: Tensor) -> Tensor:
-        """For each point, how far it lies in the flattened kernel from the first."""
-        places = torch.arange(kernel.numel(), device=kernel.device).view(kernel.shape)
-        return places[*map(slice, self.grid.shape)].flatten()
-
-    def _by_offset(self, kernel: Tensor) -> Tensor:
-        """The kernel at every offset between two points, with zero in the middle."""
-        for dim, size in enumerate(self.grid.shape):
-            offsets = torch.arange(1 - size, size, device=kernel.device)
-            kernel = kernel.index_select(dim, offsets % kernel.shape[dim])
-        return kernel

@@ -12,7 +12,7 @@ from hsidsl.runtime.domains.axis import Axis
 from hsidsl.runtime.domains.domain import weighed
 from hsidsl.runtime.domains.eigenfunctions import Eigenfunctions, is_solved
 from hsidsl.runtime.domains.grid import Grid
-from hsidsl.runtime.domains.waves import Waves, lengths
+from hsidsl.runtime.domains.waves import Waves, along, lengths
 
 
 class Basis(nn.Module):
@@ -91,6 +91,22 @@ class Basis(nn.Module):
         for dim, waves in enumerate(self.waves):
             table = table.index_select(dim, waves.orders)
         return table
+
+    def unevenness(self, spectrum: Tensor, z: Tensor) -> Tensor:
+        """The relative variance at each point of a field of independent modes. Rows of noise `z` may tell it.
+
+        It is largest at a wall. Where points crowd there, too little of the loss lies on them to undo that.
+        """
+        return (self._variances(spectrum) + 1e-30) / (spectrum.flatten(0, -2).sum(0) + 1e-30)
+
+    def _variances(self, power: Tensor) -> Tensor:
+        """At each point, of independent modes with this (*grid, channel). An even axis has their average."""
+        for dim, waves in enumerate(self.waves):
+            if isinstance(waves, Eigenfunctions):
+                power = along(waves.matrix.square(), power, dim)
+            else:
+                power = power.sum(dim, keepdim=True)
+        return power
 
     def whitening(self) -> Tensor:
         """The inverse of each mode's power in a field of independent unit values."""

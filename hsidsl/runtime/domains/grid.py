@@ -16,6 +16,7 @@ from hsidsl.runtime.domains.domain import Covariance, Located, Noise, Subscripts
 from hsidsl.runtime.domains.grid_noise import series_noise
 from hsidsl.runtime.domains.locating import located_axes
 from hsidsl.runtime.domains.resampling import differences, resample_axes
+from hsidsl.runtime.domains.stationary import Stationary
 from hsidsl.runtime.domains.tapers import AxesTaper
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
@@ -216,7 +217,7 @@ class Grid:
 
     @property
     def filtered_up_to(self) -> int:
-        """Points. A network's levels that have no more are filtered in `local_basis`, as well as convolved."""
+        """Points. A network's levels that have no more are filtered in `local_basis` too."""
         return {1: 64, 2: 128, 3: 512}[self.ndim]
 
     @property
@@ -294,6 +295,9 @@ class Grid:
         from hsidsl.runtime.domains.spreading import Spreading
 
         return torch.where(x.isnan(), Spreading(self, 1).to(x.device)(x)[0][..., 0], x)
+
+    def stationary(self) -> Stationary:
+        return Stationary(self.axes)
 
     def taper(self) -> Taper:
         return AxesTaper(self.axes)

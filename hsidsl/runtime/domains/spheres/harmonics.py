@@ -23,6 +23,7 @@ POLE = 0.01  # cells: the radius that is taken for a row on a pole, which no wav
 class Harmonics(Basis):
     """The mode (j, ±m) has m waves round the globe and j nodes between the poles. Its degree is j + m."""
 
+    groups: Tensor
     shells: Tensor
 
     def __init__(self, north: Axis, east: Axis, radius: float, modes: int | None = None) -> None:
@@ -30,7 +31,8 @@ class Harmonics(Basis):
         circle = Axis(east.size, "fourier", "left")
         self.circle = Waves(circle, keep=Waves(circle).orders < (modes or east.size))
         orders, self.points = self.circle.orders, north.size * east.size
-        self.groups, count = groups(north.size, orders), min(modes or north.size, north.size)
+        self.register_buffer("groups", groups(north.size, orders), persistent=False)
+        count = min(modes or north.size, north.size)
         squares, functions = _found(north, radius, int(orders.max()))
         self.zonal = Zonal(functions[..., :count], self.groups)
         shares = north.weights() / north.weights().mean()
@@ -61,9 +63,14 @@ class Harmonics(Basis):
         return self.degrees**2 * self.cell
 
     def by_mode(self, table: Tensor) -> Tensor:
-        """The last row is by degree and is added to all, so that what turns with the globe is learned once."""
+        """The last row is by degree and is added to all, so that an isotropic part is learned once."""
         isotropic = table[-1].index_select(0, self.shells).unflatten(0, self.degrees.shape)
         return table[:-1].index_select(1, self.circle.orders) + isotropic
+
+    def _variances(self, power: Tensor) -> Tensor:
+        matrices = self.zonal.matrices
+        grouped = power.new_zeros(len(matrices), len(power), power.shape[-1])
+        return (matrices.square() @ grouped.index_add(0, self.groups, power.transpose(0, 1))).sum(0)[:, None]
 
     def whitening(self) -> Tensor:
         assert self.density is not None

@@ -21,6 +21,8 @@ from hsidsl.runtime.domains.resampling import differences
 from hsidsl.runtime.domains.spheres import latitudes
 from hsidsl.runtime.domains.spheres.harmonics import Harmonics, HeatTaper
 from hsidsl.runtime.domains.spheres.noise import SphereNoise
+from hsidsl.runtime.domains.spheres.stationary import LARGEST_TABLE, ZonallyStationary
+from hsidsl.runtime.domains.stationary import Stationary
 from hsidsl.runtime.errors import UserError
 
 
@@ -187,6 +189,12 @@ class Sphere(Grid):
     def fingerprint(self, covariance: Covariance) -> Tensor:
         """A coarse sphere tells as much, and a fine one's noise takes long to set up."""
         return covariance.on(sphere(8, 16, self.radius)).eigenvalues
+
+    def stationary(self) -> Stationary:
+        """On a very fine grid kriging goes by indices, and leaves more to the network near the poles."""
+        if self.size * self.shape[0] > LARGEST_TABLE:
+            return super().stationary()
+        return ZonallyStationary(self.axes[0], self.axes[1], self.local_basis())
 
     def taper(self) -> Taper:
         return HeatTaper(self.local_basis(), self.axes, self.radius)
