@@ -12,6 +12,7 @@ from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.state_space import StateSpace
 
 MOST_CENTRES, FEWEST_CENTRES = 512, 16
+FITTED_VALUES = 2**26  # in all the cases that it keeps, which are held at once
 MOST_INPUTS = 24  # parameters, and likewise components of fields
 MOST_MODES, MOST_VALUES = 64, 2**23  # the latter in all the modes
 MOST_CHANNELS = 16  # since each has a kernel of its own
@@ -29,8 +30,8 @@ def centres_for(space: StateSpace, cases: int, design: Design) -> int:
         return 0
     few = (all(source.scalar) or all(target.scalar)) and sum(source.scalar) <= MOST_INPUTS
     exact = not (source.gappy or target.gappy or any(source.noise) or design.faint)
-    fits = few and exact and target.channels <= MOST_CHANNELS and cases >= FEWEST_CENTRES
-    return min(cases, MOST_CENTRES) * fits
+    centres = min(cases, MOST_CENTRES, FITTED_VALUES // (space.grid.size * (source.channels + target.channels)))
+    return centres * (few and exact and target.channels <= MOST_CHANNELS and centres >= FEWEST_CENTRES)
 
 
 class Emulator(nn.Module):

@@ -68,7 +68,7 @@ class BridgeTask(Task):
             drifting = bool(data.train.lag) and setup.grid.regular and drifts(history)
             network = replace(network, stepping=True, drifting=drifting)
         network = design.choose(self.space, given, wanted, network)
-        centres = centres_for(self.space, min(len(data.train), self._fitted_cases()), network)
+        centres = centres_for(self.space, len(data.train), network)
         self.choices = asdict(replace(network, centres=centres))
         self.choices["transforms"] = self.transforms
         # Kriging's systems change size from case to case, and a mesh's tables are made by SciPy.
@@ -91,7 +91,7 @@ class BridgeTask(Task):
         if self.choices.get("perceptron"):
             self.weight_decay = defaults.VECTOR_WEIGHT_DECAY
         model = self.setup.model(self.name, self.space, design.Design(**self.choices)).to(self.device)
-        model.fit(*self.examples.for_fitting(self._fitted_cases()), self.examples.noise)
+        model.fit(*self.examples.for_fitting(max(self._fitted_cases(), self.choices.get("centres", 0))), self.examples.noise)
         return model
 
     def _fitted_cases(self) -> int:

@@ -34,7 +34,7 @@ class BridgeModule(nn.Module):
         if not bridge.grid.placed:
             raise UserError(
                 "a module works on one mesh, but each of this bridge's cases has its own. Name a file that "
-                "holds it: mesh=FILE"
+                "holds it: mesh='FILE'"
             )
         self.bridge, self.sampler, self.check = bridge, sampler, check
         bridge.model.requires_grad_(False)
