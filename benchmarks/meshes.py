@@ -1,6 +1,6 @@
 """Bridges on meshes: against GINO, against POD with radial basis functions, and as meshes grow.
 
-python benchmarks/meshes.py [blobs] [gino] [smithers] [growth]      Needs the `benchmarks` extra.
+python benchmarks/meshes.py [blobs] [one_mesh] [gino] [smithers] [growth]      Needs the `benchmarks` extra.
 
 Budgets are in CPU time, so run it on one thread.
 """
@@ -24,7 +24,7 @@ import peer_models
 import skfem
 import torch
 from exact_answers import A_TO_U, trained
-from mesh_problems import poisson_on_blobs, spiral
+from mesh_problems import poisson_on_blobs, poisson_on_one_mesh, spiral
 from scipy.interpolate import RBFInterpolator
 
 from hsidsl.runtime.training import loop
@@ -66,6 +66,17 @@ def blobs(folder, minutes=3):
         found = bridge.sample(data, draws=8)
         spread = spread_over_skill(found.samples, truth)
         yield f"{name}: error {error(found.mean, truth)}%, spread over skill {spread}"
+
+
+def one_mesh(folder, minutes=0.3):
+    """A model of one mesh, asked on others."""
+    data = poisson_on_one_mesh(600, 1, skfem.MeshTri.init_circle(3))
+    bridge = trained(folder, f"{SPACE}{A_TO_U}\ntraining {{ minutes = {minutes} }}", **data)()
+    discs = [*map(skfem.MeshTri.init_circle, (3, 4)), *map(spiral, (110, 145, 300))]
+    for data in (poisson_on_one_mesh(20, 2, disc) for disc in discs):
+        truth, found = data.pop("u"), bridge.sample(data, draws=4)
+        spread = spread_over_skill(found.samples, truth)
+        yield f"{len(data['xy'])} points: error {error(found.mean, truth)}%, spread over skill {spread}"
 
 
 def gino(folder, minutes=3):
@@ -223,7 +234,7 @@ def _costs(folder, own, side, cases=8, steps=6):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("blobs", "gino", "smithers", "growth"):
+    for name in sys.argv[1:] or ("blobs", "one_mesh", "gino", "smithers", "growth"):
         with TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
             for line in globals()[name](Path(scratch)):
                 print(f"{name}: {line}", file=sys.__stdout__, flush=True)

@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull, Delaunay
 
 from hsidsl.runtime.domains import Covariance, mesh
 from hsidsl.runtime.domains.meshes.cells import kind_of, simplices, sizes
-from hsidsl.runtime.domains.meshes.geometry import Geometry
+from hsidsl.runtime.domains.meshes.geometry import Centres, Geometry
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.randomness import Draws
 
@@ -148,8 +148,20 @@ def test_the_cosines_crowd_where_the_points_do():
 def test_what_cells_leave_out_is_about_the_error_of_interpolating():
     coarse, fine = domain(*disc(3)), domain(*disc(5))
     few, many = (own.points().square().sum(1)[None, :, None].float() for own in (coarse, fine))
-    missed = (coarse.move(few, fine) - many).square().mean().sqrt()
+    points, shares = coarse.corners(fine.points())
+    missed = ((few[0, points, 0] * shares).sum(1) - many.flatten()).square().mean().sqrt()
     assert 0.5 < coarse.unresolved(few) / missed < 1.5
+    inside = ~fine.walls()
+    torch.testing.assert_close(coarse.move(few, fine)[:, inside], many[:, inside], atol=1e-4, rtol=0)
+
+
+def test_values_pass_between_cells_and_points_by_size():
+    points, cells = disc(2)
+    nodes = Geometry.checked(points, [("line", cells[:3, :2]), ("triangle", cells)])
+    centres = Geometry.from_text(Centres(nodes).to_text())
+    np.testing.assert_allclose(centres.gathered(points, on_cells=False), points[cells].mean(1))
+    on_cells = np.random.default_rng(0).standard_normal((3 + len(cells), 1))
+    assert nodes.weights @ nodes.gathered(on_cells, True) == pytest.approx(centres.weights @ on_cells[3:])
 
 
 def test_noise_with_a_kernel_has_that_covariance_at_any_points():

@@ -30,7 +30,9 @@ def centres_for(space: StateSpace, cases: int, design: Design) -> int:
         return 0
     few = (all(source.scalar) or all(target.scalar)) and sum(source.scalar) <= MOST_INPUTS
     exact = not (source.gappy or target.gappy or any(source.noise) or design.faint)
-    centres = min(cases, MOST_CENTRES, FITTED_VALUES // (space.grid.size * (source.channels + target.channels)))
+    centres = min(
+        cases, MOST_CENTRES, FITTED_VALUES // (space.grid.size * (source.channels + target.channels))
+    )
     return centres * (few and exact and target.channels <= MOST_CHANNELS and centres >= FEWEST_CENTRES)
 
 

@@ -16,7 +16,7 @@ from hsidsl.runtime.bridges.objective import Objective
 from hsidsl.runtime.bridges.setup import Setup
 from hsidsl.runtime.domains import Mesh, Noise, weighed
 from hsidsl.runtime.domains.meshes.modes import MeshBasis
-from hsidsl.runtime.domains.meshes.variants import Variant, shaken, subdivided
+from hsidsl.runtime.domains.meshes.variants import shaken, subdivided
 from hsidsl.runtime.runs import Json
 from hsidsl.runtime.subsets import spread_out
 
@@ -55,7 +55,7 @@ def fit_remeshing(setup: Setup, name: str, trained: Objective, examples: Example
         finer = other = torch.zeros_like(y[0])
         if len(mesh.own.cells) and not source.gappy and mesh.size <= MEASURED_POINTS:
             mean, variants = mean_on(mesh, x), (subdivided(mesh.own), shaken(mesh.own, random))
-            finer, other = (_change(mesh, variant, x, mean, mean_on) for variant in variants)
+            finer, other = (_change(mesh, mesh.on(variant), x, mean, mean_on) for variant in variants)
         # Half the spacing removes three quarters of an error.
         spacing = mesh.unresolved(y[None])[0, 0].hypot(finer / 0.75)
         squares.append((torch.stack([spacing, math.sqrt(2) * other]) / mesh.own.coarseness).square())
@@ -63,10 +63,9 @@ def fit_remeshing(setup: Setup, name: str, trained: Objective, examples: Example
 
 
 def _change(
-    mesh: Mesh, variant: Variant, x: Tensor, mean: Tensor, mean_on: Callable[[Mesh, Tensor], Tensor]
+    mesh: Mesh, other: Mesh, x: Tensor, mean: Tensor, mean_on: Callable[[Mesh, Tensor], Tensor]
 ) -> Tensor:
-    x, mean = (torch.from_numpy(variant.carried(one.numpy(force=True))).to(one) for one in (x, mean))
-    change = (mean_on(mesh.on(variant.geometry), x) - mean)[None, : mesh.size]
+    change = (mean_on(other, mesh.move(x[None], other)[0]) - mesh.move(mean[None], other))[:, : mesh.size]
     return mean_square(weighed(change, mesh.shares(None, x.device), 0.5)).sqrt()
 
 

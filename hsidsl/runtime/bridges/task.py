@@ -91,7 +91,10 @@ class BridgeTask(Task):
         if self.choices.get("perceptron"):
             self.weight_decay = defaults.VECTOR_WEIGHT_DECAY
         model = self.setup.model(self.name, self.space, design.Design(**self.choices)).to(self.device)
-        model.fit(*self.examples.for_fitting(max(self._fitted_cases(), self.choices.get("centres", 0))), self.examples.noise)
+        model.fit(
+            *self.examples.for_fitting(max(self._fitted_cases(), self.choices.get("centres", 0))),
+            self.examples.noise,
+        )
         return model
 
     def _fitted_cases(self) -> int:

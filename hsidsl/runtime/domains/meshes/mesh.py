@@ -231,11 +231,18 @@ class Mesh(Grid):
         return [(slope, bend / self.dimension) for slope in slopes]
 
     def move(self, x: Tensor, other: Grid) -> Tensor:
-        """Linear in each cell. Points that both meshes have keep their values."""
+        """Exact for a quadratic. Points that both meshes have keep their values."""
         if other == self:
             return x[:, : self.size]
         points, shares = (part.to(x.device) for part in _between(self.own, other))
-        return (x[:, points].where(shares[..., None] > 0, 0) * shares[..., None].to(x.dtype)).sum(2)
+        neighbours, weights, _ = _derivatives(self.own, x.device)
+        around = (x[:, neighbours] - x[:, : self.size, None]).nan_to_num()
+        slopes = weights[..., :-1].mT.to(x.dtype) @ around
+        corners = self.points().to(x.device)[points]
+        ways = (corners * shares[..., None]).sum(1, keepdim=True) - corners
+        # Halfway along each corner's tangent, the errors of the chord and of the tangents cancel.
+        values = x[:, points] + (ways[..., None].to(x.dtype) * slopes[:, points]).sum(-2) / 2
+        return (values.where(shares[..., None] > 0, 0) * shares[..., None].to(x.dtype)).sum(2)
 
     def walls(self) -> Tensor:
         return torch.from_numpy(self.own.boundary)
@@ -250,8 +257,21 @@ class Mesh(Grid):
         return x.where(~x.isnan(), around.where(~around.isnan(), x.nanmean(1, keepdim=True)))
 
     def finer_detail(self, x: Tensor, fine: Grid, random: Draws) -> Tensor:
-        """Its modes are in no order of fineness, so the fields' bends give the size."""
-        return fine.beyond(random.normal(*fine.shape, x.shape[-1]), self) * self.unresolved(x)
+        """Its modes are in no order of fineness, so the fields' bends give the size.
+
+        A solver's answer also shifts as a whole, with the spacing and with where the cells put the boundary.
+        """
+        assert isinstance(fine, Mesh)
+        own, other, unresolved = self.own, fine.own, self.unresolved(x)
+        moved = abs(fine.volume / self.volume - 1) / own.rank * self.volume ** (1 / own.rank) / 2
+        known = ~x.isnan()
+        slopes = sum(self.derivative(x, known, n)[0].square() for n in range(self.dimension))
+        slope = (slopes * description(self, x.device)[..., :1]).nanmean(1, keepdim=True).sqrt()
+        shift = (unresolved * (other.coarseness / own.coarseness - 1)).hypot(
+            slope * moved * bool(len(own.nodes.cells))
+        )
+        between = fine.beyond(random.normal(*fine.shape, x.shape[-1]), self)
+        return between * unresolved + shift * random.normal(1, x.shape[-1])
 
     def taper(self) -> Taper:
         return PointsTaper(self.points())
