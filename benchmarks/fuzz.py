@@ -1,11 +1,13 @@
-"""Fuzz the parser and the checker: python benchmarks/fuzz.py [--minutes 10] [--seed 0].
+"""Fuzz the compiler: python benchmarks/fuzz.py [--minutes 10] [--seed 0].
 
 Half of the inputs are the example specs with random edits, and half are specs of random formulas. A find is a
 traceback, an input that takes too long, or a proof that a sampled value contradicts. Times are CPU times.
 """
 
 import argparse
+import contextlib
 import faulthandler
+import math
 import random
 import re
 import signal
@@ -17,8 +19,11 @@ from pathlib import Path
 from hsidsl.checks import check
 from hsidsl.checks.analysis import Function
 from hsidsl.checks.explain import explain_program
+from hsidsl.checks.floats import computed
+from hsidsl.checks.periodic_kernels import periods
+from hsidsl.codegen import generate
 from hsidsl.diagnostics import Source, SpecError
-from hsidsl.model import Schedule, resolve, t
+from hsidsl.model import Covariance, Sampler, Schedule, Space, resolve, t
 
 SPECS = [path.read_text("utf-8") for path in sorted((Path(__file__).parents[1] / "specs").glob("*.hsi"))]
 TOKEN = re.compile(r"[\d.]+|\w+|\s+|.", re.DOTALL)
@@ -33,6 +38,7 @@ NOISE = [
     "(" * 60,
     *EXTREMES,
 ]
+COUPLING = 'coupling { data = file("d.npz"), x0 = field("a"), x1 = field("u") }'
 FUNCTIONS = ["sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "abs", "sinh", "cosh", "asinh", "atan", "erf"]
 
 
@@ -58,13 +64,29 @@ def invented(rng: random.Random) -> str:
     def of(variable: str) -> str:
         return formula(rng, variable, rng.randrange(1, 5))
 
+    def number() -> str:
+        return rng.choice(EXTREMES if rng.random() < 0.2 else NUMBERS)
+
     space = (
         f"space {{ D = {rng.choice(['box(8)', 'torus(8, 8)', 'box(4, 4, basis = dirichlet) × torus(4)'])} }}"
     )
     clock = rng.choice(["θ' = auto", f"θ'(t) ∝ {of('t')}", f"θ'(t) ∝ t*(1 - t)*{of('t')}"])
     sampler = f"sampler s {{ ε = {rng.choice(NUMBERS + EXTREMES)}, {clock}, solver = em2 }}"
+    kernels = [
+        f"{rng.choice(['rbf', 'matern'])}({size})" for size in (number(), f"[{number()}, {number()}]", "0.1")
+    ]
+    terms = [f"{number()}*{rng.choice([*kernels, of('Δ')])}" for _ in range(rng.randint(1, 3))]
+    wave = rng.choice(["sin(pi*r)^2", "abs(sin(pi*r))", "cos(2*pi*r)", "cos(3*pi*r)^2"])
+    event = f"condition {{ Y = {of('X(t)')}, above = 1 }}"
+    published = f"{space}\n{COUPLING}\ntraining {{ objective = velocity_denoiser }}"
     return rng.choice(
         [
+            f"{space}\n{COUPLING}\ncovariance {{ C = {rng.choice('++-*').join(terms)} }}",
+            f"space {{ D = torus(8, 8) }}\n{COUPLING}\ncovariance {{ k(r) = {of(f'({wave})')} }}",
+            f"{space}\ncovariance {{ k(r) = exp(-{of(f'({wave})')}) }}",
+            f"{published}\nsampler s {{ ε(t) = {of('t')}, {clock}, solver = em2, steps = 9 }}",
+            f"{space}\n{COUPLING}\nsampler s {{ ε(t) = {of('γ(t)')} }}\nbridge back {{ given = x1 }}",
+            f"process {{ dX = {of('X')}*dt + dB, X0 = {number()} }}\n{event}",
             f"schedule {{ {rng.choice('αβγ')}(t) = {of('t')} }}",
             f"schedule {{ β(t) = t + t*(1 - t)*{of('t')} }}",
             f"schedule {{ γ(t) = sqrt(t*(1 - t))*{of('t')} }}\n{sampler}\nbridge back {{ given = x1 }}",
@@ -91,11 +113,21 @@ def exercise(text: str, explain: bool) -> list[str]:
         program, faults = resolve(Source("fuzz.hsi", text))
     except SpecError:
         return []
-    verdicts = check(program)[0]
+    verdicts, failures = check(program)
+    if not (faults or failures):
+        with contextlib.suppress(SpecError):
+            compile(generate(program, Path("generated"))["model.py"], "model.py", "exec")
     if explain and not faults:
         explain_program(program, latex=len(text) % 2 == 0)
+    proved = {v.rule for v in verdicts} - {v.rule for v in verdicts if v.verdict != "proved"}
+    for sampler in program.all(Sampler) if "epsilon_nonnegative" in proved else ():
+        assert not any(value < 0 for _, value in Function(sampler.epsilon.expr, t).samples()), "ε"
+    for covariance in program.all(Covariance) if {"positive_definite", "trace_class"} <= proved else ():
+        if periods(part := covariance.parts[0], program.all(Space)):
+            values = [computed(part.formula.expr)(n / 32) for n in range(32)]
+            modes = [sum(x * math.cos(math.pi * m * n / 16) for n, x in enumerate(values)) for m in range(17)]
+            assert not min(modes) < -1e-9 * max(modes), "positive_definite"
     if (schedule := program.one(Schedule)) and schedule.declared:
-        proved = {verdict.rule for verdict in verdicts if verdict.verdict == "proved"}
         for rule, function in (("nonnegative", schedule.beta), ("gamma_positive", schedule.gamma)):
             if rule in proved:
                 assert not any(value < 0 for _, value in Function(function.expr, t).samples()), rule

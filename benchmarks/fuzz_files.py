@@ -1,10 +1,11 @@
 """Fuzz the readers: python benchmarks/fuzz_files.py [--rounds 30] [--seed 0].
 
-A small file of every format is cut short or has bytes changed, and is then read whole and given to `init`.
+A small file of every format is cut short or has bytes changed, and is then read whole, drafted and loaded.
 It may be read, or refused with a message. A find is a traceback, a crash, or a reading that takes too long.
 """
 
 import argparse
+import gc
 import os
 import random
 import resource
@@ -15,6 +16,7 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import meshio
@@ -23,11 +25,12 @@ from scipy.spatial import Delaunay
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from data.samples import SAVERS, noise
+from data.samples import SAVERS, box, couple, noise
 
+from hsidsl.runtime.domains import mesh
 from hsidsl.runtime.drafting import draft
 from hsidsl.runtime.errors import UserError
-from hsidsl.runtime.io import open_arrays
+from hsidsl.runtime.io import open_arrays, reading
 
 READ, REFUSED, FOUND = 0, 3, 4
 PATIENCE, MEMORY = 5, 2**33  # seconds of CPU time, and bytes
@@ -35,22 +38,22 @@ MESHES = ["vtu", "vtk", "xdmf", "ply", "obj", "off", "stl", "med", "msh", "inp",
 
 
 def samples(folder: Path) -> list[Path]:
-    arrays = {"x": noise(12, 5), "y": noise(12, 5, seed=1)}
+    arrays = {"x": noise(20, 5), "y": noise(20, 5, seed=1)}
     for name, saver in SAVERS.items():
         saver(folder / name, arrays)
     for suffix, mark in (("csv", ","), ("tsv", "\t")):
         np.savetxt(folder / f"a.{suffix}", arrays["x"], "%.3f", mark, header=mark.join("abcde"), comments="")
     points = np.random.default_rng(0).random((12, 2))
     for suffix in MESHES:
-        values = {"x": points[:, 0], "y": points[:, 1]}
-        mesh = meshio.Mesh(np.c_[points, np.zeros(12)], [("triangle", Delaunay(points).simplices)], values)
+        values = {"p": points[:, 0], "q": points[:, 1]}
+        made = meshio.Mesh(np.c_[points, np.zeros(12)], [("triangle", Delaunay(points).simplices)], values)
         options = {
             "msh": {"file_format": "gmsh22"},
             "xdmf": {"data_format": "XML"},
             "bdf": {"point_format": "free"},
         }
-        mesh.points = mesh.points.round(3)
-        mesh.write(folder / f"mesh.{suffix}", **options.get(suffix, {}))
+        made.points = made.points.round(3)
+        made.write(folder / f"mesh.{suffix}", **options.get(suffix, {}))
     return sorted(folder.iterdir())
 
 
@@ -66,14 +69,14 @@ def damaged(data: bytes, chance: random.Random) -> bytes:
 
 
 def read(path: Path) -> int:
-    try:
-        with open_arrays(path) as contents:
-            for array in contents.values():
-                array.whole()
+    with suppress(UserError):
         draft(path, path.with_name("drafted.hsi"))
-    except UserError:
-        return REFUSED
-    return READ
+    with suppress(UserError):
+        couple(path, mesh(2), "p", "q") if path.stem == "mesh" else couple(path, box(5))
+        return READ
+    with suppress(UserError), open_arrays(path) as contents, reading(path):  # as a table is read
+        return READ if [array.whole() for array in contents.values()] else REFUSED
+    return REFUSED
 
 
 def outcome(path: Path) -> str:
@@ -83,8 +86,11 @@ def outcome(path: Path) -> str:
         resource.setrlimit(resource.RLIMIT_CPU, (PATIENCE, PATIENCE + 1))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+        sys.unraisablehook = lambda _: os._exit(FOUND)  # which a user would see as a traceback
         try:
-            os._exit(read(path))
+            code = read(path)
+            gc.collect(1)
+            os._exit(code)
         except BaseException:
             print(traceback.format_exc(-3), flush=True)
             os._exit(FOUND)
@@ -105,7 +111,7 @@ def main() -> None:
     counts = Counter[str]()
     with tempfile.TemporaryDirectory() as originals, tempfile.TemporaryDirectory() as copies:
         for sample in (each for each in samples(Path(originals)) if each.match(options.only)):
-            read(sample)  # so that its libraries are loaded once
+            assert read(sample) == READ, sample  # which also loads its libraries, once
             chance, copy = random.Random(f"{options.seed} {sample.name}"), Path(copies, sample.name)
             for n in range(options.rounds):
                 shutil.copytree(sample, copy, dirs_exist_ok=True) if sample.is_dir() else shutil.copy(

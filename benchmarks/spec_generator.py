@@ -108,12 +108,12 @@ def sphere(chance):
     )
 
 
-def mesh(chance, numbers):
+def mesh(chance, numbers, own=True):
     dimension = chance.one(2, 2, 3)
     corners = np.stack(np.meshgrid(*[[0.0, 1.0]] * dimension), -1).reshape(-1, dimension)
     points = np.r_[corners, numbers.uniform(0.05, 0.95, (chance.one(20, 45), dimension))]
     arrays = {"xy": points} | ({"cells": Delaunay(points).simplices} if chance.odds(0.7) else {})
-    if own := chance.odds(0.4):
+    if own := own and chance.odds(0.4):
         arrays["xy"] = points * numbers.uniform(0.9, 1.1, (CASES, 1, dimension))
     keys = [
         'points = "xy"',
@@ -169,13 +169,16 @@ class Arrays:
             )
         elif region.kind == "grid" and chance.odds(0.1):
             shape, keys = tuple(n + 2 for n in shape), [f"slice = {[[1, n + 1] for n in shape]}"]
+        names = region.axes
+        if "cells" in region.arrays and not (self.series or region.name) and key == "a" and chance.odds(0.3):
+            shape, names = (len(region.arrays["cells"]),), ["cell"]
         timed = self.series or (bool(shape) and chance.odds(0.1))
         keys += [f"time = {chance.one(-1, 0)}"] * (timed and not self.series)
         whole = (TIMES,) * timed + shape + (channels,) * (channels > 1)
         patterns = self.numbers.standard_normal((3, *whole)).cumsum(-1 if whole else 0) / 3
         values = np.tensordot(self.hidden, patterns, 1) + 0.2 * self.numbers.standard_normal((CASES, *whole))
         values, stated = (values, []) if plain or chance.odds(0.5) else self._shaped(values, bool(shape))
-        axes = ["sample", *["time"] * timed, *region.axes, *["channel"] * (channels > 1)]
+        axes = ["sample", *["time"] * timed, *names, *["channel"] * (channels > 1)]
         keys += [f"axes = {listed(axes)}", f"space = {region.name}" * bool(region.name), *stated]
         if own := not region.arrays and chance.odds(0.05):
             keys.append(f'data = file("{key}.npz")')
@@ -298,6 +301,7 @@ def bridge(chance, numbers, as_prior=False):
     arrays, lines, coupling = Arrays(chance, numbers, source == "series"), [], []
     shared, other = is_free and chance.odds(0.25), region
     if kind == "named":
+        region = mesh(chance, numbers, own=False) if chance.odds(0.3) else region
         region, other = replace(region, name="inside"), replace(grid(chance, chance.one(1, 2)), name="edge")
         source = "fields"
     channels = 1 if as_prior else chance.one(1, 1, 1, 2) if region.shape else chance.one(1, 2, 5)

@@ -2,6 +2,7 @@ import tracemalloc
 from dataclasses import replace
 
 import h5py
+import meshio
 import numpy as np
 import pytest
 import scipy.io
@@ -17,7 +18,7 @@ from hsidsl.runtime.fields.blocks import frames
 from hsidsl.runtime.fields.flags import Flags
 from hsidsl.runtime.fields.layout import Selection
 from hsidsl.runtime.fields.records import Record
-from hsidsl.runtime.io import Array, scratch
+from hsidsl.runtime.io import Array, open_arrays, scratch
 from hsidsl.runtime.problems import generate
 
 X, Y, GRID = noise(20, 5, 7), noise(20, 5, 7, seed=1), box(5, 7)
@@ -180,6 +181,28 @@ def test_a_truncated_file_is_named(tmp_path, name, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(UserError, match=name):
         couple(path, GRID)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "end"),
+    [("off", b"\n"), ("ply", b"element"), ("tec", b"ZONE"), ("inp", b"*NODE"), ("med", b"TREE")],
+)
+def test_a_mesh_file_that_ends_in_its_header_is_refused_and_not_waited_for(tmp_path, suffix, end):
+    path = tmp_path / f"a.{suffix}"
+    meshio.Mesh(np.eye(3), [("triangle", np.array([[0, 1, 2]]))], {"u": np.ones(3)}).write(path)
+    with open_arrays(path) as contents:
+        assert contents["points"].shape[-2:] == (3, 3)
+    path.write_bytes(path.read_bytes().partition(end)[0])
+    with pytest.raises(UserError, match="truncated"), open_arrays(path):
+        pass
+
+
+@pytest.mark.parametrize("name", ["store", "a.zarr"])
+def test_a_truncated_chunk_is_refused_and_not_filled_with_stray_bytes(tmp_path, name):
+    (chunk,) = (path for path in save(tmp_path, name, x=X, y=Y).glob("x/**/0*") if path.is_file())
+    chunk.write_bytes(chunk.read_bytes()[:-40])
+    with pytest.raises(UserError, match="`x` in .* is truncated"):
+        couple(tmp_path / name, GRID)
 
 
 @pytest.mark.parametrize(

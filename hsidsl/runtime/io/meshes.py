@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -26,6 +26,8 @@ READERS = {
         ".tec": "tecplot",
     },
 }
+BY_LINES = ("ply", "obj", "off", "su2", "abaqus", "medit", "nastran", "tecplot")
+MOST_MISSES = 100  # readings at the end of a file
 WRITTEN: dict[str, dict[str, Any]] = {
     ".vtu": {},
     ".vtk": {},
@@ -43,6 +45,23 @@ def library() -> Any:
     return meshio
 
 
+class _Finite(io.FileIO):
+    """Several of meshio's readers would wait for ever at the end of a truncated file, for a line to come."""
+
+    misses = 0
+
+    def readinto(self, buffer: Any) -> int | None:
+        self.misses += not (count := super().readinto(buffer))
+        if self.misses > MOST_MISSES:
+            raise EOFError("it ends too soon")
+        return count
+
+
+def _opened(path: Path, reader: str) -> IO:
+    binary = io.BufferedReader(_Finite(str(path)))
+    return binary if reader == "ply" else io.TextIOWrapper(binary, encoding="utf-8")
+
+
 def open_mesh(path: Path, stack: ExitStack) -> Variables:
     """Each block of cells has a key such as `cells/0/triangle`."""
     meshio, name = library(), READERS[path.suffix.lower()]
@@ -50,10 +69,12 @@ def open_mesh(path: Path, stack: ExitStack) -> Variables:
         if name == "xdmf" and b"Temporal" in path.read_bytes():
             mesh, times = _series(meshio, path)
         else:
-            mesh, times = getattr(meshio, name).read(str(path)), None
-    variables = {
-        key: held(np.reshape(x, (1, -1) if np.size(x) > 1 else 1)) for key, x in mesh.field_data.items()
-    }
+            source = stack.enter_context(_opened(path, name)) if name in BY_LINES else str(path)
+            mesh, times = getattr(meshio, name).read(source), None
+    if mesh.points.ndim != 2:
+        raise EOFError("it has no points")
+    constants = {key: x for key, x in mesh.field_data.items() if not key.startswith("med:")}  # lists of names
+    variables = {key: held(np.reshape(x, (1, -1) if np.size(x) != 1 else 1)) for key, x in constants.items()}
     leading = ("case",) if times is None else ("case", "time")
     for key, (place, x) in (
         _values(mesh.point_data, mesh.cell_data) if times is None else times["values"]

@@ -19,15 +19,16 @@ def open_netcdf(path: Path, stack: ExitStack) -> Variables:
     # Each is named, since open_groups does not heed decode_cf.
     steps = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "cache")
     options: dict[str, Any] = dict.fromkeys(steps, False)
-    if h5py.is_hdf5(path):
+    file = stack.enter_context(h5py.File(path, "r")) if h5py.is_hdf5(path) else None
+    if file is not None:
+        list(file.attrs)  # If they are damaged, h5netcdf would print a traceback while it gave up.
         groups = xarray.open_groups(path, engine="h5netcdf", phony_dims="access", **options)
     else:
         groups = {"/": xarray.open_dataset(path, engine="scipy", **options)}
     variables: Variables = {}
     for group, dataset in groups.items():
         variables |= variables_of(stack.enter_context(dataset), group)
-    if h5py.is_hdf5(path):
-        file = stack.enter_context(h5py.File(path, "r"))
+    if file is not None:
         for key, variable in variables.items():
             # netCDF renames a variable that shares a dimension's name without being its coordinate.
             renamed = "/_nc4_non_coord_".join(f"/{key}".rsplit("/", 1))

@@ -1,6 +1,7 @@
 """Zarr, versions 2 and 3. A store is a folder."""
 
 import base64
+import functools
 import json
 import math
 import warnings
@@ -43,7 +44,8 @@ def open_zarr(path: Path, stack: ExitStack) -> Variables:
             return
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It warns of each type and codec that its standard lacks.
-            node = zarr.open(zarr.storage.LocalStore(folder, read_only=True), mode="r")
+            store = _blosc_store() if any(map(_ends_in_blosc, metadata)) else zarr.storage.LocalStore
+            node = zarr.open(store(folder, read_only=True), mode="r")
         if isinstance(node, zarr.Array):
             variables[key] = _variable(node)
             return
@@ -56,6 +58,27 @@ def open_zarr(path: Path, stack: ExitStack) -> Variables:
         raise UserError(f"{path} is not a Zarr store, which is a folder that holds zarr.json or .zgroup")
     visit(path, "", (path.resolve(),))
     return variables
+
+
+def _ends_in_blosc(metadata: dict[str, Any]) -> bool:
+    last = metadata.get("compressor") or (metadata.get("codecs") or [{}])[-1]
+    return "blosc" in (last.get("id"), last.get("name"))
+
+
+@functools.cache
+def _blosc_store() -> type:
+    """Blosc trusts the length in a chunk's header, and would make up values past a truncated one's end."""
+    from zarr.storage import LocalStore
+
+    class BloscStore(LocalStore):
+        async def get(self, key: str, *arguments: Any, **keywords: Any) -> Any:
+            chunk = await super().get(key, *arguments, **keywords)
+            is_values = chunk is not None and key[0] != "." and key not in MARKERS
+            if is_values and len(chunk) < max(int.from_bytes(chunk[12:16].to_bytes(), "little"), 16):
+                raise EOFError(f"its chunk {key} ends too soon")
+            return chunk
+
+    return BloscStore
 
 
 def _variable(array: Any) -> Variable:

@@ -57,6 +57,9 @@ def simplices(points: np.ndarray, blocks: Sequence[Block]) -> tuple[np.ndarray, 
     """
     if strange := [kind for kind, _ in blocks if not is_read(kind) and kind not in ("vertex", "line3")]:
         raise UserError(f"it has cells of the kind {strange[0]}. These are read: {', '.join(PARTS)}, polygon")
+    for kind, cells in blocks:
+        if is_read(kind) and len(cells) and cells.shape[1] <= (PARTS[kind].max() if kind in PARTS else 2):
+            raise UserError(f"its cells of the kind {kind} have only {cells.shape[1]} corners")
     counts = [_parts(kind, cells).shape[1] if is_read(kind) and len(cells) else 0 for kind, cells in blocks]
     if (most := max(counts, default=0)) - 1 > points.shape[1]:
         raise UserError(f"its cells are solids, but its points have {points.shape[1]} coordinates")
