@@ -85,7 +85,7 @@ MODELS: dict[str, tuple[str, Callable[..., Arrays] | None, int]] = {
         lorenz,
         400,
     ),
-    "event": ("process { dX = -X^3*dt + dB, X0 = 0 }\ncondition escape { Y = X(t), above = 1.5 }", None, 50),
+    "event": ("process { dX = -X^3*dt + dB, X0 = 0, steps = 100 }\ncondition escape { Y = X(t), above = 1.5 }", None, 50),
 }
 
 
@@ -134,7 +134,7 @@ JOBS = {
     "filter": Job("lorenz", "steps", 30, "stations"),
     "vectors": Job("vector", "draws", 16_000),
     "meshes": Job("mesh", "cases", 2),
-    "events": Job("event", "draws", 4000),
+    "events": Job("event", "draws", 2000),
 }
 
 
