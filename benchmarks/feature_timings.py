@@ -85,7 +85,11 @@ MODELS: dict[str, tuple[str, Callable[..., Arrays] | None, int]] = {
         lorenz,
         400,
     ),
-    "event": ("process { dX = -X^3*dt + dB, X0 = 0, steps = 100 }\ncondition escape { Y = X(t), above = 1.5 }", None, 50),
+    "event": (
+        "process { dX = -X^3*dt + dB, X0 = 0, steps = 100 }\ncondition escape { Y = X(t), above = 1.5 }",
+        None,
+        50,
+    ),
 }
 
 

@@ -79,8 +79,11 @@ class Rollout:
         else:
             each = bridge.draw(given, 1, sampler, lambda rows, _: self._randomness(rows))
         mean = None if each.mean is None else each.mean.unflatten(0, shape)
-        if mean is not None:
-            mean = mean[:, 0] if self.step == 1 and inputs is None else bridge.target.average(mean, 1)
+        if mean is not None and self.step == 1 and inputs is None:
+            # In a batch of the cases alone, it is rounded exactly as it is with no rollout.
+            mean = bridge.draw(self.inputs[:, 0], 0, sampler, bridge.simulator.randomness(self.seed)).mean
+        elif mean is not None:
+            mean = bridge.target.average(mean, 1)
         return replace(each, mean=mean, samples=each.samples[:, 0].unflatten(0, shape))
 
     def feed(self, samples: Tensor) -> None:
