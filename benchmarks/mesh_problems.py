@@ -71,4 +71,4 @@ def _solved(mesh, a):
 
 
 if __name__ == "__main__":
-    np.savez(sys.argv[1], **poisson_on_blobs(1200, 1, 3))
+    np.savez(sys.argv[1], **poisson_on_blobs(int(sys.argv[2]) if sys.argv[2:] else 1200, 1, 3))

@@ -1,4 +1,9 @@
-"""From a program to verdicts. Each family of rules is a module with `RULES` and `judge(program)`."""
+"""From a program to verdicts. Each family of rules is a module with `RULES` and `judge(program)`.
+
+`judge` yields `decide(rule, block, span, test)`, where `test` returns None for a proof, returns a `Failure`,
+or raises `Undecided`. `analysis.Function` answers the usual questions about a formula. Work is counted in
+steps and not in seconds, so that a spec gets the same verdicts on every machine.
+"""
 
 from collections.abc import Iterator
 

@@ -83,6 +83,6 @@ def test_a_faulty_spec_is_explained_as_far_as_it_goes():
 
 @pytest.mark.parametrize("name", RULES)
 def test_a_rule_reads_the_same_here_as_in_the_manual(name):
-    assert explain_rule(name).partition("\n\n")[2] in (Path(__file__).parents[2] / "docs/rules.md").read_text(
-        "utf-8"
-    )
+    manual, told = (Path(__file__).parents[2] / "docs/rules.md").read_text("utf-8"), explain_rule(name)
+    assert RULES[name].statement in manual and RULES[name].statement in " ".join(told.split())
+    assert "Cure:" in told

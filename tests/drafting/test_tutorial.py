@@ -17,13 +17,12 @@ def statements(spec):
 def test_the_tutorial_runs_as_written_but_for_its_length_of_training(tmp_path):
     blocks = re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(encoding="utf-8"))
     programs = {"python": sys.executable, "hsidsl": str(Path(sys.executable).with_name("hsidsl"))}
-    specs = iter([tmp_path / "heat.hsi", tmp_path / "sensors.hsi"])
+    spec = tmp_path / "heat.hsi"
     for language, text in blocks:
         if language == "hsi":
-            if (spec := next(specs)).exists():
-                assert statements(spec.read_text(encoding="utf-8")) == statements(text)
+            assert statements(spec.read_text(encoding="utf-8")) == statements(text)
             quick = "training { steps = 5 }\nnetwork { width = 8 }\nsampler quick { steps = 2 }"
-            spec.write_text(text.replace("training { minutes = 1 }", quick), encoding="utf-8")
+            spec.write_text(text + quick, encoding="utf-8")
         else:
             program, *arguments = shlex.split(text) if language == "sh" else ["python", "-c", text]
             done = subprocess.run(
@@ -31,4 +30,4 @@ def test_the_tutorial_runs_as_written_but_for_its_length_of_training(tmp_path):
             )
             assert done.returncode == 0, done.stderr
     assert np.load(tmp_path / "predicted.npz")["samples"].shape == (4, 8, 32, 48)
-    assert all((tmp_path / "runs" / name / "report.html").is_file() for name in ("heat", "sensors"))
+    assert (tmp_path / "runs/heat/report.html").is_file()

@@ -132,7 +132,7 @@ def test_the_manuals_design_is_nearly_the_true_solvers_best(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     settings = ["space.D=box(16)", "training.steps=150", "network.width=16", "sampler.steps=2"]
     commands.train(compiled(SPECS / "pumping.hsi", tmp_path / "generated", settings), [])
-    page = (SPECS.parent / "docs/questions.md").read_text(encoding="utf-8")
+    page = (SPECS.parent / "docs/guides/surrogate.md").read_text(encoding="utf-8")
     (code,) = [text for text in re.findall(r"(?s)```python\n(.*?)```", page) if "optimiser" in text]
     exec(code.replace("64", "16").replace("range(100)", "range(40)"), names := {})
 
