@@ -28,7 +28,8 @@ MADE = {
 
 def concepts(bridge: Any, readings: Any, truth: Any, before: Any, after: Any, **_: Any) -> None:
     """From what the inverse problem's guide leaves."""
-    figure, panels = plt.subplots(1, 4, figsize=(13, 3), layout="constrained")
+    figure, panels = plt.subplots(1, 5, figsize=(15, 3), layout="constrained")
+    panels = panels[[0, 2, 3, 4, 1]]
     x, forcing = np.linspace(0, 1, 64), np.asarray(truth["forcing"][0])
     panels[0].plot(x, truth["pressure"][0], "k:", label="true pressure")
     panels[0].plot(x, readings[0], "o", color="C3", label="readings")
@@ -44,6 +45,13 @@ def concepts(bridge: Any, readings: Any, truth: Any, before: Any, after: Any, **
         panel.set(title=title, ylim=(-4, 4))
     panels[3].plot(x[[19, 44]], forcing[[19, 44]], "o", color="C3", label="new readings")
 
+    start, noise = 5 * np.asarray(truth["pressure"][0]), np.random.default_rng(0).normal(size=64)
+    for t in np.linspace(0, 1, 5):
+        between = (1 - t) * start + t * before.samples[0, 0] + np.sqrt(t * (1 - t)) * noise / 2
+        panels[4].plot(x, between - 16 * t, color=plt.cm.coolwarm_r(t) if t != 0.5 else "grey", linewidth=1)
+    panels[4].set_yticks([0, -8, -16], ["t = 0", "t = ½", "t = 1"])
+    panels[4].set_title("A bridge from x0 to one draw")
+
     cases = generate("darcy_1d", samples=200, size=64, seed=2)
     noisy = np.random.default_rng(0).normal(cases["pressure"], 0.002)
     draws = bridge.sample(np.where(np.isnan(readings), np.nan, noisy), draws=39).samples
@@ -54,9 +62,9 @@ def concepts(bridge: Any, readings: Any, truth: Any, before: Any, after: Any, **
         5 * halves, [100 * (abs(rank - 19.5) < half).mean() for half in halves], label="200 new cases"
     )
     panels[2].set(title="Calibration", xlabel="an interval's claim, %", ylabel="holds the truth, %")
-    for panel in panels:
+    for panel in panels[:4]:
         panel.legend(fontsize=8, frameon=False, ncols=1 if panel is panels[2] else 2)
-    figure.savefig(PICTURES / "concepts.png", dpi=90)
+    figure.savefig(PICTURES / "concepts.png", dpi=80)
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from hsidsl.runtime.domains import Grid
 MOST_PATTERNS = 48
 
 
-def cases_at_once(x: Tensor) -> int:
-    """Where each needs a large matrix. A CPU keeps one in its cache, and a GPU must save launches."""
-    return 32 if x.is_cuda else 1
+def cases_at_once(x: Tensor, entries: int) -> int:
+    """Where each needs a matrix of so many `entries`. A CPU keeps to its cache, and a GPU saves launches."""
+    return max(2**18 // entries, 32 if x.is_cuda else 1)
 
 
 class Patterns(nn.Module):
@@ -39,7 +39,7 @@ class Patterns(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         patterns, weights = self.patterns.flatten(1), (~x.isnan() / self.leftover).flatten(1)
-        groups = weights[:, None].split(cases_at_once(x))
+        groups = weights[:, None].split(cases_at_once(x, patterns.numel()))
         precision = torch.cat([(patterns * rows) @ patterns.T for rows in groups]).double()
         precision = precision + torch.eye(len(patterns), device=x.device)
         evidence = (x.nan_to_num().flatten(1) * weights) @ patterns.T

@@ -91,10 +91,11 @@ class Kriging(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The guess, and the findings (batch, 3, channel)."""
         guess, found = x.nan_to_num(), x.new_ones(len(x), 3, x.shape[-1])
+        together = cases_at_once(x, self.densest * (self.densest + PROBES) + self.grid.size)
         for channel in self.fields:
             table, factors = self.law.table(self.spectrum[channel].double()), Factors()
-            for first in range(0, len(x), cases_at_once(x)):
-                cases = slice(first, first + cases_at_once(x))
+            for first in range(0, len(x), together):
+                cases = slice(first, first + together)
                 weights, found[cases, :, channel] = self._solve(
                     x[cases, ..., channel], channel, table, factors
                 )

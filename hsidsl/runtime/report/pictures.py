@@ -191,5 +191,7 @@ def _draw_curves(panel: Any, curves: Mapping[str, Tensor], space: MapAxes) -> No
         plain = {"color": "black", "lw": 1, "marker": "." if values.isnan().any() else None}
         lines = panel.plot(points, values.movedim(-1, 0), **styles.get(label, plain))
         lines[0].set_label(label)
+    panel.update_datalim([(points.min(), 0), (points.max(), 0)], updatey=False)  # also where none was read
+    panel.autoscale_view()
     if len(curves) > 1:
         panel.legend(fontsize=7, frameon=False)
