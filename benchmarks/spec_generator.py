@@ -442,7 +442,7 @@ def _equation(chance):
     drift = chance.one("0", f"-{f}(X)", f"{region.unit}^2*Δ(X)/200 - X", "-mean(X)")
     lines = [block("space", f"D = {region.text}"), covariance(chance, region, True)]
     keys = [f"dX = ({drift})*dt + dB", f"X0 = {f}(x/{region.unit})"]
-    return layout, keys, lines, chance.one("mean(X({}))", f"at(X({{}}), {listed(region.inside)})"), "0"
+    return layout, keys, lines, chance.one("mean(X({}))", f"mean(at(X({{}}), {listed(region.inside)}))"), "0"
 
 
 def process(chance, numbers):

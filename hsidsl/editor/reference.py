@@ -4,9 +4,10 @@ import inspect
 import re
 from typing import Any, Literal, get_args, get_origin
 
-from hsidsl.model import Block
+from hsidsl.model import Block, Formula
 from hsidsl.model.kinds import CONSTRUCTORS, ON_BRIDGES, SCHEMAS
 from hsidsl.model.schema import Schema
+from hsidsl.model.space import Part
 
 
 def summary(schema: type[Schema]) -> str:
@@ -42,9 +43,15 @@ def offered_values(schema: type[Schema], key: str) -> list[str]:
         return ["true", "false"]
     if choices := get_args(info.annotation) if get_origin(info.annotation) is Literal else ():
         return list(choices)
-    return list(
-        dict.fromkeys(re.findall(r"`(?:[^`=]*= )?([A-Za-z]\w+)(?:\([^`]*)?`", info.description or ""))
-    )
+    named = re.findall(r"`(?:[^`=]*= )?([A-Za-z]\w+)(?:\([^`]*)?`", info.description or "")
+    return [name for name in dict.fromkeys(named) if name != key]
+
+
+def is_formula(schema: type[Schema], key: str | None) -> bool:
+    def holds(annotation: Any) -> bool:
+        return annotation in (Formula, Part) or any(map(holds, get_args(annotation)))
+
+    return key in (keys := schema.keys()) and holds(keys[key].annotation)
 
 
 def tables() -> str:

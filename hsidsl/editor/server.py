@@ -53,7 +53,8 @@ def complete(params: types.CompletionParams) -> list[types.CompletionItem]:
         return [_item(name, kind.Function) for name in [*field_words.names(None), "sum", *FUNCTIONS]]
     if place.in_value:
         values = reference.offered_values(schema, place.first) if schema and place.first else []
-        return [_item(value, kind.Value) for value in values] or [_item(f, kind.Function) for f in FUNCTIONS]
+        functions = FUNCTIONS if not values or (schema and reference.is_formula(schema, place.first)) else ()
+        return [_item(value, kind.Value) for value in values] + [_item(f, kind.Function) for f in functions]
     if schema:
         return [_item(key, kind.Property, reference.describe(schema, key)) for key in list(schema.keys())]
     if place.bracket or place.first:

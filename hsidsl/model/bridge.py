@@ -95,7 +95,7 @@ class Sampler(Block):
 
     epsilon: Annotated[Formula, PlainValidator(lambda term, info: _epsilon(term, _schedule(info)))] = Field(
         description="The diffusion coefficient, a number or `ε(t)`: 0 gives the ODE, and more gives an SDE. "
-        "If it is left out, `exponential` raises it where the posterior is far from Gaussian."
+        "If it is left out, the exponential solver raises it where the posterior is far from Gaussian."
     )
     rate: Annotated[Formula | Literal["auto"], PlainValidator(_rate)] | None = Field(
         None,

@@ -31,7 +31,8 @@ lambda = 2
 schedule {
   α(t) = cos(pi*t/2)^lambda
   β(t) = t^2
-  γ(t) = sqrt(t)*(1 - t)^p*(1 + tanh(t)/7 + max(t - 1/2, 0)^2 + exp(-lambda*t)*log(2 + t) + sin(3*t)^2/3)
+  γ(t) = sqrt(t)*(1 - t)^p*(1 + tanh(t)/7 + atan(sinh(t))*erf(asinh(t))/cosh(t)
+    + max(t - 1/2, 0)^2 + exp(-lambda*t)*log(2 + t) + sin(3*t)^2/3)
 }
 sampler ode { solver = em2, θ'(t) ∝ t*(1 - t) }
 sampler sde { solver = heun, ε = p/10, allow = [time_change_monotone] }

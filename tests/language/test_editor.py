@@ -99,6 +99,8 @@ def test_a_fault_in_a_base_names_its_file(editor):
         ("coupling { x0 = |", {"field", "observe", "gaussian"}, "sqrt"),
         ("space { D = box(3, points = |) }", {"nodes", "centres", "left"}, "box"),
         ("schedule { γ(t) = 2*| }", {"sqrt"}, "alpha"),
+        ("sampler { ε(t) = 2*| }", {"erf", "sinh"}, "exponential"),
+        ("covariance { C = rbf(1) + | }", {"matern", "cosh"}, "steps"),
         ("space { }\n|", {"training"}, "D"),
     ],
 )

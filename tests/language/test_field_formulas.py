@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from language.reading import faults, model, program
+from language.reading import DATA, faults, model, program
+from scipy import special
 
 from hsidsl import compiler
 from hsidsl.checks.explain import explain_program
@@ -276,3 +277,11 @@ def test_a_processes_y_takes_the_same_words_at_any_times():
         ("sum(step(X(T)))", "slope"),
     ]:
         assert cause in faults(f"{text}condition {{ Y = {formula} }}")[0].message
+
+
+def test_the_hyperbolic_and_other_functions_go_element_by_element(tmp_path):
+    exact = {"sinh": np.sinh, "cosh": np.cosh, "asinh": np.arcsinh, "atan": np.arctan, "erf": special.erf}
+    a, u = np.random.default_rng(0).normal(size=(2, 12, 8))
+    found = evaluated(tmp_path, DATA, [f"{f}(x1)/{f}(0.7)" for f in exact], a=a, u=u)(None, u[..., None])
+    for values, function in zip(found.values(), exact.values(), strict=True):
+        np.testing.assert_allclose(values, function(u) / function(0.7), rtol=1e-5)

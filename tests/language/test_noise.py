@@ -71,6 +71,20 @@ def test_draws_on_a_mesh_have_the_covariance_of_the_formula():
     assert error_of_draws(noise, torch.tensor(points), 0, lambda d: mixture(d) / 1.5) < 0.08
 
 
+def test_draws_on_a_sphere_have_the_sum_of_its_terms_covariances():
+    names = model(spec("sphere(9, 16)", "C ∝ 3*rbf(0.8) + matern(0.5, nu = 2.5)") + COUPLING)
+    north, east = torch.meshgrid(torch.linspace(-80, 80, 9), torch.arange(16) * 22.5, indexing="ij")
+    north, east = north.flatten().deg2rad(), east.flatten().deg2rad()
+    points = torch.stack([north.cos() * east.cos(), north.cos() * east.sin(), north.sin()], 1)
+    noise = names["COVARIANCE"].on(names["GRID"])
+    assert error_of_draws(noise, points, 70, lambda d: (3 * rbf(d, 0.8) + matern(d, 0.5)) / 4) < 0.08
+
+
+def test_a_sphere_has_no_length_for_each_axis_and_no_period():
+    assert "the same in every direction" in faults(spec("sphere(9, 16)", "C = rbf([0.1, 0.2])"))[0].message
+    assert verdicts_of(spec("sphere(9, 16)", PERIODIC))["positive_definite"] == "refuted"
+
+
 @pytest.mark.parametrize(
     ("domain", "covariance", "formula"),
     [
