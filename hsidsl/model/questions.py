@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 import sympy
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from hsidsl.diagnostics import SpecError, fault
+from hsidsl.diagnostics import Span, SpecError, fault
 from hsidsl.model import arrays, coupling, field_words
 from hsidsl.model.arrays import NUMBER, Array, Shape, extent_of
 from hsidsl.model.bridge import Bridge
@@ -72,6 +72,19 @@ class _Ends:
         noise = Refused("x0 is Gaussian noise here, so a formula cannot read it")
         return field_words.names(space, self.named) | {"x0": noise, "field": Constructed(self._member)} | ends
 
+    def refuse_slopes_of_angles(self, formula: Formula, span: Span) -> None:
+        for step in (step for item in leaves(formula.expr) for step in arrays.steps_of(item)):
+            if step.operation in ("derivative", "laplacian", "outflow") and self._has_angle(step.operands[0]):
+                cure = "differentiate its `sin` and `cos`"
+                raise fault("value", "an angle jumps at each full turn, so it has no derivative", span, cure)
+
+    def _has_angle(self, value: sympy.Expr) -> bool:
+        if not isinstance(value, Array) or value.operation not in ("end", "field"):
+            return False
+        end, picked = (value, None) if value.operation == "end" else (value.operands[0], value.settings[0])
+        fields = enumerate(self.fields[end.settings[0]])
+        return any(isinstance(f.period, float) and picked in (None, place, f.key) for place, f in fields)
+
     def _end(self, end: str) -> Array:
         extents = [self._extent(field) for field in self.fields[end]]
         counts = [extent.channels for extent in extents]
@@ -120,13 +133,14 @@ def _over_fields(term: Term, info: ValidationInfo) -> Formula:
     if not pairs or len(program.all(Space)) < len(program.names[Space.kind]):
         raise SpecError  # its own fault is reported
     term.followed()  # refuses ∝
-    formula = _Ends(pairs, program).formula(term)
+    formula = (ends := _Ends(pairs, program)).formula(term)
     for item in leaves(formula.expr):
         parts = [item, *(operand for step in arrays.steps_of(item) for operand in step.operands)]
         unreal = any(part.has(sympy.nan, sympy.zoo) for part in parts)  # which the checker names
         if not (unreal or any(degrees(replace(formula, expr=item)).values())):
             what = "each item of this list" if isinstance(formula.expr, list) else "this"
             raise fault("value", f"{what} must depend on x0, x1 or one of their fields", term.span)
+    ends.refuse_slopes_of_angles(formula, term.span)
     exact, named = (arrays.packed(value, term.span) for value in (formula.expr, formula.named))
     return replace(formula, expr=exact, named=named)
 

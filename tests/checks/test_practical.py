@@ -86,6 +86,7 @@ NEAR_MISSES = {
         (problem("box(9)", "darcy_1d(99)", "test = darcy_1d(9, seed = #)"), "0", "1"),
         (problem("box(9)", "darcy_1d(99)", "#"), "lag = 1", ""),
     ],
+    "value": [(DATA + f"coupling {{ x1 = {ANGLE} }}\nquantity q {{ Q = ∇(#) }}", "x1", "sin(x1)")],
     "missing_block": [("#", "\n# Only a comment.\n", "b = 0.01")],
     "limit": [
         ("training { batch = # }", "1e9", "1e5"),

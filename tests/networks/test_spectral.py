@@ -6,7 +6,7 @@ from hsidsl.runtime.bridges.defaults import WIDEST
 from hsidsl.runtime.bridges.orientations import Orientations
 from hsidsl.runtime.domains import Axis, Grid
 from hsidsl.runtime.networks import Network, build
-from hsidsl.runtime.networks.layers import Patches, SpectralFilter, Wrap
+from hsidsl.runtime.networks.layers import Patches, SpectralFilter, Stencil, Wrap
 
 SHAPES = [(1,), (2,), (131,), (3, 70), (41, 45), (5, 9, 2), (17, 16, 17)]
 
@@ -75,3 +75,14 @@ def test_hundreds_of_channels_take_memory_about_in_proportion():
         return sum(x.numel() for part in parts for x in (*part.parameters(), *part.buffers()))
 
     assert values(400) < 2 * values(200)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 5), (1, 2, 2), (3, 2, 1), (4, 4, 4), (2, 5), (5, 2), (1, 3)])
+def test_a_stencil_on_a_thin_grid_has_the_right_gradient_in_bfloat16(shape):
+    torch.manual_seed(0)
+    stencil, x = Stencil(Grid(tuple(map(Axis, shape))), 8), torch.randn(4, *shape, 8)
+    exact, rounded = (
+        torch.autograd.grad(stencil(x.to(dtype)).float().square().sum(), stencil.weight)[0]
+        for dtype in (torch.float64, torch.bfloat16)
+    )
+    assert (rounded - exact).norm() < 0.02 * exact.norm()

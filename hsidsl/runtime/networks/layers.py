@@ -65,6 +65,9 @@ class Stencil(Pointwise):
         x = self.framed(x)
         if self.circles:
             x = Wrap.apply(x, self.circles)
+        if x.ndim == 5 and x.shape[1] == 2:
+            # On two planes, oneDNN's own padding gives bfloat16 weights a wrong gradient.
+            x, padding = functional.pad(x, (0, 0) * 3 + (padding[0],) * 2), [0, *padding[1:]]
         convolve = functional.conv2d if x.ndim == 4 else functional.conv3d
         return convolve(
             x.movedim(-1, 1), weight.view(self.kernel).movedim(-1, 1), bias, padding=padding
