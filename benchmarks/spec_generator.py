@@ -364,7 +364,7 @@ def bridge(chance, numbers, as_prior=False):
     published = is_free and chance.odds(0.25)
     lines += [network(chance, region), training(chance, published)]
     asked, options = ([], []) if as_prior else questions(chance, region, source == "series")
-    if marginal or published:
+    if marginal:
         asked, options = (
             [line for line in asked if "condition" not in line],
             ["--rollout", "2"] * (source == "series"),

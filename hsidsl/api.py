@@ -108,7 +108,7 @@ def _compiled(spec: Path) -> Any:
     from hsidsl import compiler, formats
     from hsidsl.runtime.programs.loading import program_in
 
-    files, findings = compiler.generate(spec, spec.parent)
+    files, findings = compiler.generate(spec, spec.parent, trained=True)
     if findings.failed:
         raise UserError(f"the run's spec does not compile:\n{formats.text([findings])}")
     with TemporaryDirectory() as folder:

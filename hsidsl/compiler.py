@@ -11,8 +11,13 @@ from hsidsl.model import Program, resolve
 from hsidsl.syntax import read_source
 
 
-def check(spec: Path | Source, settings: Sequence[str] = ()) -> tuple[Program | None, Findings]:
-    """A spec's program, unless it has errors, and the findings. Raises OSError if it is unreadable."""
+def check(
+    spec: Path | Source, settings: Sequence[str] = (), trained: bool = False
+) -> tuple[Program | None, Findings]:
+    """A spec's program, unless it has errors, and the findings. Raises OSError if it is unreadable.
+
+    The spec of a `trained` run is not asked whether it can run, so that no later rule of that kind shuts it.
+    """
     name = spec.name if isinstance(spec, Source) else str(spec)
     try:
         program, faults = resolve(source := spec if isinstance(spec, Source) else read_source(spec), settings)
@@ -23,16 +28,16 @@ def check(spec: Path | Source, settings: Sequence[str] = ()) -> tuple[Program | 
         return None, Findings(
             name, (), (Diagnostic("missing_block", "the spec is empty", Span(source, 0, 0), help=cure),)
         )
-    verdicts, diagnostics = checks.check(program)
+    verdicts, diagnostics = checks.check(program, practical=not trained)
     findings = Findings(name, tuple(verdicts), tuple(sorted([*faults, *diagnostics], key=_position)))
     return (None if findings.failed else program), findings
 
 
 def generate(
-    spec: Path | Source, folder: Path, settings: Sequence[str] = ()
+    spec: Path | Source, folder: Path, settings: Sequence[str] = (), trained: bool = False
 ) -> tuple[dict[str, str], Findings]:
     """The text of each generated file, or no files if the spec has errors."""
-    program, findings = check(spec, settings)
+    program, findings = check(spec, settings, trained)
     if program is None:
         return {}, findings
     try:

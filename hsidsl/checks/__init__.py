@@ -8,6 +8,7 @@ steps and not in seconds, so that a spec gets the same verdicts on every machine
 from collections.abc import Iterator
 
 from hsidsl.checks import (
+    conditions,
     coupling,
     covariance,
     drawing,
@@ -28,16 +29,16 @@ from hsidsl.model import Program
 
 FAMILIES = (spaces, schedule, time_change, covariance, weights, process, questions)
 # Whether the program can run. Each is judged only once those before it have passed.
-PRACTICAL = (coupling, floats, stiffness, stepping, drawing)
+PRACTICAL = (coupling, floats, stiffness, stepping, conditions, drawing)
 RULES = {DEFINED.name: DEFINED} | {rule.name: rule for each in FAMILIES + PRACTICAL for rule in each.RULES}
 GRAVITY = ("proved", "undecided", "refuted")
 
 
-def check(program: Program) -> tuple[list[Verdict], list[Diagnostic]]:
+def check(program: Program, practical: bool = True) -> tuple[list[Verdict], list[Diagnostic]]:
     """One verdict for each rule and subject, and a diagnostic for each failure that is not waived."""
     forget()
     findings = [finding for family in FAMILIES for finding in family.judge(program)]
-    for family in PRACTICAL:
+    for family in PRACTICAL if practical else ():
         if not any(f.failure and not _is_waived(f) and RULES[f.rule].level == "error" for f in findings):
             findings += family.judge(program)
     verdicts: dict[tuple[str, str], Verdict] = {}

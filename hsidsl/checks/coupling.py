@@ -30,8 +30,10 @@ def judge(program: Program) -> Iterator[Finding]:
         tests += [partial(_too_many_readings, coupling, program), partial(_too_few_cases, coupling)]
         for field in (*coupling.source_fields, *coupling.x1):
             problem, space = field.data or coupling.data, space_of(field, program)
+            tests.append(partial(_misplaced, field, space))
             if isinstance(problem, Problem) and space:
                 tests.append(partial(_unsolved, problem, field, space, coupling))
+        tests.append(partial(_timeless, coupling))
         for test in tests:
             yield from refutations("coupling_usable", coupling, coupling.span, test)
 
@@ -88,6 +90,33 @@ def _too_few_cases(coupling: Coupling) -> Failure | None:
     if data.samples < FEWEST_SAMPLES - bool(test) and not coupling.split:
         message = "these leave no case to train on, once some are held out"
         return Failure(message, help="ask for hundreds or thousands", span=data.span_of("samples"))
+    return None
+
+
+def _misplaced(field: Field, space: Space | None) -> Failure | None:
+    if field.time is not None and field.axes and "time" not in field.axes:
+        return Failure(
+            "this field has no axis of time", help="name one in `axes`", span=field.span_of("time")
+        )
+    if not (space and field.slice) or space.mesh:
+        return None
+    strides = field.stride if isinstance(field.stride, tuple) else (field.stride or 1,) * space.dimension
+    for (start, stop), stride, axis in zip(field.slice, strides, space.axes, strict=False):
+        # A slice that runs past the array's end leaves fewer.
+        if min(start, stop) >= 0 and (kept := len(range(start, stop, stride))) < axis.size:
+            message = f"this slice leaves {kept} points along an axis, and the space has {axis.size}"
+            return Failure(message, help="a slice ends before its `stop`", span=field.span_of("slice"))
+    return None
+
+
+def _timeless(coupling: Coupling) -> Failure | None:
+    fields = (*coupling.source_fields, *coupling.x1)
+    if coupling.lag and all(field.axes and "time" not in field.axes for field in fields):
+        return Failure(
+            "`lag` needs a field with an axis of time",
+            help="name `time` in its `axes`",
+            span=coupling.span_of("lag"),
+        )
     return None
 
 

@@ -176,6 +176,10 @@ def _kernel_flaw(kernel: Expr, lattice: Lattice, strict: bool = True) -> Witness
         return f"its eigenvalue {witness}" if witness else None
     if witness := counterexample(kernel, lattice.axes):
         return witness
+    if not kernels.in_cosines(kernel).replace(sympy.cos, lambda _: sympy.Dummy()).has(r):
+        raise Undecided(
+            "a periodic kernel needs a torus as long as its period, or a factor such as exp(-r^2)"
+        )
     raise Undecided(
         "it belongs to no family that the checker knows. Numerical evidence, not a proof: "
         "no grid of points that was tried has a negative Gram matrix"

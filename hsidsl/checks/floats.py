@@ -12,7 +12,7 @@ from hsidsl.checks.analysis import first, number
 from hsidsl.checks.analysis.balls import ball, evaluate
 from hsidsl.checks.calculus import derivative
 from hsidsl.checks.findings import Failure, Finding, Rule, name_of, refutations
-from hsidsl.model import Block, Covariance, Formula, Program, Sampler, Schedule, Training, t
+from hsidsl.model import Block, Condition, Formula, Process, Program, Sampler, Schedule, Training, t
 from hsidsl.model.arithmetic import substitute
 from hsidsl.model.arrays import steps_of
 from hsidsl.model.lists import leaves
@@ -21,13 +21,12 @@ RULES = (
     Rule(
         "representable",
         "Floating point can hold each number of a formula, and the values of each function of t.",
-        "The checker is exact, but the program would turn 1e-400 into 0, and exp(800) into infinity. "
-        "Formulas over fields and a process's equation are computed in float32, and the rest in float64. "
-        "This rule is reported only when it fails.",
+        "The checker is exact, but the program would turn 1e-400 into 0, and exp(800) into infinity. A "
+        "process's paths are held in float32, and the rest in float64. This rule is reported only when it "
+        "fails.",
         "Change the units, or write the formula so that no part of it is huge or tiny, as with `tanh`.",
     ),
 )
-IN_FLOAT64 = (Schedule, Sampler, Covariance, Training)
 TIMES = [(n + 0.371) / 64 for n in range(64)]
 Computed = Callable[[float], float]
 
@@ -73,14 +72,14 @@ def judge(program: Program) -> Iterator[Finding]:
     for block in program.blocks:
         for formula in block.formulas():
             tests = [partial(_stray_constant, block, formula)]
-            if formula.variable == t and isinstance(block, IN_FLOAT64):
+            if formula.variable == t and not isinstance(block, Process | Condition):
                 tests.append(partial(_stray_values, block, formula, bool(sloped)))
             yield from refutations("representable", block, formula.span, partial(first, tests))
 
 
 def _stray_constant(block: Block, formula: Formula) -> Failure | None:
     """Python works out a constant in float64, and it then meets a tensor."""
-    narrow = limits.FLOAT64 if isinstance(block, IN_FLOAT64) else limits.FLOAT32
+    narrow = limits.FLOAT32 if isinstance(block, Process | Condition) else limits.FLOAT64
     items = leaves([formula.expr, formula.named])
     items += [operand for item in items for step in steps_of(item) for operand in step.operands]
     for node, meets_tensor in (pair for item in items for pair in _constants(item, formula, True)):

@@ -1,4 +1,4 @@
-"""Whether a process's Euler steps can be taken, and leave an event open, as far as its formulas tell."""
+"""Whether a process's Euler steps can be taken, as far as its formulas tell."""
 
 import math
 from collections.abc import Iterator
@@ -8,12 +8,11 @@ import sympy
 from flint import arb_mat
 from sympy import Expr
 
-from hsidsl.checks.analysis import sign
 from hsidsl.checks.analysis.balls import ball
 from hsidsl.checks.findings import Failure, Finding, Rule, refutations
 from hsidsl.checks.lattice import Lattice
-from hsidsl.model import Condition, Process, Program, Space
-from hsidsl.model.arithmetic import by_differential, substitute
+from hsidsl.model import Process, Program, Space
+from hsidsl.model.arithmetic import by_differential
 from hsidsl.model.lists import leaves
 from hsidsl.model.process import MOST_PATH_NUMBERS
 from hsidsl.model.state import LAPLACIAN, X
@@ -26,13 +25,6 @@ RULES = (
         "training starts. This rule is reported only when it fails.",
         "Raise `steps`, shorten `T`, or use a coarser grid.",
     ),
-    Rule(
-        "event_uncertain",
-        "An event at any time does not hold at the start.",
-        "Its probability would be 1, and there would be nothing to learn. This rule is reported only when it "
-        "fails.",
-        "Move the threshold past the start, or swap `above` and `below`.",
-    ),
 )
 MOST_ADDED_STEPS = 3200  # that the runtime takes where `steps` is left out
 POWER = 64  # of the drift's matrix, whose trace then shows its largest eigenvalue
@@ -43,9 +35,6 @@ def judge(program: Program) -> Iterator[Finding]:
         return
     span = process.span_of("dX" if process.refined else "steps")
     yield from refutations("steps_stable", process, span, partial(_unstable, process, program.one(Space)))
-    for condition in program.all(Condition):
-        test = partial(_already_holds, process, condition)
-        yield from refutations("event_uncertain", condition, condition.span_of("Y"), test)
 
 
 def _unstable(process: Process, space: Space | None) -> Failure | None:
@@ -82,20 +71,3 @@ def _on_a_grid(drift: Expr, space: Space) -> float:
         return 0.0
     lattice = Lattice(space.axes)
     return float(abs(ball(growth) - ball(diffusion) * ball(lattice.wave_number(lattice.highest)) ** 2))
-
-
-def _already_holds(process: Process, condition: Condition) -> Failure | None:
-    readings, state = condition.observation, process.state
-    if not readings.any_time or state.layout == "field":
-        return None
-    start = dict(zip(leaves(state.entries), leaves(state.start), strict=True))
-    for n, number in enumerate(leaves(readings.expr)):
-        if not (value := substitute(number, start)).is_number:
-            return None
-        for side, bound in ((1, condition.above), (-1, condition.below)):
-            if (
-                bound is not None
-                and sign(value - (leaves(bound)[n] if isinstance(bound, list) else bound)) != side
-            ):
-                return None
-    return Failure("this event holds at the start already, so its probability is 1")

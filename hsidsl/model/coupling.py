@@ -80,8 +80,7 @@ def _slices(term: Term) -> tuple[tuple[int, ...], ...]:
 def _fill(term: Term) -> float | tuple[float, ...]:
     if term.word(["none"]):
         return ()
-    marks = tuple(float(mark) for mark in listed(Term.number)(term))  # as a file of float64 may hold them
-    return marks if term.is_list() else marks[0]
+    return listed(Term.real)(term) if term.is_list() else term.real()
 
 
 def _number_or_none(term: Term) -> float | str:

@@ -157,6 +157,13 @@ class Evaluation:
         elif found:
             known = bool(found[0].parameters)
         elif isinstance(constructor := self.supplied.get(name), Constructed):
+            if any(
+                isinstance(node, tree.Name) and node.id in local
+                for part in call.arguments
+                for node in part.walk()
+            ):
+                message = f"`{spelling}(…)` cannot take a function's parameter"
+                raise fault("type", message, call.span, "write the call out for each value")
             return constructor.read(call, scope)
         elif stem in self.supplied:
             known = _is_function(self.supplied[stem])

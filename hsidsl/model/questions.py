@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import sympy
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from hsidsl import limits
 from hsidsl.diagnostics import Span, SpecError, fault
 from hsidsl.model import arrays, coupling, field_words
 from hsidsl.model.arrays import NUMBER, Array, Shape, extent_of
@@ -192,7 +193,7 @@ def _shaped_like_y(term: Term, info: ValidationInfo) -> Value:
         raise SpecError
     fixed = Refused("this takes fixed numbers. For a formula, subtract it in `Y`, and write given = 0")
     term.formula(dict.fromkeys([*field_words.AXES, *ENDS], fixed))
-    value, extent = constant(term), extent_of(info.data["observation"].expr)
+    value, extent = constant(term, limits.FLOAT64), extent_of(info.data["observation"].expr)
     found, count = shape_of(value), len(extent.axes)
     channels = found[count:] or (1,)
     if found and (found[:count] != extent.axes or channels != (extent.channels or channels[0],)):

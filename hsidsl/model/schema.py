@@ -12,6 +12,7 @@ import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.fields import FieldInfo
 
+from hsidsl import limits
 from hsidsl.diagnostics import Diagnostic, Label, Source, Span, SpecError, closest, fault, suggestion
 from hsidsl.model.formula import Formula
 from hsidsl.model.scope import DEFAULTS
@@ -83,7 +84,7 @@ Whole = Annotated[int, BeforeValidator(Term.integer), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(count)]
 Counts = Annotated[tuple[int, ...], BeforeValidator(listed(count))]
 Number = Annotated[float, BeforeValidator(Term.real)]
-Positive = Annotated[Number, Field(gt=0)]
+Positive = Annotated[float, BeforeValidator(lambda term: float(term.number(limits.FLOAT32))), Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Flag = Annotated[bool, BeforeValidator(Term.flag)]
 Text = Annotated[str, BeforeValidator(Term.text)]

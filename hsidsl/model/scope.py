@@ -37,6 +37,9 @@ _CURES = {
     **dict.fromkeys(
         ["rbf", "matern"], "it belongs in a covariance's `C`, as in C = rbf(0.1) + matern(0.02)/9"
     ),
+    **dict.fromkeys(
+        ["white", "nugget"], "white noise is no function; add a rough term such as matern(0.001)"
+    ),
     "periodic": "on a torus of length 1, write k(r) = exp(-2*sin(pi*r)^2/ℓ^2)",
 }
 
@@ -74,6 +77,8 @@ class Scope:
         cuts = range(1, min(len(name.id), 40))
         halves = [(name.id[:cut], name.id[cut:]) for cut in cuts]
         cure = _CURES.get(name.id) or next((f"write `{a}*{b}`" for a, b in halves if {a, b} <= known), "")
+        if not cure and name.id in ("alpha", "beta", "gamma") and "epsilon" in self.block:
+            cure = "a sampler may use the schedule in a function of time: ε(t) = …"
         if not cure and name.id in ("t", "k", "r", "s", "x"):
             cure = f"a function lists its parameter on the left: f({name.id}) = …"
         cure = cure or closest(name.id, sorted(known)[:200])

@@ -95,13 +95,13 @@ class State:
         return names
 
 
-def constant(term: Term) -> Value:
+def constant(term: Term, sizes: tuple[float, float] = limits.FLOAT32) -> Value:
     """A number, a list of them, or landmarks such as `circle(12, 1.5)`."""
     value = term.formula({"circle": _circle}).expr
     for number in leaves(value):
         if not (number.is_Rational or number.evalf().is_Float):
             raise fault("value", f"`{term.span.text[:40]}` must be real", term.span)
-        term.held(number, limits.FLOAT32)
+        term.held(number, sizes)
     return value
 
 

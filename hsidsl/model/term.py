@@ -130,7 +130,7 @@ class Term:
         return value
 
     def real(self) -> float:
-        return float(self.number(limits.FLOAT32))
+        return float(self.number())
 
     def integer(self) -> int:
         if not (value := self.number()).is_Integer:

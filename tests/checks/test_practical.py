@@ -40,8 +40,8 @@ NEAR_MISSES = {
         ("schedule { β(t) = sinh(#*t)/sinh(#) }", "800", "80"),
         ("sampler s { θ'(t) ∝ exp(-#/(t*(1 - t))), solver = em2 }", "200", "2"),
         ("training { objective = velocity_denoiser, weight(t) = exp(#*t)/(1 + exp(#*t)) }", "1000", "100"),
-        (DATA + "quantity q { Q = max(#*x1) }", "1e-50", "1e-30"),
-        (DATA + "a = #\nquantity q { Q = a*max(x1)*a }", "1e30", "1e10"),
+        (DATA + "quantity q { Q = max(#*x1) }", "1e-350", "1e-50"),
+        (DATA + "a = #\nquantity q { Q = a*max(x1)*a }", "1e160", "1e30"),
         ("process { dX = -X*dt + #*dB, X0 = 0 }", "1e-50", "1e-5"),
     ],
     "solver_stable": [
@@ -58,8 +58,14 @@ NEAR_MISSES = {
         ("process { dX = -#*X*dt + dB, X0 = 1 }", "1e5", "1e3"),
         ("space { D = torus(16) }\nprocess { dX = (Δ(X)/9 - X^3)*dt + dB, X0 = 0, steps = # }", "130", "150"),
     ],
-    "event_uncertain": [
-        ("process { dX = dB, X0 = [1, 3] }\ncondition { Y = abs(X(t)), above = # }", "0.5", "2")
+    "condition_open": [
+        ("process { dX = sqrt(X)*dB, X0 = 1 }\ncondition { given = # }", "-1", "0.1"),
+        ("process { dX = dB, X0 = 0 }\ncondition { Y = 2*X(T)^2 + 1, given = 0.9# }", "", ", noise = 0.1"),
+        ("process { dX = dB, X0 = 0 }\ncondition { Y = -erf(X(T)), below = # }", "-1.01", "-0.99"),
+        ("process { dX = dB, X0 = [0, 1], manifold = sphere }\ncondition { given = [0.6, #] }", "0.6", "0.8"),
+        (DATA + "condition c { Y = atan(mean(x1)), given = # }", "1.6", "1.5"),
+        (DATA + "condition c { Y = mean(x1) }\nbridge b { type = # }", "marginal", "conditional"),
+        ("process { dX = dB, X0 = [1, 3] }\ncondition { Y = abs(X(t)), above = # }", "0.5", "2"),
     ],
     "epsilon_nonnegative": [("sampler s { ε(t) = (t - 0.3)^2/99 # 1e-12 }", "-", "+")],
     "epsilon_continuous": [("sampler s { ε(t) = 0.01*t^# }", "-0.01", "0.01")],
@@ -79,6 +85,9 @@ NEAR_MISSES = {
         (DATA + "coupling { x0 = observe(x1, count = 3) }\nbridge b { type = # }", "marginal", "conditional"),
         (DATA + "coupling { x0 = observe(x1, count = #) }", "9", "8"),
         (DATA + f"coupling {{ x0 = {ANGLE}, x1 = #, pairing = optimal_transport }}", LINE, ANGLE),
+        (DATA + "coupling { x0 = field('a', stride = 2, slice = [[1, #]]) }", "15", "16"),
+        (DATA + "coupling { x0 = field('a', axes = [#, x], time = 0) }", "sample", "time"),
+        (DATA + "coupling { x0 = x1, x1 = field('a', axes = [#, x]), lag = 1 }", "sample", "time"),
         (problem("box(#, #)", "darcy_2d(99)"), "48", "32"),
         (problem("box(32, #)", "darcy_2d(99)"), "16", "32"),
         (problem("box(9)", "darcy_1d(#)"), "2", "3"),
@@ -103,7 +112,7 @@ NEAR_MISSES = {
         ("sampler s { steps = # }", "1e9", "1e4"),
         (problem("box(9)", "darcy_1d(#)"), "1e10", "1e7"),
         (problem("box(128, 128)", "darcy_2d(#)"), "1e8", "1e6"),
-        (DATA + "coupling { x0 = field('a', # = 1e-50) }", "noise", "fill"),
+        (DATA + "coupling { x0 = field('a', noise = #) }", "1e-400", "1e-50"),
         ("process { dX = dB, X0 = # }", "1e-400", "1e-9"),
     ],
 }
@@ -123,6 +132,12 @@ def test_no_noise_at_all_is_one_error_whose_cure_works(gamma):
     (found,) = errors(f"schedule {{ γ(t) = {gamma} }}")
     assert found.message == "γ is 0 at every time, but a bridge needs noise to make its draws from"
     assert not errors(found.help.partition(" or ")[2])
+
+
+def test_an_older_run_with_a_sampler_that_diverges_still_opens(tmp_path):
+    spec = Source("a.hsi", DATA + PUBLISHED + "sampler s { ε = 1, solver = em2, steps = 50 }")
+    assert not compiler.generate(spec, tmp_path)[0]
+    assert compiler.generate(spec, tmp_path, trained=True)[0]
 
 
 def test_a_tiny_constant_that_fits_reaches_the_program():

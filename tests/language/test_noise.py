@@ -148,6 +148,7 @@ def test_a_pole_or_a_period_that_is_not_the_spaces_leaves_no_finite_trace(domain
         ("C = matern([0.1, 0.2, 0.3])", "one for each of 2 axes"),
         ("C = matern([])", "one for each of 2 axes"),
         ("C = rbf([0.1, 0])", "above 0"),
+        ("C = f(0.1) }\nf(l) = rbf(l)\nspace {", "cannot take a function's parameter"),
         ("k(r) = 2*rbf(0.1)", "belongs in a covariance's `C`"),
     ],
 )

@@ -72,7 +72,7 @@ def _blosc_store() -> type:
 
     class BloscStore(LocalStore):
         async def get(self, key: str, *arguments: Any, **keywords: Any) -> Any:
-            chunk = await super().get(key, *arguments, **keywords)
+            chunk: Any = await super().get(key, *arguments, **keywords)
             is_values = chunk is not None and key[0] != "." and key not in MARKERS
             if is_values and len(chunk) < max(int.from_bytes(chunk[12:16].to_bytes(), "little"), 16):
                 raise EOFError(f"its chunk {key} ends too soon")
