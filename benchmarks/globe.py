@@ -55,7 +55,7 @@ def measure(options: Namespace) -> list[Table]:
         ridge = Regression(a[:-120], u[:-120], sparse=False)
         ridge.tune(a[-120:], u[-120:])
         linear = ridge(torch.from_numpy(test.a.values)[..., None])[..., 0].numpy()
-        rows = [["ridge regression", *errors(linear), *[None] * len(zones)]]
+        rows = [["ridge regression", *errors(linear), *[None] * (len(zones) + 1)]]
         for way in (way for way in options.ways if WAYS[way][0] == name):
             settings = [
                 *WAYS[way][1],
@@ -67,9 +67,15 @@ def measure(options: Namespace) -> list[Table]:
                 Experiment("globe", "forward", settings, options).load().sample({"a": test.a.values}, DRAWS)
             )
             spread = np.asarray(found.samples).var(1, ddof=1).mean(0)
-            rows.append([way, *errors(np.asarray(found.mean)), *by_zone(spread, variance)])
-        header = ["", *(f"{score} {zone}" for score in ("error (%)", "spread") for zone in zones)]
-        caption = "The error is the mean's, from the exact one. The spread is the draws', over the exact one."
+            off = ((np.asarray(found.samples) - test["mean"].values[:, None]) ** 2).mean((0, 1))
+            rows.append(
+                [way, *errors(np.asarray(found.mean)), *by_zone(spread, variance), by_zone(off, variance)[0]]
+            )
+        header = ["", *(f"{score} {zone}" for score in ("error (%)", "spread") for zone in zones), "distance"]
+        caption = (
+            "The error is the mean's, from the exact one. The draws' spread, and their distance from the "
+            "exact mean, are over the exact spread."
+        )
         tables.append(Table(header, rows, f"{name}: {CASES:,} cases, {options.minutes:g} min. {caption}"))
     return tables
 

@@ -21,6 +21,7 @@ DRAWS, BISECTIONS = 3, 4
 FEW_STEPS, CONVERGED_STEPS, MOST_COMPARED = (3, 4, 5, 6, 8, 12), 20, 256
 STEP_ERROR = 0.06  # of the spread, in root mean square. The spread itself is then right to about 1%
 OVERSHOT = 0.15  # in the factor's logarithm
+HARMED = 1.5  # times the CRPS of the draws as they were trained
 SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
 
@@ -46,9 +47,17 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
         found = simulator.simulate(
             given, DRAWS, Sampler(step, chooses_epsilon=True), simulator.randomness("calibration")
         )
-        return error_over_spread(simulator.admissible(found.samples), truth, sizes, margin, shares)
+        samples = simulator.admissible(found.samples)
+        missed, apart = _distances(samples, truth, sizes, shares)
+        scores.append((missed - apart / 2).mean(0))
+        return error_over_spread(samples, truth, sizes, margin, shares)
 
-    model.inflation.copy_(settled(lacking, model.inflation.clone()).clamp_min(least))
+    start, scores = model.inflation.clone(), list[Tensor]()
+    inflation = settled(lacking, start).clamp_min(least)
+    # Draws that miss by a bias look narrow too, but inflating them only magnifies it, as their CRPS shows.
+    model.inflation.copy_(
+        torch.where((inflation > start) & (scores[-1] > HARMED * scores[0]), start, inflation)
+    )
     # Such draws hardly follow it, and more than μ's error warrants would only blur what x0 fixes.
     if model.intricate:
         learned = model.denoiser.variance + 1e-30
@@ -104,17 +113,23 @@ def error_over_spread(
     Distances are not squared, and are relative to the cases' `sizes`, so that no few cases decide for all.
     It is 1 where the two distances are within `margin` standard errors.
     """
+    missed, apart = _distances(samples, truth, sizes, shares)
+    factor = (2 * (missed.mean(0) / apart.mean(0)) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact if Gaussian
+    excess = missed - apart
+    return factor.masked_fill(
+        excess.mean(0).abs() < margin * excess.std(0, correction=0) / len(excess) ** 0.5, 1
+    )
+
+
+def _distances(samples: Tensor, truth: Tensor, sizes: Tensor, shares: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Of draws from the truth and from one another, (case, channel)."""
     known = ~truth.isnan()[:, None]
     missed, apart = (
         weighed((samples - other).abs().where(known, 0).mean(1), shares).flatten(1, -2).mean(1) / sizes
         + 1e-30
         for other in (truth[:, None], samples.roll(1, 1))
     )
-    factor = (2 * (missed.mean(0) / apart.mean(0)) ** 2 - 1).clamp(0.2**2, 100**2).sqrt()  # exact if Gaussian
-    excess = missed - apart
-    return factor.masked_fill(
-        excess.mean(0).abs() < margin * excess.std(0, correction=0) / len(excess) ** 0.5, 1
-    )
+    return missed, apart
 
 
 def _set_temperature(model: ConditionalModel, chunks: Sequence[Pair]) -> None:

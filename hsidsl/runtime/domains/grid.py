@@ -215,8 +215,7 @@ class Grid:
             channels += [angle.cos() if axis.periodic else 2 * (own / axis.length) - 1, angle.sin()]
         return torch.stack(channels, -1).float()
 
-    @property
-    def filtered_up_to(self) -> int:
+    def filtered_up_to(self, denoising: bool) -> int:
         """Points. A network's levels that have no more are filtered in `local_basis` too."""
         return {1: 64, 2: 128, 3: 512}[self.ndim]
 

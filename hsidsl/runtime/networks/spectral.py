@@ -25,7 +25,7 @@ class Block(nn.Module):
         self, grid: Grid, width: int, settings: Network, timed: bool, last: bool, sines: bool
     ) -> None:
         super().__init__()
-        spectral = grid.size <= grid.filtered_up_to or last
+        spectral = grid.size <= grid.filtered_up_to(timed) or last
         self.filter = SpectralFilter(grid, width, settings.modes or 64, sines) if spectral else None
         self.stencil, self.gate = Stencil(grid, width), Pointwise(width, width)
         self.clock = Pointwise(TIME_FEATURES, width) if timed else None

@@ -199,10 +199,9 @@ class Sphere(Grid):
     def taper(self) -> Taper:
         return HeatTaper(self.local_basis(), self.axes, self.radius)
 
-    @property
-    def filtered_up_to(self) -> int:
-        """More than on a box: a stencil narrows towards the poles, and a filter of harmonics does not."""
-        return 2048
+    def filtered_up_to(self, denoising: bool) -> int:
+        """A stencil narrows towards the poles, and a filter of harmonics does not. A denoiser has its own."""
+        return super().filtered_up_to(denoising) if denoising else 2048
 
     @property
     def framing(self) -> list[int]:
