@@ -50,7 +50,7 @@ def new(name, folder):
     )
     for values in list(inputs.values())[:1]:
         values[0] *= 1.6
-        if name in ("kriged", "too dense to krige"):
+        if name in ("kriged", "too dense to krige", "sphere with sensors"):
             flat = values.reshape(CASES, -1)
             flat[:, np.random.default_rng(0).permutation(flat.shape[1])[bridge.source.readings :]] = np.nan
     return bridge, _usual_form(bridge, inputs)

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hsidsl.runtime.domains import stencils
 from hsidsl.runtime.domains.basis import Basis
 from hsidsl.runtime.domains.domain import Covariance, Located, Noise, Subscripts, Taper
 from hsidsl.runtime.domains.grid import Grid
 from hsidsl.runtime.domains.resampling import differences
 from hsidsl.runtime.domains.spheres import latitudes
+from hsidsl.runtime.domains.spheres.calculus import Calculus, metric
 from hsidsl.runtime.domains.spheres.harmonics import Harmonics, HeatTaper
 from hsidsl.runtime.domains.spheres.noise import SphereNoise
 from hsidsl.runtime.domains.spheres.stationary import LARGEST_TABLE, ZonallyStationary
@@ -139,28 +139,14 @@ class Sphere(Grid):
     # Calculus
 
     def derivative(self, x: Tensor, known: Tensor, direction: int) -> tuple[Tensor, Tensor]:
-        """On a pole, north and east are those of the column's own meridian."""
-        northward, formed = self._northward(x, known, 1)
-        if direction == 0:
-            return northward, formed
-        inverse, _, pole = self._metric(x)
-        eastward, fits = self._by_longitude(
-            torch.where(pole == 0, x, northward), known & (formed | (pole == 0)), 1
-        )
-        return eastward * (inverse - pole), fits
+        calculus = self._calculus(x)
+        return calculus.eastward(x, known) if direction else calculus.northward(x, known)
 
     def laplacian(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        (slope, _), (bend, formed) = (self._northward(x, known, order) for order in (1, 2))
-        (inverse, narrowing, pole), (round_, fits) = self._metric(x), self._by_longitude(x, known, 2)
-        return self._at_poles(bend - narrowing * slope + inverse**2 * round_, formed & fits, bend, pole)
+        return self._calculus(x).laplacian(x, known)
 
     def outflow(self, x: Tensor, known: Tensor, direction: int) -> tuple[Tensor, Tensor]:
-        inverse, narrowing, pole = self._metric(x)
-        if direction == 1:
-            eastward, formed = self._by_longitude(x, known, 1)
-            return eastward * inverse, formed
-        slope, formed = self._northward(x, known, 1)
-        return self._at_poles(slope - narrowing * x, formed, slope, pole)
+        return self._calculus(x).outflow(x, known, direction)
 
     def differences(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Eastwards they span more columns towards the poles, so as to keep their length on the ground."""
@@ -239,30 +225,9 @@ class Sphere(Grid):
         degrees = self.latitudes()
         return self.radius * degrees.deg2rad().cos() * (degrees.abs() < 90 - 1e-9)
 
-    def _metric(self, like: Tensor) -> Tensor:
-        """For each row 1/(R cos φ) and tan φ/R, which on a pole are 0, and 1 or -1 on a pole."""
-
-        def make() -> Tensor:
-            radii, sines = self._radii(), self.latitudes().deg2rad().sin()
-            inverse = (1 / radii).where(radii > 0, 0)
-            return torch.stack([inverse, sines * inverse, sines * (radii == 0)])[..., None, None]
-
-        return self.constant("metric", like.device, make).to(like.dtype)
-
-    def _northward(self, x: Tensor, known: Tensor, order: int) -> tuple[Tensor, Tensor]:
-        """Stencils do not cross a pole, where a wind's components change sign."""
-        found, formed = stencils.derivative(x, known, 1, self.axes[0], order)
-        return found * self._signs[0] ** order, formed
-
-    def _by_longitude(self, x: Tensor, known: Tensor, order: int) -> tuple[Tensor, Tensor]:
-        found, formed = stencils.derivative(x, known, 2, replace(self.axes[1], length=2 * math.pi), order)
-        return found * self._signs[1] ** order, formed
-
-    @staticmethod
-    def _at_poles(x: Tensor, formed: Tensor, radial: Tensor, pole: Tensor) -> tuple[Tensor, Tensor]:
-        """There a divergence is twice the average, over all directions, of its part along a meridian."""
-        everywhere = formed.all(2, keepdim=True)
-        return x.where(pole == 0, 2 * radial.mean(2, keepdim=True)), formed.where(pole == 0, everywhere)
+    def _calculus(self, like: Tensor) -> Calculus:
+        rows = self.constant("metric", like.device, lambda: metric(self._radii(), self.latitudes()))
+        return Calculus(self.axes, self._signs, *rows.to(like.dtype))
 
     def _strides(self) -> tuple[Tensor, Tensor]:
         """For each row, the columns that span about one of the widest row's, and a factor for the rest."""
