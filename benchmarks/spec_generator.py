@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import Delaunay
 
+from hsidsl.solvers import ORDERS
+
 CASES, TIMES = 30, 3
 ODD = ["sinh", "asinh", "atan", "erf", "tanh", "sin"]  # Each rises from 0 on [0, 1].
 
@@ -215,7 +217,7 @@ def schedule(chance):
 
 
 def sampler(chance, name, b, usual_steps):
-    solver = chance.one("exponential", "exponential", "euler", "em2", "heun")
+    solver = chance.one("exponential", *ORDERS)
     epsilon = chance.one("", "ε = 0", f"ε = {b}/2", f"ε = 2*{b}", "ε(t) = γ(t)^2", f"ε(t) = {b}*erf(1 - t)")
     rate = chance.one("", "θ' = auto", "θ'(t) ∝ t*(1 - t)", "θ'(t) ∝ sin(pi*t)^2", "θ'(t) = 6*t*(1 - t)")
     # Left out, a classical solver's steps run into the hundreds.

@@ -11,6 +11,7 @@ from hsidsl.checks.calculus import drift_coefficient
 from hsidsl.checks.findings import Failure, Finding, Rule, refutations
 from hsidsl.checks.floats import Computed, computed
 from hsidsl.model import Bridge, Formula, Program, Sampler, Schedule, Training
+from hsidsl.solvers import ORDERS
 
 RULES = (
     Rule(
@@ -78,7 +79,7 @@ def _diverges(sampler: Sampler, equation: Equation) -> Failure | None:
             equation.c(time) * dt * (gamma := equation.gamma(time)) / (gamma * gamma + FINEST**2)
             for time, dt in ((now, now_dt), (then, then_dt))
         )
-        growth = 1 + first if sampler.solver == "euler" else 1 + (first + second + first * second) / 2
+        growth = 1 + (first if ORDERS[sampler.solver].ode == 1 else (first + second + first * second) / 2)
         variance = growth * growth * variance + 2 * equation.epsilon((now + then) / 2) * (then - now)
         if math.sqrt(abs(variance)) > LARGEST_GROWTH * largest:
             message = (

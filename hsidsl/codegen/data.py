@@ -1,12 +1,14 @@
 """The grid, the noise on it, and the coupling."""
 
+from typing import assert_never
+
 from hsidsl.checks.periodic_kernels import periods
 from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code, literal
 from hsidsl.codegen.module import Module, quote
 from hsidsl.model import Coupling, Covariance, Field, File, Observe, Problem, Program, Space
 from hsidsl.model.named_spaces import LISTED, is_named, space_of, spaces_in_use
-from hsidsl.model.space import Part
+from hsidsl.model.space import Axis, Mesh, Part, Sphere
 
 _MEANINGS = {
     "kernel": "{}: the covariance of two points a distance r apart.",
@@ -15,31 +17,32 @@ _MEANINGS = {
 
 
 def grid(module: Module, space: Space | None) -> Code:
-    if space is None:
-        return module.assign("GRID", module.runtime("domains.NO_SPACE"))
-    if sphere := space.sphere:
-        radius = None if sphere.radius == 1 else module.scalar(sphere.radius)
-        return module.assign("GRID", module.call("domains.sphere", *sphere.sizes, radius=radius))
-    return module.assign("GRID", _of_axes(module, space))
+    return module.assign("GRID", _domain(module, space) if space else module.runtime("domains.NO_SPACE"))
 
 
 def host(module: Module, program: Program) -> Code:
     """The grid on which the method works, with every named space laid on it."""
-    grids = {space.name: _of_axes(module, space) for space in spaces_in_use(program)}
+    grids = {space.name: _domain(module, space) for space in spaces_in_use(program)}
     spaces = module.assign("SPACES", module.call("domains.place_spaces", grids))
     return module.assign("GRID", Code(f"{spaces}[{literal(next(iter(grids)))}].host"))
 
 
-def _of_axes(module: Module, space: Space) -> Call:
-    if mesh := space.mesh:
-        return module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)
-    axes = []
-    for axis in space.axes:
-        length = None if axis.length == 1 else module.scalar(axis.length)
-        axes.append(
-            module.call("domains.Axis", axis.size, basis=axis.basis, points=axis.points, length=length)
-        )
-    return module.call("domains.Grid", tuple(axes))
+def _domain(module: Module, space: Space) -> Call:
+    match space.domain:
+        case Mesh() as mesh:
+            return module.call("domains.mesh", mesh.dimension, points=mesh.points, cells=mesh.cells)
+        case Sphere() as sphere:
+            radius = None if sphere.radius == 1 else module.scalar(sphere.radius)
+            return module.call("domains.sphere", *sphere.sizes, radius=radius)
+        case tuple() as axes:
+            return module.call("domains.Grid", tuple(_axis(module, axis) for axis in axes))
+        case other:
+            assert_never(other)  # A kind with no case here must not pass for the box of its axes.
+
+
+def _axis(module: Module, axis: Axis) -> Call:
+    length = None if axis.length == 1 else module.scalar(axis.length)
+    return module.call("domains.Axis", axis.size, basis=axis.basis, points=axis.points, length=length)
 
 
 def covariance(module: Module, program: Program) -> Call:

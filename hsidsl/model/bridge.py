@@ -14,6 +14,7 @@ from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Count, Word
 from hsidsl.model.scope import DEFAULTS
 from hsidsl.model.term import Term
+from hsidsl.solvers import ORDERS, Solver
 
 
 def _coefficient(term: Term, supplied: Mapping[str, Value] | None = None) -> Formula:
@@ -103,8 +104,9 @@ class Sampler(Block):
         description="The time change's rate: `θ'(t) ∝ …`, or `θ' = auto`, which derives one from γ. "
         "The default is `auto`. The exponential solver needs none, and spaces its steps by noise level.",
     )
-    solver: Annotated[Literal["exponential", "euler", "em2", "heun"], Word] = Field(
-        "exponential", description="`exponential` (exact in the noise), `euler`, `em2` or `heun`."
+    solver: Annotated[Solver, Word] = Field(
+        "exponential",
+        description=f"One of {', '.join(f'`{name}`' for name in ORDERS)}. The first is exact in the noise.",
     )
     steps: Count | None = Field(
         None, description="The solver's steps. By default there are enough for this ε and γ."

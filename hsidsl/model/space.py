@@ -136,13 +136,14 @@ class Sphere(Constructor):
         return [Axis(north, "neumann", "centres", half), Axis(east, "fourier", "left", 2 * half)]
 
 
-DOMAINS: dict[str, type[Torus | Mesh | Sphere]] = {"box": Box, "torus": Torus, "sphere": Sphere, "mesh": Mesh}
+DOMAINS: dict[str, type[Constructor]] = {"box": Box, "torus": Torus, "sphere": Sphere, "mesh": Mesh}
+Domain = tuple[Axis, ...] | Mesh | Sphere  # Boxes and tori become their axes, and other kinds stay whole.
 
 
-def _domain(term: Term) -> tuple[Axis, ...] | Mesh | Sphere:
+def _domain(term: Term) -> Domain:
     parts: tuple[Any, ...] = each(lambda factor: construct(factor, DOMAINS), term.factors())
     for part in parts:
-        if isinstance(part, Mesh | Sphere):
+        if not isinstance(part, Torus):
             if len(parts) > 1:
                 kind = type(part).__name__.lower()
                 raise fault("value", f"a {kind} cannot be a factor of a product", term.span)
@@ -173,7 +174,7 @@ class Space(Block):
     kind, several = "space", True
     defaults = "H = L2(D) × L2(D)"
 
-    domain: Annotated[tuple[Axis, ...] | Mesh | Sphere, PlainValidator(_domain)] = Field(
+    domain: Annotated[Domain, PlainValidator(_domain)] = Field(
         alias="D",
         description="`box(n, …)`, `torus(n, …)`, a product of those with `×`, `sphere(…)` or `mesh(…)`.",
     )

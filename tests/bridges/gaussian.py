@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import get_args
 
 import torch
 from language.reading import DATA, model
@@ -9,8 +10,9 @@ from language.reading import DATA, model
 from hsidsl.runtime.bridges import Interpolant, Sampler, TimeChange
 from hsidsl.runtime.bridges.solvers import solve
 from hsidsl.runtime.bridges.solvers.drift import NoiseLevels, TargetDrift, VelocityDrift
+from hsidsl.solvers import Solver
 
-SOLVERS = ["exponential", "euler", "em2", "heun"]
+SOLVERS = get_args(Solver)
 GENERATED = model(DATA + "\n".join(f"sampler {solver} {{ solver = {solver} }}" for solver in SOLVERS))
 STEPS = {solver: GENERATED[f"{solver}_step"] for solver in SOLVERS}
 

@@ -19,6 +19,7 @@ from hsidsl.runtime.bridges import Sampler, TimeChange
 from hsidsl.runtime.bridges.solvers import solve
 from hsidsl.runtime.bridges.solvers.drift import NoiseLevels, TargetDrift, VelocityDrift
 from hsidsl.runtime.evaluation.theory import log_bound
+from hsidsl.solvers import ORDERS
 
 GIVEN = 1.3
 
@@ -44,7 +45,7 @@ def error_of(kind, schedule, objective, solver, epsilon, steps, start="noise"):
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("objective", ["target", "velocity_denoiser"])
 def test_the_exact_drift_gives_the_exact_law(kind, solver, objective):
-    steps, tolerance = (400, 0.012) if solver in ("euler", "heun") else (100, 0.004)
+    steps, tolerance = (400, 0.012) if ORDERS[solver].sde == 1 else (100, 0.004)
     for schedule, epsilon, start in [
         (LINEAR, 0, "zero"),
         (LINEAR, 0.5, "zero"),
@@ -54,14 +55,11 @@ def test_the_exact_drift_gives_the_exact_law(kind, solver, objective):
         assert error_of(kind, schedule, objective, solver, epsilon, steps, start) < tolerance
 
 
-# Noise before a deterministic step is a first-order splitting, so `heun` is second order only for an ODE.
-@pytest.mark.parametrize(
-    ("solver", "orders"),
-    [("exponential", (2, 2, 2)), ("euler", (1, 1, 1)), ("em2", (2, 2, 2)), ("heun", (2, 1, 1))],
-)
+@pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("kind", ["conditional", "marginal"])
-def test_each_solver_shows_its_order(solver, orders, kind):
-    for epsilon, order in zip((0, 0.3, 1), orders, strict=True):
+def test_each_solver_shows_its_order(solver, kind):
+    ode, sde = ORDERS[solver]
+    for epsilon, order in ((0, ode), (0.3, sde), (1, sde)):
         counts, shrinking = (40, 160), 4
         if (
             solver == "exponential"

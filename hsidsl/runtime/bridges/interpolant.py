@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hsidsl.runtime.bridges.time_change import TimeChange
 from hsidsl.runtime.runs.origin import version_of
+from hsidsl.solvers import Solver
 
 Function = Callable[[Tensor], Tensor]
 Epsilon = float | Function  # a number, or ε(t)
@@ -95,7 +96,7 @@ class Interpolant:
 @dataclass(frozen=True)
 class Sampler:
     step: Callable[..., Tensor]  # solvers/exponential.py and solvers/classical.py say what it is given
-    solver: Literal["exponential", "euler", "em2", "heun"] = "exponential"
+    solver: Solver = "exponential"
     epsilon: Epsilon = 0.0
     steps: int | None = None
     start: Literal["noise", "zero"] | None = None  # None: zero for the paper's solvers, where that suits

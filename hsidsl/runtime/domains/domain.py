@@ -114,7 +114,10 @@ def spelled(position: list[float]) -> str:
 
 
 class Domain(Protocol):
-    """A region with a choice of points in it. It is hashable, and equal to another with the same points."""
+    """A region with a choice of points in it. It is hashable, and equal to another with the same points.
+
+    Formulas and outputs ask only this. Models and networks also ask the further methods of `Grid`.
+    """
 
     def __hash__(self) -> int: ...
 

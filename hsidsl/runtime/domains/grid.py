@@ -27,17 +27,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Grid:
-    """A `Domain`."""
+    """A `Domain`, and the base of every other kind, which inherits a box's answers until it gives its own.
+
+    Such a kind overrides these in groups, since they do not follow from one another:
+
+    - its measure: `weights`, `weights_of`, `shares` and `volume`;
+    - its positions: `points`, `along_axes` and `refuse_outside`;
+    - its calculus: `derivative`, `laplacian` and `outflow`;
+    - its modes: `basis`, `local_basis` and `noise`;
+    - `settings`, so that a run notices a change of its own keys.
+    """
 
     axes: tuple[Axis, ...]
-    name: str = field(
-        default="", kw_only=True
-    )  # Two spaces may have like points and yet be different places.
+    # Two spaces may have like points and yet be different places.
+    name: str = field(default="", kw_only=True)
 
     regular = True  # neighbours in an array are neighbours in space
-    roles: ClassVar[
-        tuple[Literal["latitude", "longitude"], ...]
-    ] = ()  # of a file's coordinates, if its axes must be these
+    # What a file's coordinates must be, if this kind's axes are not free.
+    roles: ClassVar[tuple[Literal["latitude", "longitude"], ...]] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -15,10 +15,11 @@ from hsidsl.runtime.bridges.solvers.drift import Drift
 from hsidsl.runtime.bridges.solvers.spacing import first_state, forgotten, journey
 from hsidsl.runtime.bridges.time_change import EDGE, TimeChange, interpolate
 from hsidsl.runtime.errors import UserError
+from hsidsl.solvers import ORDERS
 
 USUAL_STEPS = 50
-# In log(γ²/β²) and in the z that is forgotten, by whether the solver is of second order.
-LONGEST_STEP = {True: 0.3, False: 0.1}
+# In log(γ²/β²) and in the z that is forgotten, by the solver's order.
+LONGEST_STEP = {1: 0.1, 2: 0.3}
 STABLE_STEP = 2  # an explicit step that pulls by more than this many times the distance makes it grow
 MOST_STEPS = 1_000_000
 
@@ -26,7 +27,10 @@ Velocity = Callable[[Instant, Tensor], tuple[Tensor, Tensor]]  # φ and η
 
 
 class Tick(NamedTuple):
-    """One end of a step. The program's `step(estimate, x, now, then, epsilon, noise)` gets two."""
+    """One end of a step. The program's `step(estimate, x, now, then, epsilon, noise)` gets two.
+
+    It gets no time between them, so a stage in the middle of a step must interpolate these.
+    """
 
     at: Instant  # the schedule at θ
     c_dt: float  # c(θ)θ' dt
@@ -90,8 +94,8 @@ def _refined_steps(drift: Drift, interpolant: Interpolant, sampler: Sampler) -> 
         forgotten(interpolant, sampler.epsilon, logits).cumsum(0), (1, 0)
     )
     own = _coefficients(interpolant, sampler, count)[0].logit().clamp(logits[0], logits[-1]).unique()
-    second_order = sampler.solver == "em2" or (sampler.solver == "heun" and not sampler.epsilon)
-    longest = LONGEST_STEP[second_order] * min(USUAL_STEPS / count, 3)  # beyond, a step is unstable
+    order = ORDERS[sampler.solver].sde if sampler.epsilon else ORDERS[sampler.solver].ode
+    longest = LONGEST_STEP[min(order, 2)] * min(USUAL_STEPS / count, 3)  # beyond, a step is unstable
     if not lengths[-1] / longest < MOST_STEPS:
         raise UserError(
             f"with this ε, the `{sampler.solver}` solver would need over {MOST_STEPS:,} steps. "

@@ -21,11 +21,6 @@ class Contents:
     def kind(self) -> str:
         return "process" if "process" in self.record["settings"] else "bridge"
 
-    @property
-    def models(self) -> list[str]:
-        """The prefix of each copy of the model."""
-        return [prefix for prefix in MODELS if any(key.startswith(prefix) for key in self.tensors)] or [""]
-
     def rename(self, names: Mapping[str, str]) -> None:
         """Each key is a tensor or a module of the model itself, and not of one of its parts."""
         pattern = re.compile(f"^((?:{'|'.join(MODELS)}|optimiser/)?)({'|'.join(names)})(?=[./]|$)")
