@@ -164,3 +164,11 @@ def test_explain_gives_each_term_with_its_trace():
     assert "sum of 2 independent fields" in text
     assert "tr C = |D| k(0) = 9\n" in text
     assert "tr C ≈ 1\n" in text
+
+
+def test_a_run_tells_apart_two_axes_that_swap_their_lengths():
+    one, other = (
+        model(spec("box(8, 8)", f"C = matern({lengths})") + COUPLING)["PROGRAM"].settings("forward")
+        for lengths in ([0.1, 0.2], [0.2, 0.1])
+    )
+    assert one["covariance"] != pytest.approx(other["covariance"])

@@ -120,7 +120,9 @@ class Setup:
             "observe": asdict(replace(source, of=())) if isinstance(source, Observe) else None,
             "pairing": self.coupling.pairing,
             "lag": self.coupling.lag,
-            "covariance": [float((noise**power).sum()) for power in (1, 2, 3)],
+            # Two axes that swap their lengths may leave the eigenvalues as they were.
+            "covariance": [float((noise**power).sum()) for power in (1, 2, 3)]
+            + [length for term in (self.covariance, *self.covariance.terms) for length in term.lengths],
             "bridge": {"given": bridge.given, "type": bridge.type},
             "network": asdict(self.network),
             "objective": training.objective,
