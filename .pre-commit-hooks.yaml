@@ -1,6 +1,6 @@
 - id: hsidsl-check
   name: hsidsl check
-  description: Prove or refute the conditions of each spec.
+  description: Prove or refute the rules for each spec.
   entry: hsidsl check
   language: python
   files: \.hsi$

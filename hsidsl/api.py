@@ -87,9 +87,8 @@ def _stored_program(run: Path, name: str | None) -> Any:
             f"the program of {run} has edits to {', '.join(f'`{each}`' for each in edited)}, which its spec "
             f"does not hold. If you trust its model.py, pass its folder: program={str(folder)!r}"
         )
-    program = (
-        program if specs[task] == spec else _compiled(specs[task])
-    )  # it may change between two trainings
+    # The spec may have changed between two trainings.
+    program = program if specs[task] == spec else _compiled(specs[task])
     return _with_latest_questions(program, task, specs[task], folder / "spec.hsi")
 
 

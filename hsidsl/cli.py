@@ -54,7 +54,7 @@ def check(
     settings: Settings = None,
     format: Annotated[Format, typer.Option(help="How to print the findings.")] = Format.text,
 ) -> None:
-    """Prove or refute each condition. Exits with 1 for errors, and 2 if a file cannot be read."""
+    """Prove or refute each rule. Exits with 1 for errors, and 2 if a file cannot be read."""
     from hsidsl import compiler
 
     files, code = [], 0

@@ -27,7 +27,7 @@ def summary(findings: Findings) -> str:
     parts = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
     if findings.verdicts:
         proved = sum(each.verdict == "proved" for each in findings.verdicts)
-        parts.append(f"{proved} of {len(findings.verdicts)} conditions proved")
+        parts.append(f"{proved} of {len(findings.verdicts)} rules proved")
     if waived := sum(each.waived and each.verdict != "proved" for each in findings.verdicts):
         parts.append(f"{waived} waived")
     return _visible(f"{findings.path}: {', '.join(parts) or 'no errors'}")

@@ -237,9 +237,8 @@ class ConditionalModel(Objective):
         if not denoising:
             return Guess(mean, profile * local, scale, [], shares)
         context = [shown, mean.detach(), rescaled(regressed, plain), logs.detach()]
-        if (
-            self.vector
-        ):  # a posterior's sharp part often follows x0 in a line, where μ bends away from a bound
+        if self.vector:
+            # A posterior's sharp part often follows x0 in a line, where μ bends away from a bound.
             bend = mean.detach() - filled @ self.regression.linear - self.regression.mean_field
             context.append((bend / (plain * self.usual_error.sqrt())).clamp(-10, 10))
         return Guess(mean, profile * local, scale, context, shares)

@@ -23,9 +23,8 @@ class Coupling:
     lag: int | None = None  # pairs x0 at time t with x1 at time t + lag
     pairing: Literal["paired", "independent", "optimal_transport"] = "paired"
     match: Literal["labels", "position"] = "labels"
-    meshes: Mapping[str, File] = field(
-        default_factory=dict
-    )  # those not in `data`, by their named space or ""
+    # The meshes that are not in `data`, by their named space or "".
+    meshes: Mapping[str, File] = field(default_factory=dict)
 
     @property
     def fields(self) -> dict[str, tuple[Field, ...]]:

@@ -53,9 +53,8 @@ class Basis(nn.Module):
             self.components.append(k.clamp_max(math.pi * axis.size / axis.length) if is_solved(axis) else k)
             self.shares.append(shares)
         self.axes = nn.ModuleList(self.waves)
-        self.distinct = tuple(
-            int(waves.orders.max()) + 1 for waves in self.waves
-        )  # modes, if ±k count as one
+        # The number of modes along each axis, if ±k count as one.
+        self.distinct = tuple(int(waves.orders.max()) + 1 for waves in self.waves)
         uneven = any(map(is_solved, grid.axes))
         self.register_buffer("density", _outer(self.shares) if uneven else None, persistent=False)
 

@@ -84,9 +84,8 @@ class SumOfNoises:
 
     def __init__(self, terms: list[Noise], scale: float = 1.0) -> None:
         self.terms, self.scale = terms, scale
-        self.eigenvalues = scale**2 * torch.cat(
-            [term.eigenvalues.flatten() for term in terms]
-        )  # of each term
+        # Each term keeps its own, since the terms need not share a basis.
+        self.eigenvalues = scale**2 * torch.cat([term.eigenvalues.flatten() for term in terms])
 
     def draw(self, draws: Draws, channels: int) -> Tensor:
         return self.scale * torch.stack([term.draw(draws, channels) for term in self.terms]).sum(0)

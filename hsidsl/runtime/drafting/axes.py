@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hsidsl.runtime.drafting.survey import Entry
+from hsidsl.runtime.fields.coordinates import is_even
 from hsidsl.runtime.fields.layout import SPACE, Axes, time_axis
 from hsidsl.runtime.fields.records import POSITIONS
 from hsidsl.runtime.io.conventions import role_by_name
@@ -111,11 +112,6 @@ def role_of(entry: Entry, axis: int) -> str | None:
     """In the terms of CF: by the axis's coordinate, or else by its name."""
     coordinate = entry.labels.axes.get(axis)
     return (coordinate and coordinate.role) or (role_by_name(entry.dims[axis]) if entry.dims else None)
-
-
-def is_even(values: np.ndarray) -> bool:
-    steps = np.diff(values.astype(float))
-    return bool((abs(steps - steps.mean()) <= 0.02 * abs(steps.mean())).all())
 
 
 def _goes_round(entry: Entry, axis: int) -> bool:

@@ -9,11 +9,11 @@ from hsidsl.runtime.drafting.axes import Guess
 from hsidsl.runtime.drafting.proposal import CAUSES, FEWEST_CASES, MOST_FIELDS, Proposal
 from hsidsl.runtime.drafting.survey import Entry, Survey
 from hsidsl.runtime.errors import UserError
+from hsidsl.runtime.fields.meshes import MOST_CORNERS
 from hsidsl.runtime.io.meshes import CELL, CELLS, POINT, POINTS
 
 COORDINATES = {"xy", "xyz", "points", "pts", "nodes", "vertices", "coords", "coordinates", "pos", "positions"}
 MOST_CHANNELS = 9
-MOST_CORNERS = 10
 
 
 @dataclass(frozen=True)

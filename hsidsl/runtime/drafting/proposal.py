@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hsidsl.runtime.drafting.axes import TIMES, Guess, as_history, guess_axes, is_position, like
-from hsidsl.runtime.drafting.sides import FieldSet, side_of
+from hsidsl.runtime.drafting.sides import Side, side_of
 from hsidsl.runtime.drafting.survey import Entry, Survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
@@ -28,12 +28,11 @@ class Proposal:
     sources: list[Guess]  # none means sparse readings of the targets, or noise where there is no space
     targets: list[Guess]
     lagged: bool
-    sides: list[FieldSet]  # none means vectors
+    sides: list[Side]  # none means vectors
     left_out: dict[str, str]  # by key, a clause that says why
     on_mesh: bool = False
-    spaces: dict[tuple[int, ...], list[FieldSet]] = field(
-        default_factory=dict
-    )  # by grid, if there are several
+    # By grid, if there are several.
+    spaces: dict[tuple[int, ...], list[Side]] = field(default_factory=dict)
 
     @property
     def spatial(self) -> bool:

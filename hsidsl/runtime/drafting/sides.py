@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hsidsl.runtime.drafting.axes import Guess, is_even, is_position, role_of
+from hsidsl.runtime.drafting.axes import Guess, is_position, role_of
 from hsidsl.runtime.drafting.survey import Entry
+from hsidsl.runtime.fields.coordinates import is_even
 
 
 @dataclass(frozen=True)
-class FieldSet:
+class Side:
     size: int
     periodic: bool
     reason: str  # a clause, or empty
@@ -20,14 +21,14 @@ class FieldSet:
     placed: bool = True  # the file ties that coordinate to this axis
 
 
-def is_sphere(sides: list[FieldSet]) -> bool:
+def is_sphere(sides: list[Side]) -> bool:
     roles = [side.role for side in sides]
     return (
         roles == ["latitude", "longitude"] and sides[1].periodic and not sides[1].uneven and sides[0].size > 2
     )
 
 
-def side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> FieldSet:
+def side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> Side:
     main, at = fields[0].entry, fields[0].axes.index(axis)
     vectors = sum(
         len(one.long_axes) == 1 and is_position(one) and main.shape[at] in one.shape for one in entries
@@ -37,30 +38,30 @@ def side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> FieldSet:
     return replace(_side_of(fields, axis, entries), role=role, placed=placed)
 
 
-def _side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> FieldSet:
+def _side_of(fields: list[Guess], axis: str, entries: list[Entry]) -> Side:
     main, at = fields[0].entry, fields[0].axes.index(axis)
     size, role, places = main.shape[at], role_of(main, at), _places(main, at, entries)
     if role == "longitude" and places is not None:
         places = np.unwrap(places, period=360)
         cells = 360 * (size - 1) / abs(places[-1] - places[0])
         if abs(cells - size + 1) < 0.1:
-            return FieldSet(size - 1, True, "it goes round the globe", True, uneven=not is_even(places))
+            return Side(size - 1, True, "it goes round the globe", True, uneven=not is_even(places))
         whole = abs(cells - size) < 0.5
         reason = "it goes round the globe" if whole else "it spans part of the globe"
-        return FieldSet(size, whole, reason, uneven=not is_even(places))
+        return Side(size, whole, reason, uneven=not is_even(places))
     uneven = places is not None and not is_even(places)
     if role == "latitude" or (role == "Z" and at in main.labels.axes and main.labels.axes[at].name != "z"):
-        return FieldSet(
+        return Side(
             size, False, "it is a latitude" if role == "latitude" else "it is vertical", uneven=uneven
         )
     points = None if places is None or uneven else _points(places)
     lines = [np.moveaxis(guess.entry.values, guess.axes.index(axis), 0) for guess in fields]
     whole = size >= 8 and all(len(line) == size for line in lines)
     if whole and size > 8 and all(map(_repeats, lines)):
-        return FieldSet(size - 1, True, "its ends join smoothly", True)
+        return Side(size - 1, True, "its ends join smoothly", True)
     if whole and all(_joins(line, kinked=points == "left") and not _is_held(line, points) for line in lines):
-        return FieldSet(size, True, "its ends join smoothly")
-    return FieldSet(size, False, "", points=points, uneven=uneven)
+        return Side(size, True, "its ends join smoothly")
+    return Side(size, False, "", points=points, uneven=uneven)
 
 
 def _places(entry: Entry, at: int, entries: list[Entry]) -> np.ndarray | None:

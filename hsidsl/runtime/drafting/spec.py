@@ -10,7 +10,7 @@ from pathlib import Path
 from hsidsl.runtime.drafting.axes import Guess
 from hsidsl.runtime.drafting.meshes import MeshGuess, find_mesh, propose_on_mesh
 from hsidsl.runtime.drafting.proposal import Proposal, propose
-from hsidsl.runtime.drafting.sides import FieldSet, is_sphere
+from hsidsl.runtime.drafting.sides import Side, is_sphere
 from hsidsl.runtime.drafting.survey import Entry, listing, printable, survey
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.fields.layout import SPACE
@@ -89,7 +89,7 @@ def _sides(proposal: Proposal) -> Iterator[str]:
         yield from (f"On {_name(grid)}: {line}" for line in _sides_of(main, sides))
 
 
-def _sides_of(main: Guess, sides: list[FieldSet], alone: bool = False) -> Iterator[str]:
+def _sides_of(main: Guess, sides: list[Side], alone: bool = False) -> Iterator[str]:
     dims = dict(zip(main.axes, (not main.entry.tabular and main.entry.dims) or (), strict=False))
     for axis, side in zip(SPACE, sides, strict=False):
         name = axis if dims.get(axis, axis) == axis else f"{axis}, the file's {dims[axis]!r},"
@@ -135,7 +135,7 @@ def _spaces(proposal: Proposal) -> list[str]:
     return [*comments, *(block[-1] for block in blocks)] or _space(proposal.sides)
 
 
-def _space(sides: list[FieldSet], name: str = "") -> list[str]:
+def _space(sides: list[Side], name: str = "") -> list[str]:
     if not sides:
         return [
             "# These are vectors, so there is no `space`. For values along a line, add one and write `x`."

@@ -67,9 +67,8 @@ def _natural_limit(survey: Survey) -> float | None:
     std = float(survey.values.std())
     for limit in NATURAL_LIMITS:
         distances = survey.lows - limit
-        close = len(
-            np.unique(survey.means[distances < (0.02 if limit else 0.05) * std])
-        )  # repeats count once
+        # Repeats count once.
+        close = len(np.unique(survey.means[distances < (0.02 if limit else 0.05) * std]))
         if distances.min() >= -rounding(survey) and close >= max(20, 0.1 * len(distances)):
             return limit
     return None

@@ -133,7 +133,7 @@ def _resolution(
     known: np.ndarray, axis: Axis, offered: Line, values: np.ndarray, inside: np.ndarray, sparse: bool
 ) -> int:
     """As many points as the data has in the domain, so that the model knows how much detail it was given."""
-    if not _is_even(known):
+    if not is_even(known):
         return axis.size
     covered = np.intersect1d(np.flatnonzero(inside), offered.nearest(values[inside]))
     places = (values[covered] - known[0]) / (known[1] - known[0])
@@ -164,7 +164,7 @@ def _period(trained: Coordinate, given: Coordinate, values: np.ndarray, axis: Ax
     if trained.role == "longitude":
         return 360.0
     known = trained.values.astype(float)
-    if not (axis.periodic and trained.role != "latitude" and _is_even(known)):
+    if not (axis.periodic and trained.role != "latitude" and is_even(known)):
         return None
     period = abs(known[-1] - known[0]) * axis.size / (axis.size - 1)
     if np.nanmax(values) - np.nanmin(values) > period * (1 + 0.5 / axis.size):
@@ -184,8 +184,8 @@ def runs_one_way(values: np.ndarray) -> bool:
     return len(values) > 1 and bool((np.diff(values) > 0).all() or (np.diff(values) < 0).all())
 
 
-def _is_even(values: np.ndarray) -> bool:
-    gaps = np.diff(values)
+def is_even(values: np.ndarray) -> bool:
+    gaps = np.diff(values.astype(float))
     return bool((abs(gaps - gaps.mean()) <= EVEN * abs(gaps.mean())).all())
 
 

@@ -76,9 +76,8 @@ class Labels:
     auxiliary: tuple[tuple[tuple[int, ...], Coordinate], ...] = ()
     # It describes other arrays and is no field: a coordinate, the bounds of cells, a map's projection.
     descriptive: bool = False
-    column_units: tuple[
-        str | None, ...
-    ] = ()  # in place of `units`, for a table's columns that differ in them
+    # In place of `units`, for a table's columns that differ in them.
+    column_units: tuple[str | None, ...] = ()
 
     @property
     def time(self) -> Coordinate | None:

@@ -29,7 +29,7 @@ def library() -> Any:
     try:
         import zarr
     except ImportError as error:
-        raise UserError("Zarr stores need the zarr library: pip install 'zarr>=3.1'") from error
+        raise UserError("Zarr stores need the zarr library: pip install 'hsidsl[zarr]'") from error
     return zarr
 
 

@@ -103,9 +103,8 @@ class SpectralFilter(nn.Module):
         self.gains = nn.Parameter(torch.zeros(*self.basis.distinct, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        gains = self.basis.by_mode(
-            4 * self.gains
-        )  # A low mode's must grow faster than the learning rate lets it.
+        # A low mode's gain must grow faster than the learning rate lets it.
+        gains = self.basis.by_mode(4 * self.gains)
         return self.basis.synthesise(self.basis.analyse(x) * gains.to(x.dtype))
 
 

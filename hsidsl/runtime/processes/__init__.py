@@ -1,4 +1,4 @@
-"""Conditioning a given diffusion on an observation of its end, by Malliavin calculus."""
+"""Conditioning a given diffusion on readings of its path or on an event, by Malliavin calculus."""
 
 from hsidsl.runtime.processes.chain import Chain, Increment, Process
 from hsidsl.runtime.processes.condition import Condition, Score, Times, Weight

@@ -17,11 +17,8 @@ from hsidsl.runtime.randomness import generator
 
 WAVES = 8
 COSTS = (1.0, 3000.0)  # of the starts' forces, for each noise
-REACHING, SHAPING, DESCENDING = (
-    4,
-    6,
-    30,
-)  # iterations: the first only bend each start until it meets the observation
+# Iterations of each stage. The first only bends each start until it meets the observation.
+REACHING, SHAPING, DESCENDING = 4, 6, 30
 SOFTNESS, GRIP = 0.1, 0.1
 SETTLED = 0.02  # nats gained in an iteration
 NEGLIGIBLE = 15.0  # nats below the best route

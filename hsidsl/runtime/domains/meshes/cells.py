@@ -112,9 +112,8 @@ def _cut(points: np.ndarray, cells: np.ndarray, kind: str, first: int) -> tuple[
         raise UserError(
             f"cell {first + cell}, with the corners {cells[cell].astype(int).tolist()}, has no {size}"
         )
-    return pieces[solid], first + solid.nonzero()[
-        0
-    ]  # A cell with a repeated corner stands for one with fewer.
+    # A cell with a repeated corner stands for one with fewer.
+    return pieces[solid], first + solid.nonzero()[0]
 
 
 def _pulled(points: np.ndarray, faces: np.ndarray) -> np.ndarray:

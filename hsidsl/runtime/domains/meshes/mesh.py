@@ -51,9 +51,8 @@ class Mesh(Grid):
     trained: int = 0  # the points of a training case
     shared: bool = True
     centred: bool = False  # its points are the centres of the cells
-    limits: tuple[
-        tuple[float, float], ...
-    ] = ()  # the least and the greatest of the training meshes' measures
+    # The least and the greatest of the training meshes' measures.
+    limits: tuple[tuple[float, float], ...] = ()
     coarseness: tuple[float, float] = (0.0, 0.0)  # likewise
     makes: tuple[str, ...] = ()  # that several training meshes have
     alike: float = 0.0  # the share of the training meshes that have one of those

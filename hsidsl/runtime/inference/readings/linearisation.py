@@ -40,10 +40,10 @@ class Linearisation:
 
 def is_affine(prior: Prior, readings: Readings) -> bool:
     """In the model's own units. Bounds and two values are left to the denoiser."""
-    return readings.affine and _is_even(prior.simulator.target)
+    return readings.affine and _has_one_slope(prior.simulator.target)
 
 
-def _is_even(target: FieldSet) -> bool:
+def _has_one_slope(target: FieldSet) -> bool:
     """Whether its physical values have one slope everywhere."""
     return target.affine and not any(channel.period for channel in target.scales)
 
@@ -96,7 +96,7 @@ def _regressed(prior: Prior, readings: Readings, centre: Tensor, spread: Tensor 
         variance = variance + (curved - curved.nanmean(0)).square().nanmean(0).nan_to_num() * (
             len(spread) + 1
         ) / (len(spread) - 1)
-    slopes = slopes[:1] if _is_even(target) else slopes
+    slopes = slopes[:1] if _has_one_slope(target) else slopes
     if readings.affine:
         fields, slopes = fields.mean(0, keepdim=True), slopes.mean(0, keepdim=True)
 
@@ -142,7 +142,7 @@ def unclipped(x: Tensor, target: FieldSet) -> tuple[Tensor, Tensor]:
         scales.append(replace(channel, transform=transform))
         least.append(LEAST_SLOPE * channel.unit if channel.has_gap else -torch.inf)
     free = replace(target, scales=tuple(scales))
-    if _is_even(target):
+    if _has_one_slope(target):
         low, high = free.physical(x.new_tensor([[0], [1]], dtype=torch.float64).expand(2, x.shape[-1]))
         return torch.addcmul(low, x.double(), high - low), (high - low).expand(x.shape)
     with torch.enable_grad():

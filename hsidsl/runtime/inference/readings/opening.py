@@ -98,9 +98,8 @@ def _labelled(contents: Contents, key: str, name: str, cases: Coordinate | None)
         )
     if not values.size:
         raise UserError(f"`{name}` has shape {values.shape}, which holds no reading")
-    if isinstance(
-        contents, Table
-    ):  # A long table repeats its cases, times and places, so they are no axis's own.
+    if isinstance(contents, Table):
+        # A long table repeats its cases, times and places, so they are no axis's own.
         columns = [one for one in contents.variables if one != name and _may_stamp(one, cases)]
         labels = replace(labels, auxiliary=tuple(((0,), contents.coordinate(one)) for one in columns))
     return Labelled(name, np.array(values, np.float64), array.dims, labels)

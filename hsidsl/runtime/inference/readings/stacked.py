@@ -15,9 +15,8 @@ PROBES = 8
 ROUNDING = 5e-7  # of a value, which may have been kept in float32
 LEAST_NOISE = 1e-5  # of a reading's unit
 
-Observe = Callable[
-    [Tensor | None, Tensor], Tensor
-]  # all conditions' Y in a row, from the known end and the drawn
+# All conditions' Y in a row, from the known end and the drawn.
+Observe = Callable[[Tensor | None, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
