@@ -25,6 +25,9 @@ SAMPLES = 10**8
 SAMPLE_VALUES = 10**11
 RATE = 1
 
+# Of a process. The runtime reads these too, since it adds steps where the spec leaves them out.
+ADDED_STEPS, PATH_NUMBERS = 3_200, 500_000
+
 # The least and the greatest size of a number other than 0.
 FLOAT64, FLOAT32 = (1e-300, 1e300), (1e-37, 1e38)
 SCALES = (1e-18, 1e18)  # of what is squared in float32

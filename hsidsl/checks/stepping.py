@@ -8,13 +8,13 @@ import sympy
 from flint import arb_mat
 from sympy import Expr
 
+from hsidsl import limits
 from hsidsl.checks.analysis.balls import ball
 from hsidsl.checks.findings import Failure, Finding, Rule, refutations
 from hsidsl.checks.lattice import Lattice
 from hsidsl.model import Process, Program, Space
 from hsidsl.model.arithmetic import by_differential
 from hsidsl.model.lists import leaves
-from hsidsl.model.process import MOST_PATH_NUMBERS
 from hsidsl.model.state import LAPLACIAN, X
 
 RULES = (
@@ -26,7 +26,6 @@ RULES = (
         "Raise `steps`, shorten `T`, or use a coarser grid.",
     ),
 )
-MOST_ADDED_STEPS = 3200  # that the runtime takes where `steps` is left out
 POWER = 64  # of the drift's matrix, whose trace then shows its largest eigenvalue
 
 
@@ -45,7 +44,7 @@ def _unstable(process: Process, space: Space | None) -> Failure | None:
         if space
         else _of_a_matrix(parts.drift, leaves(process.state.symbols))
     )
-    most = max(min(MOST_ADDED_STEPS, MOST_PATH_NUMBERS // process.state.size), process.steps)
+    most = max(min(limits.ADDED_STEPS, limits.PATH_NUMBERS // process.state.size), process.steps)
     steps, needed = most if process.refined else process.steps, rate * float(process.horizon)
     if not 2 * steps < needed < math.inf:
         return None

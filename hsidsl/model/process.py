@@ -33,7 +33,7 @@ from hsidsl.model.state import (
 )
 from hsidsl.model.term import Term
 
-MOST_STEPS, MOST_PATH_NUMBERS = 20_000, 500_000
+MOST_STEPS, MOST_PATH_NUMBERS = 20_000, limits.PATH_NUMBERS
 
 
 @dataclass(frozen=True)

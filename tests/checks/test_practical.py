@@ -4,12 +4,11 @@ import pytest
 from language.reading import DATA, model
 
 from hsidsl import compiler
-from hsidsl.checks import coupling, drawing, stepping
+from hsidsl.checks import coupling, drawing
 from hsidsl.diagnostics import Source
 from hsidsl.runtime.domains import grid_noise
 from hsidsl.runtime.domains.meshes.noise import MODES
 from hsidsl.runtime.problems.recipes import RECIPES
-from hsidsl.runtime.processes import pilot
 from hsidsl.runtime.processes.fields import LARGEST_CONDITION
 
 PUBLISHED = "training { objective = velocity_denoiser }\n"
@@ -150,5 +149,4 @@ def test_a_tiny_constant_that_fits_reaches_the_program():
 def test_the_checker_has_the_runtimes_own_figures():
     own = (drawing.KERNEL_TAIL, drawing.LARGEST_EMBEDDING, drawing.LARGEST_CONDITION, drawing.MESH_MODES)
     assert own == (grid_noise.KERNEL_TAIL, grid_noise.LARGEST_EMBEDDING, LARGEST_CONDITION, MODES)
-    assert stepping.MOST_ADDED_STEPS == pilot.MOST_STEPS
     assert {name: each.finest for name, each in RECIPES.items() if each.ndim == 2} == coupling.SOLVED_SIZES

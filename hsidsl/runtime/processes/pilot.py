@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from hsidsl import limits
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.chain import Chain
 from hsidsl.runtime.randomness import Draws, generator
@@ -16,7 +17,7 @@ PATHS = 256
 LEAST_SURVIVING = 0.5
 POWER_STEPS = 8
 STIFFEST = 0.7  # the drift's rate times the step
-MOST_STEPS, MOST_PATH_NUMBERS = 3200, 500_000  # where the steps are left open
+MOST_STEPS, MOST_PATH_NUMBERS = limits.ADDED_STEPS, limits.PATH_NUMBERS  # where the steps are left open
 
 
 class Unstable(UserError):
