@@ -110,8 +110,9 @@ def _misplaced(field: Field, space: Space | None) -> Failure | None:
 
 
 def _timeless(coupling: Coupling) -> Failure | None:
-    fields = (*coupling.source_fields, *coupling.x1)
-    if coupling.lag and all(field.axes and "time" not in field.axes for field in fields):
+    """A field with no axis of samples either may have one time in each of its files."""
+    named = [field.axes or () for field in (*coupling.source_fields, *coupling.x1)]
+    if coupling.lag and all("sample" in axes and "time" not in axes for axes in named):
         return Failure(
             "`lag` needs a field with an axis of time",
             help="name `time` in its `axes`",
