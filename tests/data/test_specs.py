@@ -112,3 +112,21 @@ def test_the_short_specs_load_as_written(tmp_path):
     shutil.copy(Path(iris, "A1B_north_america.nc"), tmp_path)
     sensors = load_spec(Path(shutil.copy(SHARED / "specs/sensors.hsi", tmp_path)), tmp_path)
     assert sensors.sides["x0"].readings == 54 and len(sensors.train) == 192
+
+
+def test_two_phases_and_angles_on_cells_are_averaged_to_the_corners_as_what_they_are(tmp_path):
+    xy, cells = np.indices((4, 2)).reshape(2, -1).T * 1.0, np.c_[[0, 2, 4]] + [0, 2, 3, 1]
+    stored = {
+        "k": np.tile([3.0, 12, 12], (20, 1)),
+        "angle": np.tile([350.0, 30, 30], (20, 1)),
+        "u": noise(20, 8),
+    }
+    np.savez(tmp_path / "d.npz", xy=xy, cells=cells, **stored)
+    (spec := tmp_path / "a.hsi").write_text(
+        """space { D = mesh(2, points = "xy", cells = "cells") }
+        k = field("k", axes = [sample, cell], values = [3, 12])
+        angle = field("angle", axes = [sample, cell], period = 360)
+        coupling { data = file("d.npz"), x0 = [k, angle], x1 = field("u") }"""
+    )
+    found = values(load_spec(spec, tmp_path), "x0")[0]
+    np.testing.assert_allclose(found[[0, 2, 4]], [[3, 350], [7.5, 10], [12, 30]], rtol=1e-5)

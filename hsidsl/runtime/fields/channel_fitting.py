@@ -57,7 +57,7 @@ def _transform(column: Column, name: str, tally: _Tally) -> Transform:
         largest = max(tally.high, -tally.low)
         raise UserError(f"`{name}` reaches {largest:.3g}. If that marks a gap, set `fill`")
     values = (tally.low, tally.high) if tally.levels and len(tally.levels) == 2 and not scalar else None
-    if field.values is not None:
+    if field.values is not None and not column.averaged:  # Averages lie between the two.
         declared, found = sorted(field.values), tally.levels or [math.nan]
         if len(declared) != 2 or not all(np.isclose(v, declared, rtol=1e-5, atol=0).any() for v in found):
             seen = "the values {:g} and {:g}" if tally.levels else "many values, from {:g} to {:g}"

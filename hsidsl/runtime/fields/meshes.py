@@ -1,9 +1,9 @@
 """The meshes in some data, and the fields on them, read as arrays of one length."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -132,9 +132,12 @@ class Meshes:
                 if length > (most := own.listed(self.on_cells)):
                     has = _counted(most, self.on_cells)
                     raise UserError(f"{column.describe(row)} has {length:,} values, but its mesh has {has}")
-                return own.gathered(values, self.on_cells)[repeated(own, size)].astype(values.dtype)
+                gather = partial(own.gathered, on_cells=self.on_cells)
+                moved = _as_directions(gather, values, period) if period else gather(values)
+                return moved[repeated(own, size)].astype(values.dtype)
 
             column.averaged = self.on_cells != self.domain.centred
+            period = column.averaged and column.layout.field.turn(column.labels.period)
             column.rewrite(filled)
         return self.numbered(column)
 
@@ -170,6 +173,15 @@ class Meshes:
         raise UserError(
             f"{column.name} has {samples.sum():,} cases, but there are {len(self.numbers):,} meshes"
         )
+
+
+def _as_directions(
+    average: Callable[[np.ndarray], np.ndarray], angles: np.ndarray, period: float
+) -> np.ndarray:
+    """Averages that go the short way round, and are signed only if the angles are."""
+    radians = angles * (2 * np.pi / period)
+    found = np.arctan2(average(np.sin(radians)), average(np.cos(radians))) * (period / (2 * np.pi))
+    return found if (angles < 0).any() else found % period
 
 
 def is_mesh_file(source: Source) -> bool:
