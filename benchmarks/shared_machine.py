@@ -21,7 +21,7 @@ from pathlib import Path
 SPEC = Path(__file__).resolve().parents[1] / "specs/darcy.hsi"
 CASES = 100
 DATA = [f"coupling.data = darcy_2d(samples = {CASES})", "coupling.split = [80, 10, 10]"]
-SCORED = ["--bridge", "forward", "--sampler", "ensemble", "--cases", "4", "--draws", "8"]
+SCORED = ["--bridge", "forward", "--sampler", "ensemble", "--cases", "10", "--draws", "32"]
 LOADS = {"idle": None, "busy": 0, "on and off": 2}  # the seconds for which the job rests between two of work
 RIVAL = """
 import sys, time
@@ -62,11 +62,11 @@ def measure(folder: Path) -> dict[str, float]:
     found["evaluate.py"] = timed(lambda: commands.evaluate(program, stepped))
     bridge, given = (
         hsidsl.load(folder / "steps", "forward"),
-        problems.generate("darcy_2d", 8, size=64)["permeability"],
+        problems.generate("darcy_2d", 32, size=64)["permeability"],
     )
-    found["Python, 256 draws"] = timed(lambda: bridge.sample(given, 32, "ensemble"))
-    found["Python, 40 calls of 2"] = timed(
-        lambda: [bridge.sample(given[:1], 2, "ensemble") for _ in range(40)]
+    found["Python, 1,024 draws"] = timed(lambda: bridge.sample(given, 32, "ensemble"))
+    found["Python, 120 calls of 2"] = timed(
+        lambda: [bridge.sample(given[:1], 2, "ensemble") for _ in range(120)]
     )
 
     command(["compile", *settings("training.minutes = 0.07", "minutes")])
