@@ -100,10 +100,12 @@ def gino(folder, minutes=3):
         while best != last:
             near = [rung for rung in range(5) if abs(rung - best[key]) <= 1]
             last, best = best, min(((*best[:key], rung, *best[key + 1 :]) for rung in near), key=tried)
-    score = _gino(train, 60 * minutes, **settings(best))
     yield f"the best of {tried.cache_info().currsize} settings is {settings(best)}"
-    for refine in (3, 4):
-        yield f"refine = {refine}: error {score(poisson_on_blobs(60, 2, refine))}%"
+    # Short trainings favour small models, so a larger one gets the whole time too.
+    for own in (settings(best), settings(best) | {"side": 16, "width": 32}):
+        score = _gino(train, 60 * minutes, **own)
+        for refine in (3, 4):
+            yield f"{own}, refine = {refine}: error {score(poisson_on_blobs(60, 2, refine))}%"
 
 
 def _gino(train, seconds, rate, side, reach, width):

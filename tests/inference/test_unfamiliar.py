@@ -48,7 +48,13 @@ def test_a_vectors_spread_follows_its_error_until_it_is_refused(tmp_path):
     assert answer(*problem, "one at -2").refused == 1
 
 
-def test_parameters_that_training_moved_together_are_moved_apart(tmp_path):
+def test_an_emulator_follows_parameters_apart_and_the_spread_still_covers_its_error(tmp_path):
+    found = answer(*prepared("correlated", tmp_path, 2), "0.3 apart")
+    assert found.refused == 0 and found.error < 0.01 and found.spread_over_error > 0.5 and found.largest < 8
+
+
+def test_parameters_that_training_moved_together_are_moved_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("hsidsl.runtime.bridges.task.centres_for", lambda *_: 0)  # The network alone errs.
     bridge, problem = prepared("correlated", tmp_path, 100)
     assert_honest(answer(bridge, problem, "0.3 apart"))
     with pytest.raises(UserError, match=r"combination of values of `[pq]` and `[pq]`"):
