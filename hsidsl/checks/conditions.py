@@ -13,7 +13,7 @@ from hsidsl.checks.analysis.balls import ball
 from hsidsl.checks.bounds import bounds
 from hsidsl.checks.findings import Failure, Finding, Rule, refutations
 from hsidsl.checks.floats import computed
-from hsidsl.model import Bridge, Condition, FieldCondition, Formula, Process, Program, t
+from hsidsl.model import Bridge, Condition, Coupling, FieldCondition, Formula, Process, Program, t
 from hsidsl.model.arithmetic import substitute
 from hsidsl.model.formula import Value
 from hsidsl.model.lists import leaves
@@ -34,7 +34,7 @@ RISING = (sympy.exp, sympy.sinh, sympy.tanh, sympy.asinh, sympy.atan, sympy.erf)
 
 def judge(program: Program) -> Iterator[Finding]:
     for asked in program.all(FieldCondition):
-        tests = [partial(_has_no_law, program.all(Bridge))]
+        tests = [partial(_has_no_law, program.one(Coupling), program.all(Bridge))]
         if asked.given is not None and not any(leaves(asked.noise or 0)):
             tests += [
                 partial(_beyond, asked.observation.expr, {}, each, each) for each in leaves(asked.given)
@@ -48,8 +48,9 @@ def judge(program: Program) -> Iterator[Finding]:
             yield from refutations("condition_open", condition, condition.span_of("Y"), partial(first, tests))
 
 
-def _has_no_law(bridges: list[Bridge]) -> Failure | None:
-    if any(bridge.type != "marginal" for bridge in bridges):
+def _has_no_law(coupling: Coupling | None, bridges: list[Bridge]) -> Failure | None:
+    """From noise there is no input, so a marginal bridge's own law is the one to condition."""
+    if (coupling and coupling.x0 == "gaussian") or any(bridge.type != "marginal" for bridge in bridges):
         return None
     return Failure("a marginal bridge has no law given its input to condition", help="use type = conditional")
 

@@ -64,6 +64,11 @@ NEAR_MISSES = {
         ("process { dX = dB, X0 = [0, 1], manifold = sphere }\ncondition { given = [0.6, #] }", "0.6", "0.8"),
         (DATA + "condition c { Y = atan(mean(x1)), given = # }", "1.6", "1.5"),
         (DATA + "condition c { Y = mean(x1) }\nbridge b { type = # }", "marginal", "conditional"),
+        (
+            DATA + "condition c { Y = mean(x1) }\nbridge b { type = marginal }\ncoupling { x0 = # }",
+            "field('a')",
+            "gaussian",
+        ),
         ("process { dX = dB, X0 = [1, 3] }\ncondition { Y = abs(X(t)), above = # }", "0.5", "2"),
     ],
     "epsilon_nonnegative": [("sampler s { ε(t) = (t - 0.3)^2/99 # 1e-12 }", "-", "+")],
