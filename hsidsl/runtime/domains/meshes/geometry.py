@@ -76,7 +76,9 @@ class Geometry:
         x = x[self.nodes.incidence[0]] if on_cells else x[: len(self.nodes)]
         if on_cells == self.centred:
             return x
-        shares = self.nodes.incidence[1] if self.centred else self.nodes.incidence[1].T
+        shares = self.nodes.incidence[1]
+        if on_cells:  # A corner's own part of a cell depends on the diagonal along which that was cut.
+            shares = (shares > 0).T.multiply(shares.sum(1)).tocsr()
         with np.errstate(invalid="ignore"):
             return shares @ np.where(np.isnan(x), 0, x) / (shares @ ~np.isnan(x))
 
