@@ -134,6 +134,26 @@ def ring(height: float = 1.35, sigma: float = 0.4, duration: float = 4, hidden: 
     return Problem(spec, plane.exact, plane.feature)
 
 
+def ring_in_a_field() -> Problem:
+    """The field's first cosine and sine go round the ring, and its 22 other modes decay."""
+    plane, wave = ring(), np.sin(2 * np.pi * np.arange(24) / 24)
+    spec = """
+        space { D = torus(24) }
+        covariance { C = 79.478418*(40 - Δ)^(-1) }
+        c = sqrt(2)*cos(2*pi*x)
+        s = sqrt(2)*sin(2*pi*x)
+        u(f) = mean(f*c)
+        v(f) = mean(f*s)
+        top(f) = 9*exp(-(u(f)^2 + (v(f) - 1)^2)/0.3)
+        pull(f) = 8*(1 - u(f)^2 - v(f)^2) + 1 + top(f)
+        process {
+          dX = (pull(X)*(u(X)*c + v(X)*s) - top(X)*s - X)*dt + 0.4*dB
+          X0 = 0.6*s - 0.8*c, T = 4, steps = 100
+        }
+        condition { Y = [u(X(T)), v(X(T))], given = [0.8, 0.6] }"""
+    return Problem(spec, plane.exact, lambda paths: paths[:, paths.shape[1] // 2] @ wave < 0)
+
+
 def hills(rows: list[tuple[float, float, float, float]], wall: float, *settings: Any) -> Problem:
     text, hill = bumps(*rows)
     formula = f"V(x, y) = {wall}*(x^4 + y^4) + {text}"
@@ -328,6 +348,7 @@ PROBLEMS = {
     "ring": ring(),
     "ring, colder": ring(1.0, 0.3, 5),
     "ring in 8 dimensions": ring(hidden=6),
+    "ring in a field": ring_in_a_field(),
     "three holes": hills(
         [(3, 0, 1 / 3, 1), (-3, 0, 5 / 3, 1), (-5, 1, 0, 1), (-5, -1, 0, 1)], 0.2,
         0.6, ([-1, 0], [1, 0]), 6, 100, [(-2.2, 2.2), (-1.8, 2.6)], lambda p: p[:, 1] > 0.7,

@@ -28,7 +28,7 @@ def figures(model, given=None, draws=8000):
     ("spec", "settings"),
     [
         ("double_well", ["training.steps = 900"]),
-        ("double_well_2d", ["training.steps = 1200"]),
+        ("double_well_2d", ["training.steps = 900"]),
         (
             "double_well",
             [
@@ -49,7 +49,7 @@ def test_wells_match_their_exact_bridges(spec, settings, tmp_path):
 
 def test_one_training_serves_common_and_rare_values_and_refuses_absurd_ones(tmp_path):
     spec = "process { dX = 8*(X - X^3)*dt + dB, X0 = 1, steps = 50 }\ncondition { }"
-    model = trained(compiled(spec, tmp_path, "training.steps = 5400"), tmp_path / "run")
+    model = trained(compiled(spec, tmp_path, "training.steps = 1800"), tmp_path / "run")
     for given in (1.0, -1.0, 1.6):
         found = figures(model, given)
         assert found["mvw2"] <= 0.03 and found["ess"] >= 0.7
@@ -100,7 +100,7 @@ def test_the_stochastic_heat_equation_matches_its_closed_form_in_every_mode(tmp_
 
 
 def test_a_bridge_on_the_sphere_matches_the_heat_kernel_at_half_time(tmp_path):
-    settings = ["process.steps = 40", "training.steps = 450"]
+    settings = ["process.steps = 40", "training.steps = 240"]
     sample = trained(compiled(SPECS / "sphere.hsi", tmp_path, *settings), tmp_path / "run").sample(draws=8000)
     heights, turns = torch.meshgrid(
         (torch.arange(200) + 0.5) / 100 - 1, torch.arange(100) * math.pi / 50, indexing="ij"
@@ -122,7 +122,7 @@ def test_a_bridge_on_the_sphere_matches_the_heat_kernel_at_half_time(tmp_path):
 
 def test_a_quarter_of_an_image_gives_a_gaussian_mixtures_posterior():
     """The prior's probabilities are 1/3 off. A short training leaves strays, which the weights remove."""
-    errors = mixture_errors(Training(steps=600))
+    errors = mixture_errors(Training(steps=120))
     assert errors["unweighted"][0] < 0.15
     assert errors["weighted"] == pytest.approx([0, 0, 0], abs=0.08)
 
@@ -140,7 +140,7 @@ def test_a_frozen_bridge_is_conditioned_in_physical_units(tmp_path):
         space { D = torus(4) }
         process { bridge = "../prior", run = "../prior/run", steps = 30 }
         condition { Y = X(T)[0] }
-        training { steps = 90 }
+        training { steps = 30 }
     """
     arguments = ["--run", str(tmp_path / "prior/run")]
     commands.train(compiled(prior, tmp_path / "prior", "training.steps = 20"), arguments)
@@ -178,6 +178,7 @@ def test_a_frozen_bridge_keeps_its_datas_zeros(tmp_path):
     assert sample.paths.min() == 0 and (sample.paths[:, -1, 1:] == 0).double().mean() > 0.3
     exact = torch.distributions.Normal(free, 0.2).log_prob(torch.ones(())).exp().mean()
     assert sample.quality.density == pytest.approx(float(exact), rel=0.12)
+    assert sample.quality.ess > 0.7
 
 
 def test_the_learned_score_is_geometric_brownian_motions(tmp_path):

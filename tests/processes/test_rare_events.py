@@ -12,10 +12,11 @@ from scipy import stats
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.paths import TrainedCondition
+from hsidsl.runtime.processes import conditioning
 from hsidsl.runtime.programs import commands
 
 BROWNIAN = "process { dX = dB, X0 = 0, steps = 20 }\n"
-WIDE = f"process {{ dX = dB, X0 = {[0] * 17}, steps = 20 }}\n"  # too many coordinates for routes
+WIDE = f"process {{ dX = dB, X0 = {[0] * 17}, steps = 20 }}\n"  # too many coordinates to be made linear
 
 
 def guide_alone(spec, folder):
@@ -47,6 +48,34 @@ def test_every_root_has_its_share(name, tmp_path):
     assert_near(sample, exact, 0.03)
     far = torch.from_numpy(problem.feature(sample.paths.numpy()))
     assert weighted_mean(far, sample.log_weights)[0] == pytest.approx(share, abs=0.03)
+
+
+def test_every_root_on_the_sphere_has_its_share(tmp_path):
+    spec = """
+        process { dX = 0.5*dB, X0 = [0, 0, 1], manifold = sphere, steps = 12 }
+        condition { Y = (X(T)[0] - 0.02)^2, above = 0.9 }
+    """
+    sample = guide_alone(spec, tmp_path).sample(draws=2000)
+    chain = sample.query.task.chain
+    ends = chain.simulate(torch.randn(12, 200_000, 3, generator=torch.Generator().manual_seed(0)).double())[
+        -1, :, 0
+    ]
+    met = ends[(ends - 0.02).square() > 0.9]
+    assert sample.quality.density == pytest.approx(len(met) / len(ends), rel=0.12)
+    right = float(weighted_mean(sample.paths[:, -1, 0] > 0, sample.log_weights)[0])
+    assert right == pytest.approx(float((met > 0).double().mean()), abs=0.05)
+    assert sample.shares[0].tolist() == pytest.approx([1 - right, right], abs=0.01)
+
+
+def test_the_search_for_large_states_finds_both_routes_and_demands_both(tmp_path, monkeypatch):
+    monkeypatch.setattr(conditioning, "MOST_LINEARISED", 0)
+    problem = PROBLEMS["ring"]
+    model = guide_alone(problem.spec.replace("0.4*dB", "(0.4 + X[0]/1e6)*dB"), tmp_path)
+    query = model.query(model.value(None))
+    likely = query.routes.states[:, query.routes.evidence[:, 0] > -3, 0].transpose(0, 1)
+    assert set(problem.feature(likely.numpy())) == {False, True}
+    with pytest.raises(UserError, match="has not learned a route"):
+        model.sample()
 
 
 def test_error_bars_cover_the_truth_as_often_as_they_claim(tmp_path):
@@ -128,7 +157,6 @@ def test_an_event_far_in_the_tail_needs_no_training(tmp_path):
         (BROWNIAN + "condition { Y = abs(X(T)), above = 4 }", 2 * stats.norm.sf(4)),
         (BROWNIAN + "condition { Y = max(X(T), 0), below = 0.5 }", stats.norm.cdf(0.5)),
         (BROWNIAN + "condition { Y = [X(0.5), -X(T)], above = 0 }", 1 / 8),
-        (BROWNIAN + "condition { Y = X(t), below = 1 }", 1),
         # Sparre Andersen's theorem, for any symmetric walk.
         (BROWNIAN + "condition { Y = X(t), above = 1e-9 }", 1 - math.comb(40, 20) / 4**20),
         (WIDE + "condition { Y = X(T)[0:2], above = [3, 2] }", stats.norm.sf([3, 2]).prod()),

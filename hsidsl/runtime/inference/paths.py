@@ -171,6 +171,9 @@ class TrainedCondition:
                 f"{start}: {quality.lost:.0%} of its paths overflow, leave the process's domain or cannot "
                 "land there. The value may be out of the process's reach, or need more `steps`."
             )
+        if self.query(y).check.misses:
+            cure = "Train for this value with `given`" if condition.amortised else "Train for longer"
+            return f"{start}: the model has not learned a route that may be as likely as the others. {cure}."
         unfamiliar = condition.amortised and not self._familiar(y)
         least = max(condition.min_ess, GOOD_ESS) if unfamiliar else condition.min_ess
         if quality.ess >= least:

@@ -16,12 +16,11 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes.conditioning import ConditionTask
 from hsidsl.runtime.processes.control import Control
 from hsidsl.runtime.processes.features import Features
-from hsidsl.runtime.processes.guide import BrownianGuide, Guide
+from hsidsl.runtime.processes.guide import Guide
 from hsidsl.runtime.processes.importance import Quality
 from hsidsl.runtime.processes.observation import Observation
 from hsidsl.runtime.processes.outlines import merged
 from hsidsl.runtime.processes.pilot import MOST_PATH_NUMBERS, MOST_STEPS
-from hsidsl.runtime.processes.route_guide import RouteGuide
 from hsidsl.runtime.processes.sampler import Paths, Sampler
 from hsidsl.runtime.processes.statistics import Statistics
 from hsidsl.runtime.processes.tubes import Problem
@@ -30,6 +29,8 @@ from hsidsl.runtime.randomness import Draws
 CHUNK_NUMBERS, LARGEST_CHUNK = 2**22, 2048
 MIXTURES = (0.0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.7, 1.0)  # shares of the guide alone
 CHECKED_UNAIDED = 0.25
+PLAUSIBLE = 3.0  # nats more costly than the best route
+SHUNNED, MEASURED = 0.1, 10  # the network's share of a route over the guide's; effective paths on it
 TOLERANCE = 0.025  # of the step's error, as estimated; it leaves room for that estimate's own error
 PRECISION = 0.005  # of each density that is compared
 COMPARED_NUMBERS = 2**22  # at most, for each of them
@@ -49,6 +50,7 @@ class Check(NamedTuple):
     unaided: float  # the share of the paths that are to follow the guide alone
     quality: Quality
     labels: Tensor  # of the routes that the search found; some may turn out to be one
+    misses: bool = False  # whether the weights know too little of a route that may matter
 
 
 class Level(NamedTuple):
@@ -62,7 +64,9 @@ class Level(NamedTuple):
         return self.sampler.walk(self.guide, self.y.expand(draws.count, -1), draws, unaided=unaided)
 
     def misfits(self, paths: Paths) -> Tensor:
-        return self.guide.misfits(paths.states, paths.ends)[:, 0].cpu()
+        if not self.guide.atlas:
+            return torch.zeros(1, len(paths.ends))
+        return self.guide.atlas.misfits(paths.states, paths.ends)[:, 0].cpu()
 
 
 def chunk_size(numbers: int) -> int:
@@ -74,7 +78,7 @@ class Query:
         self, task: ConditionTask, statistics: Statistics, control: Control | None, y: Tensor
     ) -> None:
         self.task, self.statistics, self.control, self.y = task, statistics, control, y
-        self.routes = task.routes(statistics, y) if task.routed else None
+        self.routes = task.routes(statistics, y) if task.searches else None
         self.trained = task.chain.steps
         self.order = 0.5 if task.condition.any_time else 1  # at which the error falls with the step
         self._levels: dict[int, Level] = {}
@@ -101,12 +105,8 @@ class Query:
                 observation = Observation(task.chain.changed(steps=steps), task.condition)
                 statistics = statistics.refined(finer)
             features = Features(observation, statistics, task.condition.amortised, finer)
-            guide: Guide
-            if self.routes:
-                routes = self.routes.refined(finer, observation.stops[-1].step)
-                guide = RouteGuide(Problem(observation, statistics, self.y), routes)
-            else:
-                guide = BrownianGuide(observation, statistics)
+            routes = self.routes and self.routes.refined(finer, observation.stops[-1].step)
+            guide = task.guide(Problem(observation, statistics, self.y), routes)
             self._levels[steps] = Level(
                 Sampler(observation, features, self.control, task.condition.guided), guide, self.y
             )
@@ -141,11 +141,12 @@ class Query:
     @cached_property
     def check(self) -> Check:
         """The guide takes every route. So its paths show what the network misses, and then make up for it."""
-        aided = self.routes is not None and self.control is not None
+        aided = self.routes is not None
         level = self.level(self.trained)
         paths = level.walk(self.task.draws(4 * self.task.paths, "coverage"), aided * CHECKED_UNAIDED)
         log_weights, quality = paths.log_weights, Quality.of(paths.log_weights)
-        labels = merged(level.misfits(paths)[:, (paths.aided & log_weights.isfinite()).cpu()])
+        misfits = level.misfits(paths)
+        labels = merged(misfits[:, (paths.aided & log_weights.isfinite()).cpu()])
         if not (aided and quality.ess):
             return Check(0.0, quality, labels)
         count, scale = len(log_weights), 2 * quality.log_density + math.log(len(log_weights))
@@ -155,9 +156,22 @@ class Query:
         # The guide's paths are poorer without their weights, so they must earn their place.
         unaided = min(MIXTURES, key=lambda share: squares[share] * (1 + 0.02 * (0 < share < 1)))
         square = max(squares[unaided], 1)
-        return Check(
-            unaided, replace(quality, ess=1 / square, density_error=math.sqrt((square - 1) / count)), labels
-        )
+        quality = replace(quality, ess=1 / square, density_error=math.sqrt((square - 1) / count))
+        return Check(unaided, quality, labels, self._misses(paths, misfits.argmin(0)))
+
+    def _misses(self, paths: Paths, routes: Tensor) -> bool:
+        """Where the chain is not made linear, the guide's own paths may be too poor to measure a route."""
+        if self.task.linearised or not self.routes or len(self.routes.ends) == 1:
+            return False
+        aided, log_weights = paths.aided.cpu(), paths.log_weights.cpu()
+        for route in (self.routes.evidence[:, 0] > -PLAUSIBLE).nonzero()[:, 0].tolist():
+            taken = routes == route
+            if taken[~aided].sum() >= MEASURED:
+                ess = Quality.of(log_weights[taken]).ess
+                shunned = taken[aided].double().mean() < SHUNNED * taken[~aided].double().mean()
+                if ess < self.task.condition.min_ess or (shunned and ess * taken.sum() < MEASURED):
+                    return True
+        return False
 
     def _density(self, steps: int) -> Quality:
         if steps not in self._densities:

@@ -153,6 +153,13 @@ class Chain:
     def advance(self, k: int, x: Tensor, noise: Tensor) -> Tensor:
         return self.move(x, self.increment(k, x).at(noise))
 
+    def noise_for(self, factor: Factor, increment: Tensor) -> Tensor:
+        """The noise that gives it. Where σ may have no inverse, a bounded one that leans that way."""
+        if not (self.degenerate or self.bounds):
+            return factor.solve(increment)
+        rows = factor.dense(self.size).square().sum(2)
+        return factor.transposed((increment / (rows + increment.square())).nan_to_num(0, 0, 0))
+
     def noises(self, draws: Draws) -> Tensor:
         return draws.normal(self.steps, self.size).double().transpose(0, 1)
 

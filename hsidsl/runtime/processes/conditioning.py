@@ -1,27 +1,31 @@
 """Learning the control that conditions a process on Y."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.processes import importance
 from hsidsl.runtime.processes.chain import Chain
 from hsidsl.runtime.processes.condition import Condition
-from hsidsl.runtime.processes.control import Control, perceptron
+from hsidsl.runtime.processes.control import Control, Pixelwise, perceptron
 from hsidsl.runtime.processes.examples import examples
 from hsidsl.runtime.processes.features import VALIDATION_VALUES, Features, input_scales
+from hsidsl.runtime.processes.forecast_guide import PIXEL_INPUTS, ForecastGuide, forecast_errors, reader
 from hsidsl.runtime.processes.guide import BrownianGuide, Guide
 from hsidsl.runtime.processes.observation import Observation
 from hsidsl.runtime.processes.pilot import Pilot, stable_pilot
 from hsidsl.runtime.processes.pool import EARLY_ROUNDS, ROUND_STEPS, Perceptron, PoolTask
 from hsidsl.runtime.processes.probes import probe_states, summary, weight_setting
+from hsidsl.runtime.processes.relaxation import relaxed_routes
 from hsidsl.runtime.processes.route_guide import RouteGuide
-from hsidsl.runtime.processes.sampler import Sampler
+from hsidsl.runtime.processes.sampler import Paths, Sampler
 from hsidsl.runtime.processes.scout import Routes, scout
 from hsidsl.runtime.processes.statistics import Statistics
+from hsidsl.runtime.processes.tethered_guide import TetheredGuide
 from hsidsl.runtime.processes.tubes import Problem
 from hsidsl.runtime.runs import Json
 
@@ -30,22 +34,27 @@ CANDIDATES = 12  # values of Y drawn for each one that is trained on
 MOST_EXPLORED = 8  # numbers in Y; with more, the weights of paths to rare values degenerate
 LEAST_ESS = 0.3
 TYPICAL_PATHS = 128
-MOST_ROUTED = 16  # coordinates; routes cost the cube of their number
+MOST_LINEARISED = 16  # coordinates; a Riccati recursion costs the cube of their number
 STARTS, SLOTS = 128, 24  # of the search for one value's routes, and the most that it keeps
 BANK, BANK_STARTS, BANK_SLOTS = 128, 8, 4  # values that training goes round, and the same for each
-TUBE_NUMBERS = 2**23
-ROUTED_ROUND_STEPS = 60  # such paths cost far more than a step of the optimiser
+TUBE_NUMBERS, CURVE_NUMBERS = 2**23, 2**19
+EVEN = 0.4  # of the weight, which tethered routes share by their costs alone
+LONG_ROUND_STEPS = 60  # where paths cost far more than a step of the optimiser
 
 
 class ConditionTask(PoolTask):
-    """Its `choices` are the steps that it trains on, and its guide: "routes" or "brownian"."""
+    """Its `choices` are the steps that it trains on, and its guide.
+
+    "linearised" makes the chain linear round the routes. "tethered" and "forecast" add routes to a plain
+    guide. "brownian" has none: it serves `method = reference`, and runs of format 2.
+    """
 
     def __init__(
         self, name: str, chain: Chain, condition: Condition, network: Perceptron, versions: Json
     ) -> None:
         self.condition, self.written = condition, chain
-        routed = _has_routes(chain, condition)
-        self.choices = {"steps": _steps_for(chain, condition), "guide": "routes" if routed else "brownian"}
+        steps = _steps_for(chain, condition)
+        self.choices = {"steps": steps, "guide": _guide_for(chain.changed(steps=steps), condition)}
         observation = self.observation
         self.given = None if condition.given is None else observation.values(condition.given)
         if condition.event:
@@ -64,6 +73,12 @@ class ConditionTask(PoolTask):
             "method": condition.method,
         }
         super().__init__(name, self.chain, network, settings, unbounded)
+        if 16 < chain.size <= 64 and not chain.process.denoising:
+            # Many paths of such a state take little longer than a few, and each route needs its share.
+            self.defaults, self.states_per_round = (
+                replace(self.defaults, batch=512, rate=3e-3),
+                3 * ROUND_STEPS * 512,
+            )
 
     @property
     def choices(self) -> Json:
@@ -79,15 +94,19 @@ class ConditionTask(PoolTask):
                 f"the run was trained with `steps` left out, and chose {choices['steps']}. Leave it out "
                 "again, or train afresh with another --run."
             )
-        self._choices, self.routed = choices, choices["guide"] == "routes"
+        self._choices, guide = choices, choices["guide"]
+        self.linearised, self.searches = guide == "linearised", guide != "brownian"
+        self.routed = self.linearised or (self.searches and not self.condition.amortised)
+        """Whether training follows routes. Unconditioned paths take every one to their own values of Y."""
         self.chain = self.written.changed(
-            steps=choices["steps"], bounds=self.routed and process.bounds or None
+            steps=choices["steps"], bounds=self.linearised and process.bounds or None
         )
         self.observation = Observation(self.chain, self.condition)
         self.measured = {}
-        self.round_steps = ROUTED_ROUND_STEPS if self.routed else ROUND_STEPS
+        self.round_steps = LONG_ROUND_STEPS if guide in ("linearised", "forecast") else ROUND_STEPS
         self._pilot: Pilot | None = None
         self._bank: tuple[Tensor, RouteGuide] | None = None
+        self._guide: Guide | None = None
 
     @property
     def varied(self) -> bool:
@@ -102,18 +121,24 @@ class ConditionTask(PoolTask):
     def measure(self) -> None:
         pilot = self._pilot or Pilot(self.chain)
         measured = pilot.marginals | pilot.increments | self.observation.linearity(pilot)
+        if self.choices["guide"] == "forecast":
+            measured |= forecast_errors(self.observation, pilot)
         free = Statistics(measured)
         if self.given is not None and not self.condition.event:
             self.observation.require_density(self.given, free)
-        if self.routed and not self.varied:
-            assert self.given is not None
-            measured |= self.routes(free, self.given).stored(SLOTS)
+        if self.routed and not (self.linearised and self.varied):
+            measured |= self.routes(free, self._usual_value).stored(SLOTS)
         free = Statistics(measured)
         self.measured = measured | input_scales(*self._typical(free, pilot), self.observation.numbers, free)
 
     def model(self, statistics: Statistics) -> Control:
-        inputs, directions = Features.counts(self.observation, self.condition.amortised, self.routed)
-        net = perceptron(inputs, (3 + directions) * self.chain.size, self.width, self.depth)
+        inputs, directions = Features.counts(self.observation, self.condition.amortised, self.linearised)
+        size, outputs = self.chain.size, 3 + directions
+        net: nn.Module
+        if self.choices["guide"] == "forecast":
+            net = Pixelwise(3, PIXEL_INPUTS + directions, size, outputs, max(self.width // 4, 16), self.depth)
+        else:
+            net = perceptron(inputs, outputs * size, self.width, self.depth)
         return Control(net, statistics, self.condition, self.chain.steps)
 
     def sampler(self, statistics: Statistics, control: Control | None) -> Sampler:
@@ -122,93 +147,110 @@ class ConditionTask(PoolTask):
 
     def routes(self, statistics: Statistics, value: Tensor) -> Routes:
         """To one value. Those to a value that is given in the spec were found once, and are stored."""
-        if stored := Routes.within(statistics):
+        if (stored := Routes.within(statistics)) and (not self.varied or value.equal(self._usual_value)):
             return stored
-        return scout(Problem(self.observation, statistics, value), self._tubes(STARTS), SLOTS)
+        problem = Problem(self.observation, statistics, value)
+        if self.linearised:
+            return scout(problem, self._tubes(STARTS), SLOTS)
+        # One start in twenty finds the long way round a ring. A denoiser's modes have wide basins.
+        starts = min(max(CURVE_NUMBERS // (self.chain.steps * self.chain.size), STARTS // 2), STARTS)
+        starts = STARTS // 4 if self.chain.process.denoising else starts
+        return relaxed_routes(problem, starts, SLOTS)
+
+    def guide(self, problem: Problem, routes: Routes | None) -> Guide:
+        if self.linearised and routes:
+            return RouteGuide(problem, routes)
+        kind = ForecastGuide if self.choices["guide"] == "forecast" else BrownianGuide
+        plain = kind(problem.observation, problem.statistics)
+        return TetheredGuide(plain, problem, routes) if routes else plain
 
     def restore(self, state: dict[str, Tensor]) -> None:
         super().restore(state)
-        self._bank = None  # it followed the statistics of a new model, and not the stored ones
+        self._bank = self._guide = None  # they followed the statistics of a new model, not the stored ones
 
     def simulate(self, model: Control, seed: int) -> tuple[list[Tensor], Tensor]:
         """An unconditioned path is an exact bridge to its own Y. Steered paths need weights."""
-        if self.routed:
-            return self._simulate_routes(model, seed)
-        free, groups = 0, 1
-        if self.varied:
-            steering = self.condition.guided and self.observation.outputs <= MOST_EXPLORED
-            free = (self.paths // 4 if steering else self.paths) * self.condition.amortised
-            groups = (self.paths - free) // GROUP
-            noises, y = self._values(model.statistics.y_std, free, groups, seed)
-            y = torch.cat([y[:free], y[free:].repeat_interleave(GROUP, 0)])
-        else:
-            assert self.given is not None
-            noises, y = self.given.new_empty(self.chain.steps, 0, 1), self.given.expand(self.paths, -1)
-        guide, draws = (
-            BrownianGuide(self.observation, model.statistics),
-            self.draws(self.paths, "paths", seed),
+        noises, values, guide = self._round(model.statistics, seed)
+        free = noises.shape[1]
+        y = torch.cat(
+            [
+                values[:free],
+                values[free:].repeat_interleave((self.paths - free) // max(len(values) - free, 1), 0),
+            ]
         )
-        paths = self.sampler(model.statistics, model).walk(guide, y, draws, noises)
-        found = paths.states[-1].isfinite().all(1).double()
-        if groups:
-            steered = paths.log_weights[free:].reshape(groups, -1)
-            found[free:] = importance.tempered(steered, LEAST_ESS).flatten()
-        return examples(self.observation, self.condition, model, paths, y, found)
+        sampler, draws = self.sampler(model.statistics, model), self.draws(len(y), "paths", seed)
+        paths = sampler.walk(guide, y, draws, noises, self.routed * (0.1 + 0.8 / (1 + self.round / 2) ** 2))
+        weights = paths.states[-1].isfinite().all(1).double()
+        if len(values) > free:
+            weights[free:] = self._steered(
+                paths, guide, paths.log_weights[free:].view(len(values) - free, -1)
+            )
+        return examples(self.observation, self.condition, model, paths, y, weights)
 
     def validate(self, model: Control) -> float:
         guide: Guide
-        if self.routed:
-            values, guide = self._training_values(model.statistics)
+        if self.linearised:
+            values, guide = self._banked(model.statistics)
             values, guide = values[:VALIDATION_VALUES], guide.take(slice(VALIDATION_VALUES))
         else:
-            chosen = model.statistics.y_validation if self.varied else self.given
-            assert chosen is not None
-            values, guide = chosen, BrownianGuide(self.observation, model.statistics)
+            values = model.statistics.y_validation if self.varied else self._usual_value
+            guide = self._shared_guide(model.statistics)
         y = values.repeat_interleave(self.paths // len(values), 0)
         sampler, draws = self.sampler(model.statistics, model), self.draws(len(y), "validate")
         # A few paths of the guide's own show a route that the network has dropped.
         paths = sampler.walk(guide, y, draws, unaided=self.routed / 16)
         return importance.divergence(paths.log_weights.reshape(len(values), -1), paths.aided)
 
-    def _simulate_routes(self, model: Control, seed: int) -> tuple[list[Tensor], Tensor]:
-        """Some paths follow the guide alone, and each route keeps some weight, so that none is forgotten."""
-        values, guide = self._training_values(model.statistics)
-        if self.varied:
-            order = self.draws(len(values), "values", seed).uniform().argsort()[: self.paths // (2 * GROUP)]
-            values, guide = values[order], guide.take(order)
-        y, youth = (
-            values.repeat_interleave(self.paths // len(values), 0),
-            1 / (1 + (self.round / EARLY_ROUNDS) ** 2),
-        )
-        sampler, draws = self.sampler(model.statistics, model), self.draws(len(y), "paths", seed)
-        paths = sampler.walk(
-            guide,
-            y,
-            draws,
-            y.new_empty(self.chain.steps, 0, 1),
-            unaided=0.1 + 0.8 / (1 + self.round / 2) ** 2,
-        )
-        log_weights = paths.log_weights.reshape(len(values), -1)
-        power = importance.tempering(log_weights, LEAST_ESS / 2)
-        weights = importance.balanced(
-            power * log_weights, guide.misfits(paths.states, paths.ends).argmin(0), guide.doubts, youth / 2
-        )
-        return examples(self.observation, self.condition, model, paths, y, weights.flatten())
+    @property
+    def _usual_value(self) -> Tensor:
+        """The one that is given, with each parameter in the middle of its range."""
+        assert self.given is not None
+        return torch.cat([self.given, self.chain.parameters], 1)
 
-    def _training_values(self, statistics: Statistics) -> tuple[Tensor, RouteGuide]:
+    def _round(self, statistics: Statistics, seed: int) -> tuple[Tensor, Tensor, Guide]:
+        """Unconditioned paths' noises, values for those and for each steered group, and the guide."""
+        none = self.chain.start.new_empty(self.chain.steps, 0, 1)
+        if self.linearised:
+            values, guide = self._banked(statistics)
+            order = self.draws(len(values), "values", seed).uniform().argsort()[: self.paths // (2 * GROUP)]
+            return none, values[order], guide.take(order)
+        if not self.varied:
+            return none, self._usual_value, self._shared_guide(statistics)
+        steering = self.condition.guided and self.observation.outputs <= MOST_EXPLORED
+        free = (self.paths // 4 if steering else self.paths) * self.condition.amortised
+        noises, values = self._values(statistics.y_std, free, (self.paths - free) // GROUP, seed)
+        return noises, values, self._shared_guide(statistics)
+
+    def _steered(self, paths: Paths, guide: Guide, log_weights: Tensor) -> Tensor:
+        """Their weights in training. Each route keeps some, so that none is forgotten."""
+        if not guide.atlas:
+            return importance.tempered(log_weights, LEAST_ESS).flatten()
+        # Only the network's own paths can measure a tethered route, so it must go on drawing many of them.
+        even = 0.5 / (1 + (self.round / EARLY_ROUNDS) ** 2) if self.linearised else EVEN
+        power = importance.tempering(log_weights, LEAST_ESS)
+        routes = guide.atlas.misfits(paths.states, paths.ends).argmin(0).view_as(log_weights)
+        return importance.balanced(power * log_weights, routes, guide.atlas.doubts, even).flatten()
+
+    def _shared_guide(self, statistics: Statistics) -> Guide:
+        """Of all the paths in training, unless the chain is made linear for each value."""
+        if self._guide is None:
+            value = self._usual_value if self.routed else self.chain.parameters
+            self._guide = self.guide(Problem(self.observation, statistics, value), Routes.within(statistics))
+        return self._guide
+
+    def _banked(self, statistics: Statistics) -> tuple[Tensor, RouteGuide]:
+        """Most are rare values, as most groups of steered paths are: common ones are quickly learned."""
         if self._bank is None:
-            values = self.given
             if self.varied:
                 count = max(self._tubes(BANK * BANK_STARTS) // BANK_STARTS, 4)
-                _, values = self._values(None, count // 2, count - count // 2, "bank")
+                _, values = self._values(None, count // 4, count - count // 4, "bank")
                 values = values[self.draws(count, "bank order").uniform().argsort()]
-                values = values[values.isfinite().all(1)]
-            assert values is not None
-            problem = Problem(self.observation, statistics, values)
-            routes = (
-                scout(problem, BANK_STARTS, BANK_SLOTS) if self.varied else self.routes(statistics, values)
-            )
-            self._bank = values, RouteGuide(problem, routes)
+                problem = Problem(self.observation, statistics, values[values.isfinite().all(1)])
+                routes = scout(problem, BANK_STARTS, BANK_SLOTS)
+            else:
+                problem = Problem(self.observation, statistics, self._usual_value)
+                routes = self.routes(statistics, problem.values)
+            self._bank = problem.values, RouteGuide(problem, routes)
         return self._bank
 
     def _tubes(self, wanted: int) -> int:
@@ -216,7 +258,7 @@ class ConditionTask(PoolTask):
 
     def _typical(self, free: Statistics, pilot: Pilot) -> tuple[Tensor, Tensor]:
         """States and values like those that training meets."""
-        draws, guide = pilot.draws("typical", TYPICAL_PATHS), None
+        draws = pilot.draws("typical", TYPICAL_PATHS)
         if self.condition.amortised:
             exploring = torch.arange(draws.count, device=self.chain.device) % 2 * self.condition.guided
             noises, y = self.observation.simulate(draws, exploring)
@@ -224,11 +266,14 @@ class ConditionTask(PoolTask):
         else:
             assert self.given is not None
             y = torch.cat([self.given.expand(draws.count, -1), self.chain.draw_parameters(draws)], 1)
-            if self.routed:
-                values, guide = self._training_values(free)
+            guide: Guide
+            if self.linearised:
+                values, guide = self._banked(free)
                 y = values.repeat_interleave(max(draws.count // len(values), 1), 0)
                 draws = pilot.draws("typical", len(y))
-            paths = self.sampler(free, None).walk(guide or BrownianGuide(self.observation, free), y, draws)
+            else:
+                guide = self._shared_guide(free)
+            paths = self.sampler(free, None).walk(guide, y, draws, unaided=self.routed)
             states = paths.states.where(paths.log_weights.isfinite()[:, None], math.nan)
         alive = states.isfinite().all(2).all(0) & y.isfinite().all(1)
         if alive.sum() < 2:
@@ -257,17 +302,21 @@ class ConditionTask(PoolTask):
         return noises[:, :free], torch.cat([y[:free], y[free:][chosen]])
 
 
-def _has_routes(chain: Chain, condition: Condition) -> bool:
-    """Routes need a matrix over the state at each step: for each path, unless all paths can share one."""
-    if not condition.guided or chain.on_sphere or chain.process.denoising:
-        return False
-    if chain.size <= MOST_ROUTED or chain.degenerate or chain.bounds:
-        return True
-    shared = len(chain.increment(0, probe_states(chain)).factor.scale) == 1 and not callable(
-        chain.process.matrix
-    )
+def _guide_for(chain: Chain, condition: Condition) -> str:
+    """A linear chain needs a matrix over the state at each step: for each path, unless all can share one."""
+    if not condition.guided:
+        return "brownian"
+    if chain.on_sphere:
+        return "tethered"
+    if chain.process.denoising:
+        return "tethered" if reader(Observation(chain, condition)) is None else "forecast"
+    if chain.size <= MOST_LINEARISED or chain.degenerate or chain.bounds:
+        return "linearised"
+    scale = chain.increment(0, probe_states(chain)).factor.scale
+    shared = len(scale) == 1 and not callable(chain.process.matrix)
     linear = (condition.linear or condition.observe is None) and not condition.event
-    return shared and linear and len(chain.shape) == 1 and not chain.process.grid
+    vector = len(chain.shape) == 1 and not chain.process.grid
+    return "linearised" if shared and linear and vector else "tethered"
 
 
 def _steps_for(chain: Chain, condition: Condition) -> int:

@@ -1,5 +1,6 @@
 """The network that corrects the guide's steps."""
 
+import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.processes.condition import Condition
@@ -18,6 +19,25 @@ def perceptron(inputs: int, outputs: int, width: int, depth: int) -> nn.Sequenti
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
     return nn.Sequential(*layers, last)
+
+
+class Pixelwise(nn.Module):
+    """One small perceptron for every pixel, which sees that pixel's inputs and the mean of all.
+
+    What a trained bridge's guide gets wrong is much the same at each pixel. A perceptron over the whole image
+    must learn it anew for each, and fits more noise than signal in the few thousand paths of a short run.
+    """
+
+    def __init__(self, clock: int, channels: int, size: int, outputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.clock, self.size, self.places = clock, size, nn.Parameter(torch.zeros(size, width))
+        self.own, self.shared = nn.Linear(channels, width), nn.Linear(clock + channels, width)
+        self.rest = nn.Sequential(nn.SiLU(), *perceptron(width, outputs, width, max(depth - 1, 1)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        clock, pixels = features[:, : self.clock], features[:, self.clock :].unflatten(1, (-1, self.size)).mT
+        shared = self.shared(torch.cat([clock, pixels.mean(1)], 1))
+        return self.rest(self.own(pixels) + shared[:, None] + self.places).mT.flatten(1)
 
 
 class Control(nn.Module):

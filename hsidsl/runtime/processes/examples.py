@@ -48,6 +48,9 @@ def examples(
     shares = torch.ones_like(paths.noises)  # a step that lands has no record
     shares[steps] = model.share(base[steps, None], torch.stack([record.odds for record in records])).to(y)
     noises = paths.noises * (paths.ends > torch.arange(chain.steps, device=y.device)[:, None])[..., None]
+    if chain.process.denoising and steps[-1] == chain.steps - 1 and condition.guided:
+        # The last noise is by far the largest term of the score, and most of it has nothing to do with Y.
+        noises[-1] = records[-1].proposal.mean
     found = conditional_scores(condition.adjoint, chain, paths.states, noises, shares + cut * (1 - shares))
     # The slides regress on S itself, which differs from the conditioned step's mean by O(dt).
     ahead, base = (found.ahead, base) if condition.guided or model.learned else (found.own, 0 * base)

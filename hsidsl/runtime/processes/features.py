@@ -15,7 +15,7 @@ NEAR, FAR = 3.0, 1e4  # standard deviations of one step
 
 
 class Features:
-    """`pull` is the mean of the guide's proposal, times √steps. The chain may be finer than in training."""
+    """The chain may be `finer` than in training."""
 
     def __init__(
         self, observation: Observation, statistics: Statistics, amortised: bool, finer: int = 1
@@ -34,38 +34,43 @@ class Features:
         self.live = chain.live_noises
 
     @staticmethod
-    def counts(observation: Observation, amortised: bool, routed: bool) -> tuple[int, int]:
+    def counts(observation: Observation, amortised: bool, linearised: bool) -> tuple[int, int]:
         """How many inputs and directions there are."""
         chain = observation.chain
         extra = observation.several + observation.any_time + len(chain.process.parameters)
-        return 3 + 3 * chain.size + _shown(
-            observation, amortised
-        ) + extra, 2 + chain.process.denoising + routed
+        inputs = 3 + 3 * chain.size + _shown(observation, amortised) + extra
+        return inputs, 2 + (chain.process.denoising or linearised)
 
     def of(
         self, chain: Chain, k: int, x: Tensor, y: Tensor, step: Increment, aim: Aim
     ) -> tuple[tuple[Tensor, Tensor], Tensor | None]:
         """The inputs and the directions, and for an event at any time how near each path is to it."""
+        directions, nearness = self._directions(chain, k, step, aim), None
+        parts = [self.clock[k].expand(len(x), -1)]
+        if aim.pixels is not None:
+            parts += [aim.pixels.flatten(1), directions.flatten(1)]
+        else:
+            parts += self._whole(chain, k, x, y, aim)
+        if self.observation.any_time:
+            distance = self._distance(chain, k, x, y, step)
+            nearness = (NEAR / distance).square().clamp_max(1)
+            parts.append((distance / math.sqrt(chain.steps) + 0.02).log() + 1)
+        features = torch.cat([part.float() for part in parts], 1)
+        features = features * (1 + features.square() / 16).rsqrt()  # bounded, so that outliers do no harm
+        return (features, directions), nearness
+
+    def _whole(self, chain: Chain, k: int, x: Tensor, y: Tensor, aim: Aim) -> list[Tensor]:
         scales, observation = self.statistics, self.observation
-        pull, nearness = aim.proposal.mean * math.sqrt(chain.steps), None
         parts = [
-            self.clock[k].expand(len(x), -1),
             (x - scales.x_middle) / scales.x_width,
             (x - aim.centre) / scales.anomaly_width,
-            pull * math.sqrt(self.remaining[k] / chain.steps),
+            aim.proposal.mean * math.sqrt(self.remaining[k]),
         ]
         scaled = (y - scales.y_middle) / scales.y_width
         if shown := _shown(observation, self.amortised):
             next_read = scaled[:, observation.next_read[k]]
             parts.append(torch.nn.functional.pad(next_read, (0, shown - next_read.shape[1])))
-        parts.append(scaled[:, observation.numbers :])
-        if observation.any_time:
-            distance = self._distance(chain, k, x, y, step)
-            nearness = (NEAR / distance).square().clamp_max(1)
-            parts.append((distance / math.sqrt(chain.steps) + 0.02).log() + 1)
-        features = torch.cat(parts, 1).float()
-        features = features * (1 + features.square() / 16).rsqrt()  # bounded, so that outliers do no harm
-        return (features, self._directions(chain, k, x, step, pull, aim)), nearness
+        return [*parts, scaled[:, observation.numbers :]]
 
     def _distance(self, chain: Chain, k: int, x: Tensor, y: Tensor, step: Increment) -> Tensor:
         """To the event, in standard deviations of one step, (rows, 1)."""
@@ -79,25 +84,11 @@ class Features:
         gaps = ((value.clamp(*stop.interval) - value) / spread).nan_to_num(0, FAR, -FAR)
         return gaps.norm(dim=1, keepdim=True).clamp_max(FAR)
 
-    def _directions(self, chain: Chain, k: int, x: Tensor, step: Increment, pull: Tensor, aim: Aim) -> Tensor:
-        """What the network gates: the guide's pull, and the drift. The step has a graph if it denoises."""
-        shift, factor = step
-        drift = shift - self.statistics.shift[k]
-        if self.observation.chain.degenerate or chain.bounds:
-            rows = factor.dense(chain.size).square().sum(2)
-            drift = factor.transposed((drift / (rows + drift.square())).nan_to_num(0, 0, 0))
-        else:
-            drift = factor.solve(drift)
-        directions = [pull, drift * math.sqrt(chain.steps)]
-        if aim.alone:
-            directions.append(
-                aim.proposal.whiten(aim.alone.mean - aim.proposal.mean) * math.sqrt(chain.steps)
-            )
-        if chain.process.denoising:
-            # The denoiser knows how the rest of an image moves with the part that is observed.
-            (carried,) = torch.autograd.grad(shift, x, factor.solve_transposed(pull))
-            directions.append(factor.transposed(carried) * self.remaining[k])
-        return torch.stack(directions, 1).float()
+    def _directions(self, chain: Chain, k: int, step: Increment, aim: Aim) -> Tensor:
+        """What the network gates: the guide's pull, the drift, and the guide's lead."""
+        directions = [aim.proposal.mean, chain.noise_for(step.factor, step.shift - self.statistics.shift[k])]
+        directions += [] if aim.lead is None else [aim.lead]
+        return (torch.stack(directions, 1) * math.sqrt(chain.steps)).float()
 
 
 def _shown(observation: Observation, amortised: bool) -> int:

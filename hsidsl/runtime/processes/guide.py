@@ -8,6 +8,7 @@ import torch
 from numpy.polynomial.hermite_e import hermegauss
 from torch import Tensor
 
+from hsidsl.runtime.processes.atlas import Atlas
 from hsidsl.runtime.processes.chain import Chain, Increment
 from hsidsl.runtime.processes.factor import Factor
 from hsidsl.runtime.processes.intervals import as_reading
@@ -21,23 +22,40 @@ NODES = 9
 
 class Aim(NamedTuple):
     proposal: Proposal  # which the network corrects
-    centre: Tensor  # where the guide expects such a path to be now
-    alone: Proposal | None = None  # for paths that do without the network, if there is a better one
+    centre: Tensor  # the network is shown the state's difference from it
+    lead: Tensor | None = None  # a way in which the step may need correcting, in the proposal's units
+    pixels: Tensor | None = None  # (rows, channel, size): what a network for each pixel is shown
 
 
 class Guide(Protocol):
-    """`chain` has the parameters of y's rows."""
+    """`chain` has the parameters of y's rows. The step has a graph if the process denoises."""
+
+    @property
+    def atlas(self) -> Atlas | None:
+        """Of the routes, if it knows any."""
 
     def aim(self, chain: Chain, k: int, x: Tensor, step: Increment, y: Tensor) -> Aim: ...
+
+    def alone(self, chain: Chain, k: int, x: Tensor, step: Increment, y: Tensor, aim: Aim) -> Proposal:
+        """For paths that do without the network. It takes every route."""
 
     def later(self, k: int, x: Tensor, step: Increment) -> Dense | None:
         """For a step that lands on a reading: its law given those after it, if the guide looks that far."""
 
-    def misfits(self, states: Tensor, ends: Tensor) -> Tensor:
-        """How far each path is from each route, (route, value, path)."""
+
+class PlainGuide:
+    """One that knows no routes, and looks only as far as the next reading."""
+
+    atlas = None
+
+    def alone(self, chain: Chain, k: int, x: Tensor, step: Increment, y: Tensor, aim: Aim) -> Proposal:
+        return aim.proposal
+
+    def later(self, k: int, x: Tensor, step: Increment) -> None:
+        return None
 
 
-class BrownianGuide:
+class BrownianGuide(PlainGuide):
     """Treats the noise until the next reading as a Brownian motion, and that reading as linear.
 
     It is exact for a Brownian bridge, and costs little however large the state is.
@@ -58,13 +76,10 @@ class BrownianGuide:
         }
 
     def aim(self, chain: Chain, k: int, x: Tensor, step: Increment, y: Tensor) -> Aim:
-        return Aim(self._propose(chain, self.observation.ahead[k], k, x, step, y), self.statistics.mean[k])
-
-    def later(self, k: int, x: Tensor, step: Increment) -> None:
-        return None
-
-    def misfits(self, states: Tensor, ends: Tensor) -> Tensor:
-        return states.new_zeros(1, 1, len(ends))
+        proposal, lead = self._propose(chain, self.observation.ahead[k], k, x, step, y), None
+        if step.shift.requires_grad:
+            lead = denoisers_lead(x, step, proposal.mean, self.remaining[k])
+        return Aim(proposal, self.statistics.mean[k], lead)
 
     def _propose(self, chain: Chain, stop: Stop, k: int, x: Tensor, step: Increment, y: Tensor) -> Proposal:
         remaining, trend = self.remaining[k], self.trend[k] - self.trend[stop.step - 1]
@@ -99,3 +114,9 @@ class BrownianGuide:
         mean, gain = seen.sum(0), (nodes * seen).sum(0) / width
         direct = replace(stop, function=lambda x: function(x.view(-1, *chain.shape)).reshape(len(x), -1))
         return direct.residual(chain, mean, y), direct.slope(chain, mean, 0 * mean, y) * gain[:, None]
+
+
+def denoisers_lead(x: Tensor, step: Increment, pull: Tensor, remaining: float) -> Tensor:
+    """The denoiser knows how the rest of an image moves with the part that is observed."""
+    (carried,) = torch.autograd.grad(step.shift, x, step.factor.solve_transposed(pull))
+    return step.factor.transposed(carried) * remaining

@@ -135,6 +135,17 @@ class Observation:
         values = self(states[:, 0])
         return bool(((values > self.interval[0]) & (values < self.interval[1])).all(1).any())
 
+    @cached_property
+    def pixels(self) -> Tensor | None:
+        """The coordinate that each number of Y is, if Y only selects."""
+        chain, x = self.chain, self._probes()
+
+        def read(physical: Tensor) -> Tensor:
+            return self.function(physical.view(-1, *chain.shape)).reshape(len(physical), -1)
+
+        places = read(chain.tensor(range(chain.size))[None])[0].nan_to_num().clamp(0, chain.size - 1).long()
+        return places if read(x).equal(x[:, places]) else None
+
     def _each(self, numbers: Any) -> Tensor:
         return self.chain.tensor(numbers).expand(self.shape).flatten()
 
@@ -197,7 +208,7 @@ class Observation:
         stop = Stop(step, parts, function, picked(self.noise), interval, linear)
         if self.event:
             return stop
-        if stop.deviations.all() and not last:
+        if stop.deviations.all() and (not last or chain.process.view):
             moved = stop.pick(kicks(chain, function, step, 0)).abs().median(0).values
             return replace(stop, lands=not linear and bool((stop.deviations < moved).any()))
         if self.linear and not (stop.deviations.any() or chain.degenerate) and stop.outputs == chain.size:

@@ -1,6 +1,5 @@
 """Telling routes apart: by where they go, whenever they get there, and by where they are when read."""
 
-import itertools
 from typing import NamedTuple
 
 import torch
@@ -65,18 +64,28 @@ class Outlines(NamedTuple):
 
 
 def merged(misfits: Tensor) -> Tensor:
-    """Each route's label, from paths' misfits (route, path). Two share one unless a gap parts them."""
+    """Each route's label, from paths' misfits (route, path).
+
+    A route joins the busier one from which it is least parted, unless there is a gap. It joins only one, or a
+    few stray paths between two routes would make them one.
+    """
     nearest, labels = misfits.argmin(0), torch.arange(len(misfits))
-    for a, b in itertools.combinations(nearest.unique().tolist(), 2):
-        leaning = (misfits[a] - misfits[b])[(nearest == a) | (nearest == b)].nan_to_num(0)
-        middles = [
-            float(side.median().nan_to_num()) for side in (leaning[leaning <= 0], leaning[leaning > 0])
-        ]
-        width = (middles[1] - middles[0]) / 4
-        between, *crowds = (int(((leaning - at).abs() <= width).sum()) for at in (0, *middles))
-        if between > GAP * min(crowds) and min(crowds) >= LEAST_CROWD:
-            labels = labels.where(labels != labels[b], labels[a])
+    counts = nearest.bincount(minlength=len(misfits))
+    busiest = counts.argsort(descending=True, stable=True)[: int(counts.count_nonzero())].tolist()
+    for place, b in enumerate(busiest[1:], 1):
+        overlap, a = max((_overlap(misfits, nearest, a, b), a) for a in busiest[:place])
+        if overlap > GAP:
+            labels[b] = labels[a]
     return labels
+
+
+def _overlap(misfits: Tensor, nearest: Tensor, a: int, b: int) -> float:
+    """How dense the paths are between two routes, compared with the smaller one's middle."""
+    leaning = (misfits[a] - misfits[b])[(nearest == a) | (nearest == b)].nan_to_num(0)
+    middles = [float(side.median().nan_to_num()) for side in (leaning[leaning <= 0], leaning[leaning > 0])]
+    width = (middles[1] - middles[0]) / 4
+    between, *crowds = (int(((leaning - at).abs() <= width).sum()) for at in (0, *middles))
+    return between / min(crowds) if min(crowds) >= LEAST_CROWD else 0.0
 
 
 def along(lengths: Tensor, shares: Tensor, *curves: Tensor) -> list[Tensor]:

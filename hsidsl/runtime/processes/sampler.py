@@ -125,7 +125,7 @@ class Sampler:
         chain, k, x, step, y = place
         stop, zero = self.observation.ahead[k], x.new_zeros(len(x))
         if not (stop.lands and stop.step == k + 1):
-            return self._steer(place, guide.aim(*place), draws, aided, unaided)
+            return self._steer(guide, place, guide.aim(*place), draws, aided, unaided)
         if stop.interval:
             return Move(*enter(chain, stop, x, step, draws, guide.aim(*place).proposal), zero)
         noise, density = land(chain, stop, x, step, y, draws, guide.later(k, x, step))
@@ -133,33 +133,42 @@ class Sampler:
             return Move(noise, density, zero)
         # Algorithm 1 is shown the landing, and pins nothing.
         aim = Aim(Isotropic(noise, 1.0), self.features.statistics.mean[k])
-        return self._steer(place, aim, draws, aided, unaided)._replace(log_weight=density)
+        return self._steer(guide, place, aim, draws, aided, unaided)._replace(log_weight=density)
 
-    def _steer(self, place: Place, aim: Aim, draws: Draws, aided: Tensor, unaided: float) -> Move:
-        chain, k, x, step, y = place
-        proposal = aim.proposal if self.guided else Isotropic(x.new_zeros(1, chain.size), 1.0)
-        white, alone, zero = draws.normal(chain.size).double(), aim.alone or proposal, x.new_zeros(len(x))
-        if self.control is None or unaided == 1:
+    def _steer(
+        self, guide: Guide, place: Place, aim: Aim, draws: Draws, aided: Tensor, unaided: float
+    ) -> Move:
+        chain = place.chain
+        proposal = aim.proposal if self.guided else Isotropic(place.x.new_zeros(1, chain.size), 1.0)
+        white, zero = draws.normal(chain.size).double(), place.x.new_zeros(len(place.x))
+        if unaided == 1:
+            alone = guide.alone(*place, aim)
             noise = alone.mean + alone.colour(white)
             return Move(noise, _log_normal(noise) - _log_normal(white) + alone.log_volume, zero)
 
+        push, log_scale, record = self._correction(place, aim, proposal)
+        noise = proposal.mean + proposal.colour(push + log_scale.exp() * white)
+        volume = proposal.log_volume + log_scale.sum(1)
+        if not unaided:
+            return Move(noise, _log_normal(noise) - _log_normal(white) + volume, zero, record)
+
+        alone = guide.alone(*place, aim)
+        noise = noise.where(aided[:, None], alone.mean + alone.colour(white))
+        by_guide = _log_normal(alone.whiten(noise - alone.mean)) - alone.log_volume
+        by_network = _log_normal((proposal.whiten(noise - proposal.mean) - push) / log_scale.exp()) - volume
+        return Move(noise, _log_normal(noise) - by_guide, by_network - by_guide, record)
+
+    def _correction(self, place: Place, aim: Aim, proposal: Proposal) -> tuple[Tensor, Tensor, Record | None]:
+        """The network's mean and log deviation, in the proposal's units."""
+        chain, k, x, step, y = place
+        if self.control is None:
+            return x.new_zeros(1, 1), x.new_zeros(1, 1), None
         inputs, nearness = self.features.of(chain, k, x, y, step, aim)
         mean, log_scale, odds = self.control.heads(*inputs)
         push = mean / math.sqrt(chain.steps) * self.features.live
         push = push.clamp(-LARGEST_PUSH, LARGEST_PUSH) if self.guided else push
         log_scale = log_scale * self.features.live * self.features.fineness[k]
-        noise = proposal.mean + proposal.colour(push + log_scale.exp() * white)
-        volume, record = (
-            proposal.log_volume + log_scale.sum(1),
-            Record(k, inputs, proposal, odds, push, nearness),
-        )
-        if not unaided:
-            return Move(noise, _log_normal(noise) - _log_normal(white) + volume, zero, record)
-
-        noise = noise.where(aided[:, None], alone.mean + alone.colour(white))
-        by_guide = _log_normal(alone.whiten(noise - alone.mean)) - alone.log_volume
-        by_network = _log_normal((proposal.whiten(noise - proposal.mean) - push) / log_scale.exp()) - volume
-        return Move(noise, _log_normal(noise) - by_guide, by_network - by_guide, record)
+        return push, log_scale, Record(k, inputs, proposal, odds, push, nearness)
 
 
 def _log_normal(noise: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ from hsidsl.runtime.processes.tubes import Problem, Site, Tubes, affine, fitted,
 from hsidsl.runtime.randomness import generator
 
 WAVES = 8
-COSTS = (1.0, 3000.0)  # of the starts' forces, for each noise
-# Iterations of each stage. The first only bends each start until it meets the observation.
+STRONGEST = 3000.0  # the cost of a start's force, for each noise; the faintest is 1
+# Iterations. The first only bend each start until it meets the observation.
 REACHING, SHAPING, DESCENDING = 4, 6, 30
 SOFTNESS, GRIP = 0.1, 0.1
 SETTLED = 0.02  # nats gained in an iteration
@@ -32,7 +32,7 @@ class Routes(NamedTuple):
     states: Tensor
     noises: Tensor
     ends: Tensor  # the step at which each meets the last of the observation
-    evidence: Tensor  # the log of its share, by Laplace's approximation; -inf in a spare slot
+    evidence: Tensor  # roughly the log of its share over the likeliest's; -inf in a spare slot
     labels: Tensor  # paths that differ only in when they meet an event are one route
 
     def refined(self, times: int, last: int) -> "Routes":
@@ -64,13 +64,10 @@ class Routes(NamedTuple):
 
 @torch.no_grad()
 def scout(problem: Problem, starts: int, slots: int) -> Routes:
-    observation, groups = problem.observation, len(problem.values)
-    tubes = problem.follow(_forces(problem, starts))
-    last = observation.stops[-1].step
-    shares = problem.values.new_tensor(ENDS if observation.any_time else (1,))
-    ends = (last * shares).ceil().long().repeat(starts)[:starts].repeat_interleave(groups)
+    groups, ends = len(problem.values), possible_ends(problem, starts)
+    tubes = problem.follow(forces(problem, starts, STRONGEST))
     if _is_linear(problem, tubes):  # one start finds the only route to each end
-        kept = slice(min(starts, len(shares)) * groups)
+        kept = slice(min(starts, len(ENDS) if problem.observation.any_time else 1) * groups)
         tubes, ends = tubes.take(kept), ends[kept]
         tubes = descend(problem, problem.follow(0 * tubes.noises), ends, 8, 1.0)
     else:
@@ -81,7 +78,16 @@ def scout(problem: Problem, starts: int, slots: int) -> Routes:
             (0, 2)
         ).isfinite()
         tubes = descend(problem, evened.where(chosen, tubes), ends, DESCENDING, 0.25)
-    return _distinct(problem, tubes, ends, slots)
+    evidence, variances = _laplace(problem, tubes, ends)
+    outlines = Outlines.of(problem.observation, tubes.states, variances, ends, groups)
+    return distinct(problem, (tubes.states, tubes.noises), ends, evidence, outlines, slots)
+
+
+def possible_ends(problem: Problem, starts: int) -> Tensor:
+    """For each start and value, the step at which it is to meet the last of the observation."""
+    shares = problem.values.new_tensor(ENDS if problem.observation.any_time else (1,))
+    ends = (problem.observation.stops[-1].step * shares).ceil().long()
+    return ends.repeat(starts)[:starts].repeat_interleave(len(problem.values))
 
 
 def descend(
@@ -129,20 +135,20 @@ def _cost(problem: Problem, tubes: Tubes, ends: Tensor, sites: dict[int, Site], 
     return (cost / 2).where(sound, math.inf)
 
 
-def _forces(problem: Problem, starts: int) -> Tensor:
-    """The first start has none."""
+def forces(problem: Problem, starts: int, strongest: float, count: int = WAVES) -> Tensor:
+    """Each is a sum of `count` cosines in time. The first start has none."""
     chain, groups = problem.observation.chain, len(problem.values)
     steps, random = problem.observation.stops[-1].step, generator("forces")
-    orders = torch.arange(WAVES).double()
+    orders = torch.arange(count).double()
     waves = (math.pi * (torch.arange(steps)[:, None] + 0.5) / steps * orders).cos() / (1 + orders).sqrt()
-    forces = torch.randn(WAVES, starts, groups, chain.size, generator=random).double()
-    forces = torch.einsum("kw,wsgd->ksgd", waves, forces)
+    pushes = torch.randn(count, starts, groups, chain.size, generator=random).double()
+    pushes = torch.einsum("kw,wsgd->ksgd", waves, pushes)
     shares = (
         torch.randperm(starts, generator=random)[:, None] + torch.rand(starts, groups, generator=random)
     ) / starts
-    costs = chain.size * COSTS[0] * (COSTS[1] / COSTS[0]) ** shares.double()
+    costs = chain.size * strongest ** shares.double()
     costs[0] = 0
-    return chain.tensor(forces * (2 * costs / forces.square().sum((0, 3))).sqrt()[..., None]).flatten(1, 2)
+    return chain.tensor(pushes * (2 * costs / pushes.square().sum((0, 3))).sqrt()[..., None]).flatten(1, 2)
 
 
 def _is_linear(problem: Problem, tubes: Tubes) -> bool:
@@ -154,8 +160,8 @@ def _is_linear(problem: Problem, tubes: Tubes) -> bool:
     return alike and problem.observation.linear
 
 
-def _distinct(problem: Problem, tubes: Tubes, ends: Tensor, slots: int) -> Routes:
-    groups = len(problem.values)
+def _laplace(problem: Problem, tubes: Tubes, ends: Tensor) -> tuple[Tensor, Tensor]:
+    """Each tube's log mass, and its states' variances."""
     sites = problem.sites(tubes, ends, SOFTNESS)
     solution, spreads, _ = fitted(problem, tubes, sites, ends)
     volume = torch.linalg.slogdet(solution.precisions).logabsdet.sum(0)
@@ -163,9 +169,20 @@ def _distinct(problem: Problem, tubes: Tubes, ends: Tensor, slots: int) -> Route
         site.variance.log().where(site.active, site.spread.log()).sum(1) for site in sites.values()
     )
     evidence = (-_cost(problem, tubes, ends, sites) - volume / 2).nan_to_num(-math.inf, -math.inf, -math.inf)
-    variances = spreads.diagonal(dim1=2, dim2=3)
-    outlines = Outlines.of(problem.observation, tubes.states, variances, ends, groups)
+    return evidence, spreads.diagonal(dim1=2, dim2=3)
 
+
+def distinct(
+    problem: Problem,
+    paths: tuple[Tensor, Tensor],
+    ends: Tensor,
+    evidence: Tensor,
+    outlines: Outlines,
+    slots: int,
+    apart: float = DISTINCT,
+) -> Routes:
+    """Of these states and noises, the likeliest that are this far `apart` from every likelier one."""
+    groups = len(problem.values)
     evidence, ends = evidence.view(-1, groups), ends.view(-1, groups)
     top, each = evidence.amax(0), torch.arange(groups, device=ends.device)
     # An event at any time keeps a path that meets it at the last step, to guide those that have not yet.
@@ -180,12 +197,12 @@ def _distinct(problem: Problem, tubes: Tubes, ends: Tensor, slots: int) -> Route
         best = best.where(left.any(0), chosen[0][0]) if chosen else best
         label = labels[best, each].where(labels[best, each] >= 0, slot)
         chosen.append((best, (evidence[best, each] - top).where(left.any(0), -math.inf), label))
-        close = outlines.distance(best) < DISTINCT
+        close = outlines.distance(best) < apart
         close[best, each] = True
         labels = label.where(close & (labels < 0), labels)
         left = left & ~(close & (ends == ends[best, each]))
         if not left.any():
             break
     best, shares, labels = (torch.stack(column) for column in zip(*chosen, strict=True))
-    states, noises = (part[:, best * groups + each] for part in (tubes.states, tubes.noises))
+    states, noises = (part[:, best * groups + each] for part in paths)
     return Routes(states, noises, ends[best, each], shares, labels)

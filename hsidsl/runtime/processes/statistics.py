@@ -23,6 +23,11 @@ class Statistics(nn.Module):
     # Of Y on those paths.
     curvature: Tensor  # (numbers,): the variance that linearising it leaves out
 
+    # Of a trained bridge's forecasts of what is read, at each step.
+    forecast_slope: Tensor  # (steps, numbers, size): the mean effect of the step's noise on the outcome
+    forecast_bias: Tensor  # (steps, numbers): the mean of the outcome less the forecast
+    forecast_error: Tensor  # and its standard deviation
+
     # Of paths like those that training meets: each coordinate's middle and half-width.
     x_middle: Tensor
     x_width: Tensor
