@@ -14,6 +14,7 @@ from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.inference.paths import TrainedCondition
 from hsidsl.runtime.processes import conditioning
 from hsidsl.runtime.programs import commands
+from hsidsl.runtime.randomness import generator
 
 BROWNIAN = "process { dX = dB, X0 = 0, steps = 20 }\n"
 WIDE = f"process {{ dX = dB, X0 = {[0] * 17}, steps = 20 }}\n"  # too many coordinates to be made linear
@@ -52,19 +53,16 @@ def test_every_root_has_its_share(name, tmp_path):
 
 def test_every_root_on_the_sphere_has_its_share(tmp_path):
     spec = """
-        process { dX = 0.5*dB, X0 = [0, 0, 1], manifold = sphere, steps = 12 }
-        condition { Y = (X(T)[0] - 0.02)^2, above = 0.9 }
+        process { dX = [0.3, 0.1, 0]*dt + 0.8*dB, X0 = [0, 0, 1], manifold = sphere, steps = 12 }
+        condition { Y = abs(X(T)[0]*X(T)[1]), above = 0.47 }
     """
-    sample = guide_alone(spec, tmp_path).sample(draws=2000)
-    chain = sample.query.task.chain
-    ends = chain.simulate(torch.randn(12, 200_000, 3, generator=torch.Generator().manual_seed(0)).double())[
-        -1, :, 0
-    ]
-    met = ends[(ends - 0.02).square() > 0.9]
-    assert sample.quality.density == pytest.approx(len(met) / len(ends), rel=0.12)
-    right = float(weighted_mean(sample.paths[:, -1, 0] > 0, sample.log_weights)[0])
-    assert right == pytest.approx(float((met > 0).double().mean()), abs=0.05)
-    assert sample.shares[0].tolist() == pytest.approx([1 - right, right], abs=0.01)
+    model = trained(compiled(spec, tmp_path, "training.steps = 150"), tmp_path / "run")
+    sample, noises = model.sample(draws=4000), torch.randn(12, 200_000, 3, generator=generator("sphere"))
+    x, y, _ = model.chain.simulate(noises.double())[-1].T
+    met = (x * y).abs() > 0.47
+    exact = (2 * (x > 0) + (y > 0))[met].bincount().sort(descending=True).values / met.sum()
+    assert sample.quality.density == pytest.approx(float(met.double().mean()), rel=0.08)
+    assert sample.shares[0][:4].tolist() == pytest.approx(exact.tolist(), abs=0.04)
 
 
 def test_the_search_for_large_states_finds_both_routes_and_demands_both(tmp_path, monkeypatch):

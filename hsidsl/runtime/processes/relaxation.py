@@ -23,6 +23,7 @@ REACHING, SETTLING = 5, 60  # iterations; the first only bend each start until i
 LOCALITY = 0.3  # the rate at which a local change fades, as a share of the drift's own
 STRONGEST = 300.0  # as in `scout`, but a wilder start would not settle in time
 APART = (3.0, 5.0, 8.0, 15.0)  # standard deviations between two routes, at their furthest
+CLOSE = (0.5, 0.7, 1.0, 1.5)  # on the sphere, which is so small that even its opposite sides are close
 MEMORY = 6
 KICKS = 8
 
@@ -51,7 +52,7 @@ def relaxed_routes(problem: Problem, starts: int, slots: int) -> Routes:
     spreads = drawn.spreads.diagonal(dim1=2, dim2=3)
     outlines = Outlines.of(problem.observation, states @ drawn.chart, spreads, ends, 1)
     # Variants of the likeliest route must not take all the slots, and crowd out another.
-    for apart in APART:
+    for apart in CLOSE * chain.on_sphere + APART:
         routes = distinct(problem, (states, noises), ends, evidence, outlines, slots, apart)
         if len(routes.ends) < slots:
             break
