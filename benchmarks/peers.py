@@ -2,13 +2,15 @@
 
 python benchmarks/peers.py --minutes 5 --seeds 3
 
-Each peer's rate, then its size, is chosen on validation cases by shorter trainings. Ours are the defaults.
+A peer's settings are searched by shorter trainings, on validation cases, until no neighbour is better. Ours
+are the defaults.
 """
 
+import json
 import math
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from statistics import median
@@ -30,6 +32,7 @@ from harness import (
     parser_of,
 )
 from peer_models import Predictor
+from search import Settings, climbed, described
 
 from hsidsl.runtime import data
 from hsidsl.runtime.errors import UserError
@@ -41,19 +44,41 @@ SHARES = (1 / 50, 1 / 20, 1 / 10, 1 / 5, 1 / 2, 1)  # of the peers' time, that w
 MEMBERS = 32
 
 
+LADDERS = {
+    "rate": (1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3),
+    "batch": (1, 2, 4, 8, 16, 32),
+    "width": (4, 8, 16, 32, 64),
+    "modes": (4, 8, 16, 32, 64),
+    "levels": (2, 3, 4, 5, 6),
+    "noise": (0.03, 0.3, 3, 30),
+}
+
+
 @dataclass(frozen=True)
 class Peer:
     title: str
-    sizes: Sequence[Any]  # the rates are tried at the first
-    rates: Sequence[float]
+    model: Callable[..., Predictor] | None  # None: our own trainer
+    start: Settings
+
+    @property
+    def ladders(self) -> dict[str, Sequence[Any]]:
+        return {key: LADDERS[key] for key in self.start}
 
 
 PEERS = {
     "fno": Peer(
-        "neuraloperator's FNO", [(24, 16), (16, 16), (16, 32), (32, 24), (64, 16)], [3e-3, 1e-2, 3e-2]
+        "neuraloperator's FNO", peer_models.fno, {"rate": 1e-2, "batch": 4, "width": 16, "modes": 16}
     ),
-    "published": Peer("the paper's recipe", [16, 8, 32], [3e-3, 1e-2]),
-    "torchcfm": Peer("torchcfm's U-Net", [(1, 1, 2, 2), (1, 2, 3, 4)], [5e-4, 2e-3]),
+    "unet": Peer(
+        "a U-Net regression", peer_models.unet, {"rate": 3e-3, "batch": 4, "width": 16, "levels": 5}
+    ),
+    "diffusion": Peer(
+        "a plain diffusion model",
+        peer_models.diffusion,
+        {"rate": 3e-3, "batch": 4, "width": 16, "levels": 5, "noise": 3},
+    ),
+    "published": Peer("the paper's recipe", None, {"rate": 1e-2, "width": 16}),
+    "torchcfm": Peer("torchcfm's U-Net", peer_models.flow_matching, {"rate": 1e-3, "batch": 4, "levels": 4}),
 }
 
 
@@ -73,21 +98,13 @@ class Contest:
         settings = [*self.column.data(self.options.pairs), *settings, *budget]
         return Experiment(spec, self.column.bridge, settings, self.options)
 
-    def published(self, width: int, rate: float, seconds: float, seed: int) -> Experiment:
+    def published(self, seconds: float, seed: int, width: int, rate: float) -> Experiment:
         settings = [*SHORT_RECIPE, f"network.width = {width}", f"training.rate = {rate}"]
         return self.experiment(f"{self.column.spec}_paper", seconds, seed, settings)
 
     def mean_of(self, experiment: Experiment) -> Predictor:
         bridge = experiment.load()
         return lambda given: bridge.ensemble(given, bridge.grid, 0).mean
-
-    def train(self, peer: str, size: Any, rate: float, seconds: float, seed: int) -> Predictor:
-        if peer == "published":
-            return self.mean_of(self.published(size, rate, seconds, seed))
-        torch.manual_seed(seed)
-        batches = peer_models.batches(self.data.train, self.cases.sides)
-        method = peer_models.fno if peer == "fno" else peer_models.flow_matching
-        return method(batches, size, rate, seconds, self.options.device)
 
     @torch.no_grad()
     def error(self, predict: Predictor, pairs: data.Pairs) -> float:
@@ -100,20 +117,32 @@ class Contest:
         error = 100 * scores[self.column.convention].value
         return math.inf if math.isnan(error) else error
 
-    def _chosen(self, peer: str) -> tuple[Any, float]:
-        @cache
-        def trial(size: Any, rate: float) -> float:
-            try:
-                predict = self.train(peer, size, rate, self.options.tuning * self.seconds, seed=0)
-            except UserError:  # our trainer stops when a rate makes it diverge
-                return math.inf
-            error = self.error(predict, self.data.validation)
-            print(f"{peer}, size {size}, rate {rate}: {error:.3g}% on validation cases")
-            return error
+    def train(self, peer: str, seconds: float, seed: int, **settings: Any) -> Predictor:
+        if not (model := PEERS[peer].model):
+            return self.mean_of(self.published(seconds, seed, **settings))
+        torch.manual_seed(seed)
+        batches = peer_models.batches(self.data.train, self.cases.sides, settings.pop("batch"))
+        task = peer_models.Task(seconds, self.options.device, self.column.problem == "navier_stokes")
+        return model(batches, task, **settings)
 
-        sizes, rates = PEERS[peer].sizes, PEERS[peer].rates
-        rate = min(rates, key=partial(trial, sizes[0]))
-        return min(sizes, key=lambda size: trial(size, rate)), rate
+    def measured(self, peer: str, part: str, seconds: float, seed: int, **settings: Any) -> float:
+        """The error on a `part` of the data. It is kept under `--runs`, so that a long search can resume."""
+        name = f"{self.column.title}, {peer}, {part}, {seconds:g} s, seed {seed}, {settings}"
+        kept = self.options.runs / "peers.json"
+        if name not in (errors := json.loads(kept.read_text()) if kept.exists() else {}):
+            try:
+                errors[name] = self.error(
+                    self.train(peer, seconds, seed, **settings), getattr(self.data, part)
+                )
+            except UserError:  # our trainer stops when a rate makes it diverge
+                errors[name] = math.inf
+            kept.write_text(json.dumps(errors, indent=0))
+            print(f"{name}: {errors[name]:.3g}%", flush=True)
+        return errors[name]
+
+    def _chosen(self, peer: str) -> Settings:
+        trial = partial(self.measured, peer, "validation", self.options.tuning * self.seconds, 0)
+        return climbed(trial, PEERS[peer].ladders, PEERS[peer].start)
 
     def _ours(self, share: float, seed: int) -> tuple[float, float]:
         """The error and the seconds of a whole training, since one cut short has not let its rate decay."""
@@ -131,7 +160,7 @@ class Contest:
     def ensembles(self) -> list[list[Any]]:
         """Seconds a case and CRPS, from the first seed's models."""
         ours = self.experiment(self.column.spec, self.seconds, 0).load()
-        theirs = self.published(*self.chosen("published"), self.seconds, 0).load()
+        theirs = self.published(self.seconds, 0, **self.chosen("published")).load()
         chunk, rows = self.cases.chunk(torch.arange(self.options.cases)), []
         for label, bridge, sampler in (
             ("hsidsl", ours, "ensemble"),
@@ -152,17 +181,20 @@ class Contest:
 def compare(options: Namespace) -> list[Table]:
     labels = ["hsidsl"]
     for peer in options.peers:
-        labels += [PEERS[peer].title, "– our time to that error, over its time", "– its size and rate"]
+        labels += [PEERS[peer].title, "– our time to that error, over its time", "– its settings"]
     columns, ensembles = [labels], []
     for name in options.columns:
         contest, seeds = Contest(COLUMNS[name], options), range(options.seeds)
         column: list[Any] = [median(contest.ours(1, seed)[0] for seed in seeds)]
         for peer in options.peers:
-            size, rate = contest.chosen(peer)
-            models = (contest.train(peer, size, rate, contest.seconds, seed) for seed in seeds)
-            final = [contest.error(predict, contest.data.test) for predict in models]
+            settings = contest.chosen(peer)
+            final = [contest.measured(peer, "test", contest.seconds, seed, **settings) for seed in seeds]
             share = median(map(contest.time_to_reach, final, seeds))
-            column += [median(final), share if share < math.inf else "not reached", f"{size}, {rate:g}"]
+            column += [
+                median(final),
+                share if share < math.inf else "not reached",
+                described(settings, PEERS[peer].ladders),
+            ]
         columns.append(column)
         ensembles += contest.ensembles() if "published" in options.peers and options.cases else []
 

@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterator
 import peer_models
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-
-from hsidsl.runtime.precision import fast_dtype
 
 
 def fno(width: int) -> nn.Module:
@@ -16,35 +13,8 @@ def fno(width: int) -> nn.Module:
     return FNO((16, 16), 3, 1, width, positional_embedding=None)
 
 
-class UNet(nn.Module):
-    """Three levels of periodic residual blocks, in the same precision as our own network."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-
-        def conv(inputs: int, outputs: int) -> nn.Module:
-            return nn.Conv2d(inputs, outputs, 3, padding=1, padding_mode="circular")
-
-        widths = [width, 2 * width, 2 * width]
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.GELU(), conv(n, n), nn.GELU(), conv(n, n)) for n in [*widths, *widths[1::-1]]
-        )
-        self.down = nn.ModuleList(nn.Conv2d(a, b, 2, 2) for a, b in zip(widths, widths[1:], strict=False))
-        self.up = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in zip(widths, widths[1:], strict=False))
-        self.lift, self.project = conv(3, width), conv(width, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        dtype, skips = fast_dtype(x.device), []
-        with torch.autocast(x.device.type, dtype, dtype != torch.float32):
-            h = self.lift(x.contiguous(memory_format=torch.channels_last))
-            for block, down in zip(self.blocks, self.down, strict=False):
-                skips.append(h := h + block(h))
-                h = down(h)
-            h = h + self.blocks[2](h)
-            for block, up in zip(self.blocks[3:], reversed(self.up), strict=True):
-                h = skips.pop() + functional.interpolate(up(h), scale_factor=2)
-                h = h + block(h)
-        return self.project(h.float())
+def unet(width: int) -> nn.Module:
+    return peer_models.UNet(3, width, 3, periodic=True)
 
 
 Settings = tuple[Callable[[int], nn.Module], int, float, int]  # its width, rate, and steps trained through
@@ -52,7 +22,7 @@ Settings = tuple[Callable[[int], nn.Module], int, float, int]  # its width, rate
 # The first of each did best under `--tune`.
 PEERS: dict[str, list[Settings]] = {
     "FNO": [(fno, 16, 1e-2, 1), (fno, 16, 1e-2, 2), (fno, 32, 5e-3, 2), (fno, 16, 3e-2, 2)],
-    "U-Net": [(UNet, 32, 3e-3, 2), (UNet, 16, 3e-3, 2), (UNet, 16, 1e-2, 2), (UNet, 16, 3e-3, 4)],
+    "U-Net": [(unet, 32, 3e-3, 2), (unet, 16, 3e-3, 2), (unet, 16, 1e-2, 2), (unet, 16, 3e-3, 4)],
 }
 
 
