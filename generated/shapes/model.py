@@ -54,8 +54,9 @@ def diffusion(t: Tensor, X: Tensor) -> Tensor:
 
     where k(r) = κ*exp(-r^2/(2*ℓ^2))
     """
-    part1 = kappa * torch.exp(-(distances(X) ** 2) / (2 * ell**2))
-    return epsilon * torch.eye(X.shape[1]).to(X) + part1
+    part1 = epsilon * torch.eye(X.shape[1], dtype=X.dtype, device=X.device)
+    part2 = kappa * torch.exp(-(distances(X) ** 2) / (2 * ell**2))
+    return part1 + part2
 
 
 def step(chain: Chain, t: Tensor, x: Tensor) -> Increment:

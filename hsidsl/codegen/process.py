@@ -168,7 +168,7 @@ def _tensors(
             return {t: "t"}
         lone_time = any(line.has(t) and not line.has(*entries) for line in leaves(value))
         return entries | {t: "t.expand(len(X))" if lone_time else "t"}
-    tensors = {t: "t", X: "X", IDENTITY: "torch.eye(X.shape[1]).to(X)"}
+    tensors = {t: "t", X: "X", IDENTITY: "torch.eye(X.shape[1], dtype=X.dtype, device=X.device)"}
     spread = f"[:{', None' * len(state.shape)}]" if state.shape else ""
     tensors |= {symbol: name + spread for symbol, name in parameters.items()}
     calls = {LAPLACIAN: ("laplacian", f"(X, {grid})"), DISTANCE: ("distances", "(X)")}

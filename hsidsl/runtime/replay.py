@@ -186,6 +186,8 @@ class Replay:
         with torch.compiler.set_stance("force_eager"), Rehearsal() as rehearsal:
             outputs = call()
         take.rehearsals.append(rehearsal)
+        # The tensors in any other object could not be copied out, and the next replay would overwrite them.
+        assert all(x is None or isinstance(x, Tensor | int | float | str) for x in tree_leaves(outputs))
         return outputs
 
     def _record(self, take: Take, call: Callable[[], Any]) -> str | None:

@@ -62,6 +62,21 @@ def test_a_replayed_step_is_the_step_of_a_resumed_run(name, device, tmp_path):
         assert_same([draw(0), draw(1)], launched, device)
 
 
+@pytest.mark.parametrize("name", ["amortised", "bounded", "landmarks", "frozen bridge"])
+def test_a_replayed_round_of_paths_gives_the_same_examples(name, device, tmp_path):
+    learner = warm_learner(ready(KINDS[name], tmp_path, device), device, steps=1)
+    task, found = learner.task, []
+    for task.round in (
+        *range(RECORDED - 1),
+        0,
+    ):  # Later rounds have other values, and fewer paths of the guide's own.
+        with torch.no_grad():
+            columns, weights = task.simulate(learner.model, task.round)
+        found.append([x.nan_to_num(0, 0, 0) for x in (*columns, weights)])
+    assert task.walks.replay.replays
+    assert_same(found[-1], found[0], device)
+
+
 def test_what_the_host_decides_later_reaches_the_graph(device, tmp_path, monkeypatch):
     """A review brings new turns, and then μ is held at its best weights."""
     for key, value in {"FIRST_REVIEW": 8, "FIRST_TURNING_EPOCH": 0, "LEAST_TURNED_EPOCHS": 0}.items():

@@ -20,6 +20,7 @@ from hsidsl.runtime.processes.observation import Observation
 from hsidsl.runtime.processes.pilot import Pilot, stable_pilot
 from hsidsl.runtime.processes.pool import EARLY_ROUNDS, ROUND_STEPS, Perceptron, PoolTask
 from hsidsl.runtime.processes.probes import probe_states, summary, weight_setting
+from hsidsl.runtime.processes.recorded_walks import RecordedWalks
 from hsidsl.runtime.processes.relaxation import relaxed_routes
 from hsidsl.runtime.processes.route_guide import RouteGuide
 from hsidsl.runtime.processes.sampler import Paths, Sampler
@@ -52,7 +53,7 @@ class ConditionTask(PoolTask):
     def __init__(
         self, name: str, chain: Chain, condition: Condition, network: Perceptron, versions: Json
     ) -> None:
-        self.condition, self.written = condition, chain
+        self.condition, self.written, self.walks = condition, chain, RecordedWalks(name, chain.device)
         steps = _steps_for(chain, condition)
         self.choices = {"steps": steps, "guide": _guide_for(chain.changed(steps=steps), condition)}
         observation = self.observation
@@ -179,7 +180,9 @@ class ConditionTask(PoolTask):
             ]
         )
         sampler, draws = self.sampler(model.statistics, model), self.draws(len(y), "paths", seed)
-        paths = sampler.walk(guide, y, draws, noises, self.routed * (0.1 + 0.8 / (1 + self.round / 2) ** 2))
+        paths = self.walks.walk(
+            sampler, guide, y, draws, noises, self.routed * (0.1 + 0.8 / (1 + self.round / 2) ** 2)
+        )
         weights = paths.states[-1].isfinite().all(1).double()
         if len(values) > free:
             weights[free:] = self._steered(

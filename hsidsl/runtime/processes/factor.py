@@ -61,7 +61,7 @@ class Factor:
             return torch.diag_embed(scale)
         matrix = self.matrix[:rows] if self.matrix.ndim == 3 else self.matrix[None]
         if (columns := size // matrix.shape[-1]) > 1:
-            matrix = torch.kron(matrix.contiguous(), torch.eye(columns).to(matrix)[None])
+            matrix = torch.kron(matrix.contiguous(), matrix.new_ones(columns).diag()[None])
         return scale[..., None] * matrix
 
     def log_volume(self, size: int) -> Tensor:

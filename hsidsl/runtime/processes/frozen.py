@@ -6,6 +6,7 @@ A fixed start matters: conditioning would change the law of a random one.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -34,16 +35,20 @@ def denoising_process(
     falling = torch.linspace(0, 1, steps, dtype=torch.float64)
     ladder = NOISIEST * (CLEANEST / NOISIEST) ** falling
     sigmas = torch.cat([ladder.new_tensor([PURE_NOISE]), ladder]) / level
-    thetas = (1 / (1 + sigmas.square())).tolist()
-    speeds = [(later - theta) * steps for theta, later in zip(thetas, thetas[1:], strict=False)]
+    thetas = 1 / (1 + sigmas.square())
+    table = torch.stack([sigmas[:-1], thetas[:-1], thetas.diff() * steps], 1)
+    table_on = cache(table.to)
+
+    def at(t: Tensor) -> Tensor:
+        """σ, θ and its speed, looked up on the device."""
+        return table_on(t.device).index_select(0, (t * steps).round().long().view(1))[0]
 
     def drift(t: Tensor, x: Tensor) -> Tensor:
-        k = round(float(t) * steps)
-        mean = denoise(x / thetas[k], x.new_full((len(x),), float(sigmas[k])))
-        return (mean - x) * speeds[k] / (1 - thetas[k])
+        sigma, theta, speed = at(t)
+        return (denoise(x / theta, sigma.to(x.dtype).expand(len(x))) - x) * speed / (1 - theta)
 
     def scale(t: Tensor, x: Tensor) -> Tensor:
-        return t.new_tensor(speeds[round(float(t) * steps)] ** 0.5)
+        return at(t)[2].sqrt()
 
     # The symmetric root keeps each noise close to one pixel, where the network's gates can find it.
     matrix = basis * sizes @ basis.T

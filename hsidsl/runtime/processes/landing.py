@@ -9,6 +9,7 @@ from hsidsl.runtime.processes.chain import Chain, Increment
 from hsidsl.runtime.processes.proposals import Dense, Proposal, apply, inverse_of_root, root
 from hsidsl.runtime.processes.stops import Stop
 from hsidsl.runtime.randomness import Draws
+from hsidsl.runtime.tracing import some
 
 NEWTON_STEPS = 20
 NEWTON_TOLERANCE = 1e-5  # in standard deviations of the step
@@ -54,7 +55,7 @@ def land(
         for _ in range(NEWTON_STEPS):
             residual, slope = linearised(both)
             along, error = slope @ directions.mT, apply(whiten, residual).norm(dim=1)
-            if not (error > NEWTON_TOLERANCE).any():
+            if not some(error > NEWTON_TOLERANCE):
                 break
             inverse = 1 / along if outputs == 1 else torch.linalg.inv_ex(along).inverse
             both = both - apply(directions.mT, apply(inverse, residual))
@@ -62,16 +63,16 @@ def land(
         density = constant - apply(directions, both).square().sum(1) / 2 - volume
         return both, torch.where(error <= NEWTON_TOLERANCE, density, -math.inf)
 
-    both, density = _any_root([solved(start) for start in _starts(stop).to(free)], draws)
+    both, density = _any_root([solved(start) for start in _starts(stop, free)], draws)
     noise = noise_of(both)
     if later:
         density = density + (both[:, :size].square() - noise.square()).sum(1) / 2 + later.log_volume
     return noise, density
 
 
-def _starts(stop: Stop) -> Tensor:
+def _starts(stop: Stop, like: Tensor) -> Tensor:
     """Newton's, in standard deviations: a curved Y may have several roots within one step."""
-    axes, middle = torch.eye(stop.outputs), torch.zeros(1, stop.outputs)
+    axes, middle = like.new_ones(stop.outputs).diag(), like.new_zeros(1, stop.outputs)
     if stop.linear or stop.charted or stop.outputs > 4:
         return middle
     reaches = (1.5, -1.5, 3.5, -3.5) if stop.outputs == 1 else (2, -2)

@@ -51,6 +51,7 @@ class Observation:
         """The numbers that are due next after each step."""
         self.pinned = len(self.stops) == 1 and self.stops[0].pinned and self.stops[0].step == chain.steps
         """Whether Y is X(T) itself, exactly, in flat space."""
+        self._due_steps = self.due.unique().tolist()
 
     def __call__(self, x: Tensor) -> Tensor:
         """Y without its noise, were every number read from this state."""
@@ -59,7 +60,7 @@ class Observation:
     def along(self, states: Tensor, physical: bool = False) -> Tensor:
         """Y without its noise, of paths (steps + 1, rows, …), which may be as users see them."""
         y = self.noise.new_zeros(states.shape[1], len(self.noise))
-        for step in self.due.unique().tolist():
+        for step in self._due_steps:
             read = self.function(states[step]).reshape(y.shape) if physical else self(states[step])
             y = read.where(self.due == step, y)
         return y

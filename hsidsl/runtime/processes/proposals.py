@@ -61,7 +61,7 @@ def inverse_of_root(lower: Tensor) -> Tensor:
     if lower.shape[-1] == 2:
         first, second = 1 / lower[..., 0, 0], 1 / lower[..., 1, 1]
         return _lower(first, -lower[..., 1, 0] * first * second, second)
-    return torch.linalg.solve_triangular(lower, torch.eye(lower.shape[-1]).to(lower), upper=False)
+    return torch.linalg.solve_triangular(lower, lower.new_ones(lower.shape[-1]).diag(), upper=False)
 
 
 def _log_diagonal(matrix: Tensor) -> Tensor:

@@ -82,12 +82,19 @@ class Sampler:
 
     @torch.no_grad()
     def walk(
-        self, guide: Guide, y: Tensor, draws: Draws, replay: Tensor | None = None, unaided: float = 0.0
+        self,
+        guide: Guide,
+        y: Tensor,
+        draws: Draws,
+        replay: Tensor | None = None,
+        unaided: float = 0.0,
+        aided: Tensor | None = None,
     ) -> Paths:
         """One path for each row of y. With `replay`, the first rows follow it, and steps are recorded."""
         observation = self.observation
         chain, last = observation.chain_for(y), observation.stops[-1].step
-        aided = draws.uniform() >= unaided if unaided else y.new_ones(len(y), dtype=torch.bool)
+        if aided is None:
+            aided = draws.uniform() >= unaided if unaided else y.new_ones(len(y), dtype=torch.bool)
         x, zero = chain.start.expand(len(y), -1), y.new_zeros(len(y))
         log_weights, odds, ends = zero, zero, zero.long() + (0 if observation.met_at_once else last)
         states, noises, records = [x], [], []

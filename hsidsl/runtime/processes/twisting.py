@@ -129,7 +129,7 @@ def _twisted(step: Increment, heed: Tensor | None, pull: Tensor, curvature: Tens
     pull = pull[0] if heed is None else (heed[..., None] * pull).sum(0)
     if heed is not None and (size == 1 or max(curvature.shape[2], factor.shape[1]) > 1):
         curvature = (heed[..., None, None] * curvature).sum(0, keepdim=True)
-    lower = root(_times(factor.mT, _times(curvature, factor)) + torch.eye(size).to(pull))
+    lower = root(_times(factor.mT, _times(curvature, factor)) + pull.new_ones(size).diag())
     roots = [inverse_of_root(lower).mT, lower.mT]
     if heed is not None and len(lower) > 1:  # a factor for each path is slow, so each takes a tube's
         chosen = heed.max(0).indices, torch.arange(len(pull), device=pull.device)[:, None]
