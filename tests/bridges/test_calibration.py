@@ -6,7 +6,7 @@ import torch
 from exact_answers import trained, waves
 from posterior_problems import Trial, walls
 
-from hsidsl.runtime.bridges.calibration import SIGNIFICANCE, error_over_spread, settled
+from hsidsl.runtime.bridges.calibration import SIGNIFICANCE, calibration, error_over_spread, settled
 
 FIELDS = 'coupling { x0 = field("a"), x1 = field("u") }\nspace { D = torus(12) }\nnetwork { width = 16 }\n'
 
@@ -22,6 +22,22 @@ def test_an_overfitted_model_has_the_spread_of_its_real_error(tmp_path):
     spec = FIELDS + "coupling { split = [40, 258, 2] }\ntraining { steps = 300 }"
     found = trained(tmp_path, spec, a=a[:300], u=u[:300])().sample(a[300:])
     assert rms(found.std) == pytest.approx(rms(found.samples.mean(1) - u[300:]), rel=0.12)
+
+
+def test_a_denoiser_whose_bias_grows_with_the_spread_gives_way_to_its_wiener_filter(tmp_path):
+    a, u = np.random.default_rng(0).standard_normal((2, 400, 12))
+    bridge = trained(tmp_path, FIELDS + "training { steps = 20 }", a=a[:200], u=u[:200])()
+    pair = (
+        bridge.source.standardise(torch.tensor(a[200:300, :, None])),
+        bridge.target.standardise(torch.tensor(u[200:300, :, None])),
+    )
+    with torch.no_grad():
+        bridge.model.denoiser.network.shortcut.bias.fill_(2)
+        facts = calibration(bridge.simulator, bridge.model, [tuple(x.float() for x in pair)])
+    found = bridge.sample(a[300:])
+    assert facts["trusted"] == [False]
+    assert rms(found.samples.mean(1) - u[300:]) == pytest.approx(1, abs=0.1)
+    assert rms(found.std) == pytest.approx(1, abs=0.1)
 
 
 def test_points_that_are_always_uncertain_get_their_own_spread(tmp_path):

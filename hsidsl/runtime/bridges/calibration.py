@@ -55,15 +55,20 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
     start, scores = model.inflation.clone(), list[Tensor]()
     inflation = settled(lacking, start).clamp_min(least)
     # Draws that miss by a bias look narrow too, but inflating them only magnifies it, as their CRPS shows.
-    model.inflation.copy_(
-        torch.where((inflation > start) & (scores[-1] > HARMED * scores[0]), start, inflation)
-    )
+    # The bias is that of a network that has learned a few cases by heart, so its Wiener filter may do better.
+    if (harmed := (inflation > start) & (scores[-1] > HARMED * scores[0])).any():
+        model.denoiser.trusted.copy_(~harmed)
+        gaussian = settled(lacking, start).clamp_min(least)
+        model.denoiser.trusted.copy_(~harmed | (scores[-1] > scores[0]))
+        inflation = inflation.where(~harmed, start.where(model.denoiser.trusted, gaussian))
+    model.inflation.copy_(inflation)
     # Such draws hardly follow it, and more than μ's error warrants would only blur what x0 fixes.
     if model.intricate:
         learned = model.denoiser.variance + 1e-30
         excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
         model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
-    return {"inflation": model.inflation.tolist(), "enough_steps": model.enough_steps}
+    trusted = model.denoiser.trusted.tolist()
+    return {"inflation": model.inflation.tolist(), "enough_steps": model.enough_steps, "trusted": trusted}
 
 
 def _set_steps(

@@ -130,6 +130,7 @@ class ConditionalModel(Objective):
     def calibrate(self, facts: Json) -> None:
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
         self.enough_steps = facts.get("enough_steps")
+        self.denoiser.trusted.copy_(torch.tensor(facts.get("trusted", True)))
 
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         return given, wanted, z.new_zeros(len(z), dtype=torch.long), z, LEVEL_SPREAD * draws.normal()

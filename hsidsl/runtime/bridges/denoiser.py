@@ -38,6 +38,7 @@ class Denoiser(nn.Module):
     noise_power: Tensor  # (*grid, 1)
     whitening: Tensor  # a white field has the inverse of this in each mode
     clear: Tensor  # for each channel, a noise below which it is known to be plain to see
+    trusted: Tensor  # the channels to which the network adds
     spectra: Tensor  # (ends, ends, *grid, channel), the fields' covariance in each mode
 
     def __init__(self, grid: Grid, ends: int, channels: int, context: int, build: Build) -> None:
@@ -47,6 +48,7 @@ class Denoiser(nn.Module):
         self.network = build(context + (ends + 1) * channels, self.outputs * ends * channels)
         self.register_buffer("noise_power", torch.ones(*grid.shape, 1))
         self.register_buffer("clear", torch.zeros(channels), persistent=False)
+        self.register_buffer("trusted", torch.ones(channels, dtype=torch.bool), persistent=False)
         self.register_buffer("spectra", torch.ones(ends, ends, *grid.shape, channels))
 
     def spectra_of(self, fields: Tensor, place: Tensor | None = None) -> Tensor:
@@ -113,7 +115,7 @@ class Denoiser(nn.Module):
 
     def _corrected(self, basis: Basis, wiener: Tensor, output: Tensor, remaining: Tensor) -> Tensor:
         modes = basis.analyse(output).unflatten(-1, (self.ends, -1)).movedim(-2, 1)
-        return wiener + synthesised(basis, modes * (remaining * self.whitening).sqrt())
+        return wiener + synthesised(basis, modes * ((remaining * self.whitening).sqrt() * self.trusted))
 
 
 def synthesised(basis: Basis, modes: Tensor) -> Tensor:
