@@ -84,7 +84,9 @@ def rare(options: argparse.Namespace) -> Table:
                 [torch.from_numpy(problem.feature(each.paths.numpy())) for each in samples]
             ).double()
             shares = [100 * float(each) for each in (share, log_weights.softmax(0) @ has, has.mean())]
-        covered = sum(abs(each.log_density - exact) <= 2 * each.standard_error + 1e-4 for each in samples)
+        covered = sum(
+            bool(abs(each.log_density - exact) <= 2 * each.standard_error + 1e-4) for each in samples
+        )
         errors = 100 * math.expm1(quality.log_density - exact), 100 * quality.density_error
         rows.append([name, seconds, exact, *errors, quality.ess, covered, *shares])
         print(*rows[-1], file=sys.stderr)

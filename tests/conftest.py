@@ -11,6 +11,18 @@ def private_cache(tmp_path_factory):
     os.environ["HSIDSL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def no_progress(monkeypatch):
+    """Whether a stage is slow enough to speak depends on the machine, and what a test reads must not."""
+    monkeypatch.setattr("hsidsl.runtime.progress.QUIET_SECONDS", float("inf"))
+
+
+@pytest.fixture
+def rough_step_error(monkeypatch):
+    """For a process that is barely trained, whose weights would call for many paths."""
+    monkeypatch.setattr("hsidsl.runtime.inference.queries.COMPARED_PATHS", 256)
+
+
 @pytest.fixture
 def streaming(monkeypatch):
     """Small arrays take the paths of those that do not fit in memory."""

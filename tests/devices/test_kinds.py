@@ -20,6 +20,7 @@ def hurried(monkeypatch):
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.usefixtures("rough_step_error")
 def test_a_program_trains_resumes_draws_and_is_scored(name, device, tmp_path, capsys):
     kind = KINDS[name]
     trained(kind, tmp_path, device, STEPS - 1)

@@ -33,6 +33,7 @@ def statements(spec):
     return [line.strip() for line in spec.splitlines() if line.strip() and not line.startswith("#")]
 
 
+@pytest.mark.usefixtures("rough_step_error")
 @pytest.mark.parametrize("guide", GUIDES["GUIDES"], ids=lambda guide: guide.stem)
 def test_a_guide_runs_the_spec_that_it_shows(guide, tmp_path, monkeypatch):
     (name,) = re.findall(r"hsidsl run specs/(\w+)", guide.read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from hsidsl.runtime import console, progress
-from hsidsl.runtime.progress import counted, stage
+from hsidsl.runtime.progress import QUIET_SECONDS, counted, stage
 
 
 @pytest.fixture
@@ -24,6 +24,7 @@ def wait(monkeypatch):
             clock.now += 1
             clock.tick()
 
+    monkeypatch.setattr(progress, "QUIET_SECONDS", QUIET_SECONDS)
     monkeypatch.setattr(progress, "time", clock)
     monkeypatch.setattr(progress, "ticking", ticking)
     return wait

@@ -33,7 +33,7 @@ PLAUSIBLE = 3.0  # nats more costly than the best route
 SHUNNED, MEASURED = 0.1, 10  # the network's share of a route over the guide's; effective paths on it
 TOLERANCE = 0.025  # of the step's error, as estimated; it leaves room for that estimate's own error
 PRECISION = 0.005  # of each density that is compared
-COMPARED_NUMBERS = 2**22  # at most, for each of them
+COMPARED_NUMBERS, COMPARED_PATHS = 2**22, 2**15  # at most, for each. Landing costs as much on a short path
 
 
 class StepError(NamedTuple):
@@ -177,7 +177,7 @@ class Query:
         if steps not in self._densities:
             level, numbers = self.level(steps), steps * self.task.chain.size
             wanted = (1 / max(self.check.quality.ess, 1e-9) - 1) / PRECISION**2
-            count = max(math.ceil(min(wanted, COMPARED_NUMBERS / numbers)), 256)
+            count = max(math.ceil(min(wanted, COMPARED_NUMBERS / numbers, COMPARED_PATHS)), 256)
             parts = math.ceil(count / (2 * chunk_size(numbers)))
             walks = (
                 level.walk(self.task.draws(count // parts, "steps", steps, i), self.check.unaided)
