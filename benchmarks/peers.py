@@ -182,6 +182,9 @@ def compare(options: Namespace) -> list[Table]:
     labels = ["hsidsl"]
     for peer in options.peers:
         labels += [PEERS[peer].title, "– our time to that error, over its time", "– its settings"]
+        labels += ["– at twice the width, since short trials favour small models"] * (
+            "width" in PEERS[peer].start
+        )
     columns, ensembles = [labels], []
     for name in options.columns:
         contest, seeds = Contest(COLUMNS[name], options), range(options.seeds)
@@ -195,6 +198,9 @@ def compare(options: Namespace) -> list[Table]:
                 share if share < math.inf else "not reached",
                 described(settings, PEERS[peer].ladders),
             ]
+            if "width" in settings:
+                wider = settings | {"width": 2 * settings["width"]}
+                column.append(contest.measured(peer, "test", contest.seconds, 0, **wider))
         columns.append(column)
         ensembles += contest.ensembles() if "published" in options.peers and options.cases else []
 
