@@ -87,6 +87,26 @@ def test_kriging_is_the_gaussian_posterior_mean_under_its_own_spectrum(tmp_path,
     np.testing.assert_allclose(kriging(torch.tensor(given).float()[..., None])[0].ravel(), exact, atol=1e-5)
 
 
+@pytest.mark.parametrize("stationary", [True, False])
+def test_readings_are_filled_in_nearly_as_well_as_by_the_true_covariance(tmp_path, stationary):
+    """The training cases' principal components only add noise to the first, and are all of the second."""
+    random, x = np.random.default_rng(0), np.arange(256) / 256
+    prior = np.exp(-abs(np.sin(np.pi * (x - x[:, None]))) / 0.3)
+    if not stationary:
+        prior = (roots := random.standard_normal((256, 4))) @ roots.T / 4 + 1e-2 * prior
+    a = random.multivariate_normal(0 * x, prior, 400)
+    spec = FIELDS + 'space { D = torus(256) }\ncoupling { x0 = observe(field("a"), count = 40) }\n'
+    bridge = trained(tmp_path, spec + "training { steps = 1 }", a=a[:300], u=a[:300])()
+    given = readings(truth := a[300:], 40, random)
+    filled = bridge.model.features(bridge.source.standardise(torch.tensor(given[..., None])).float())[1]
+    exact = [
+        prior[:, read] @ np.linalg.solve(prior[read][:, read], case[read])
+        for case, read in zip(given, ~np.isnan(given), strict=True)
+    ]
+    error = rms(bridge.source.physical(filled)[..., 0].numpy() - truth)
+    assert error < (1.03 if stationary else 1.5) * rms(exact - truth)
+
+
 @pytest.fixture(scope="module")
 def unblurring(tmp_path_factory):
     """The blur takes the last of the target's modes down to 10⁻⁵, and leaves only rounding beyond them."""

@@ -103,12 +103,11 @@ class Features(nn.Module):
         """Returns the measured fields with their gaps filled."""
         self.mean.copy_(mean_field(clean, self.grid, self.design))
         floor = torch.where(self.loudest > 0, ROUNDING, FAINT) ** 2 / self.grid.size  # of the whitening
-        if self.patterns:
+        if self.patterns and self.kriging:
+            self.kriging.fit(clean - self.mean, measured - self.mean, self.patterns)
+            floor = self.kriging.nuggets / self.readings
+        elif self.patterns:
             self.patterns.fit(clean - self.mean, measured - self.mean)
-            if self.kriging:
-                broad = self.mean + self.patterns(measured - self.mean)
-                self.kriging.fit(clean - self.mean, clean - broad, measured - broad)
-                floor = self.kriging.nuggets / self.readings
         k = wave_numbers(self.grid)
         longest = max(axis.length for axis in self.grid.axes)
         self.gains[..., 0, :] = 1 / (1 + (k[..., None] * longest / math.pi) ** 2)  # as an elliptic solve does

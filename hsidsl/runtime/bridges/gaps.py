@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.domains import Grid
+from hsidsl.runtime.tracing import rows_where
 
 MOST_PATTERNS = 48
 
@@ -27,11 +28,12 @@ class Patterns(nn.Module):
         self.register_buffer("patterns", torch.zeros(MOST_PATTERNS, *grid.shape, channels))
         self.register_buffer("leftover", torch.ones(channels))
 
-    def fit(self, clean: Tensor, measured: Tensor) -> None:
+    def fit(self, clean: Tensor, measured: Tensor, most: int = MOST_PATTERNS) -> None:
         cases = clean.nan_to_num().flatten(1)[:: -(-len(clean) // 512)]
         # With more, they would fit the training cases far better than new ones.
-        count = min(MOST_PATTERNS, len(cases) // 4)
+        count = min(most, len(cases) // 4)
         weights = torch.linalg.eigh((cases @ cases.T).double()).eigenvectors.flip(1)[:, :count].float()
+        self.patterns[count:] = 0
         self.patterns[:count] = (weights.T @ cases).view(count, *clean.shape[1:]) / len(cases) ** 0.5
         rest = (cases - weights @ (weights.T @ cases)).view(-1, *clean.shape[1:])
         errors = [x.square().flatten(0, -2).nanmean(0).nan_to_num() for x in (rest, measured - clean, clean)]
@@ -39,9 +41,12 @@ class Patterns(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         patterns, weights = self.patterns.flatten(1), (~x.isnan() / self.leftover).flatten(1)
-        groups = weights[:, None].split(cases_at_once(x, patterns.numel()))
-        precision = torch.cat([(patterns * rows) @ patterns.T for rows in groups]).double()
-        precision = precision + torch.eye(len(patterns), device=x.device)
+        precisions = []
+        for rows in weights.split(cases_at_once(x, patterns.numel())):
+            read = rows_where(rows.any(0))
+            seen = patterns.index_select(1, read)
+            precisions.append((seen * rows[:, None, read]) @ seen.T)
+        precision = torch.cat(precisions).double() + torch.eye(len(patterns), device=x.device)
         evidence = (x.nan_to_num().flatten(1) * weights) @ patterns.T
         amounts = torch.linalg.solve_ex(precision, evidence.double()).result
         return (amounts.float() @ patterns).view(x.shape)

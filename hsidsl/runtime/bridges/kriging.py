@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from hsidsl.runtime.bridges.gaps import cases_at_once
+from hsidsl.runtime.bridges.gaps import MOST_PATTERNS, Patterns, cases_at_once
 from hsidsl.runtime.domains import Grid
 from hsidsl.runtime.domains.stationary import Table
 from hsidsl.runtime.fields import FieldSet
@@ -22,6 +22,8 @@ NUGGETS = [10.0**power for power in range(-8, 1)]
 LEAST_RAISE = 4  # the factor on a nugget that is too small
 FACTORS_KEPT = 4
 TRIED_CASES = 6
+PATTERN_COUNTS = (0, 8, MOST_PATTERNS)
+NEARLY = 1.02  # times the least squared error
 PROBES = 96  # points at which the variance of the guess is found
 LOUDEST_NOISE = 0.05  # standard deviations, beyond what the spec declares
 
@@ -68,10 +70,32 @@ class Kriging(nn.Module):
         spans = (1 / 2 + LOUDEST_NOISE**2 / 4 / least for least in self.nuggets.tolist())
         self.raises = [math.ceil(math.log(span, LEAST_RAISE)) for span in spans]
 
-    def fit(self, anomalies: Tensor, wanted: Tensor, read: Tensor) -> None:
-        """The spectrum is that of `anomalies`. `read` are readings of `wanted`, to choose the nuggets by."""
+    def fit(self, anomalies: Tensor, read: Tensor, patterns: Patterns) -> None:
+        """From training anomalies and their readings. The `patterns` are fitted too, and come first."""
         for case in anomalies.nan_to_num().movedim(-1, 1):
             self.spectrum += self.law.power(case) / len(anomalies)
+        patterns.fit(anomalies, read, self._helpful_patterns(anomalies, read, patterns))
+        broad = patterns(read)
+        self._choose_nuggets(anomalies - broad, read - broad)
+        found = self((read - broad)[spread_out(len(read), 128)])[1]
+        self.usual.copy_(found.median(0).values)
+        # A draw from the prior has a misfit of 1, however little is left of the training cases to krige.
+        self.usual[MISFIT].clamp_(min=0.3)
+        self.largest.copy_(found[:, MISFIT].amax(0).clamp_min(0.7))
+
+    def _helpful_patterns(self, anomalies: Tensor, read: Tensor, patterns: Patterns) -> int:
+        """Those of a stationary field are chance, and add only the fine detail of their own cases."""
+        held_out, errors = min(len(read) // 4, TRIED_CASES), {}
+        if not held_out:
+            return MOST_PATTERNS
+        for count in PATTERN_COUNTS:
+            patterns.fit(anomalies[:-held_out], read[:-held_out], count)
+            wanted, rest = (x[-held_out:] - patterns(read[-held_out:]) for x in (anomalies, read))
+            errors[count] = float(self._choose_nuggets(wanted, rest).log().mean().exp())
+        return max(count for count, error in errors.items() if not error > NEARLY * min(errors.values()))
+
+    def _choose_nuggets(self, wanted: Tensor, read: Tensor) -> Tensor:
+        """Returns each channel's least squared error."""
         few, errors = spread_out(len(read), TRIED_CASES), []
         for nugget in NUGGETS:
             self.nuggets.fill_(nugget)
@@ -79,14 +103,10 @@ class Kriging(nn.Module):
             errors.append((self(read[few])[0] - wanted[few]).square().flatten(0, -2).nansum(0))
         # The largest nugget that is nearly as good, since it is the least sensitive.
         table = torch.stack(errors).nan_to_num(math.inf)
-        good = table <= 1.02 * table.amin(0)
+        good = table <= NEARLY * table.amin(0)
         self.nuggets.copy_((good * self.nuggets.new_tensor(NUGGETS)[:, None]).amax(0))
         self.count_raises()
-        found = self(read[spread_out(len(read), 128)])[1]
-        self.usual.copy_(found.median(0).values)
-        # A draw from the prior has a misfit of 1, however little is left of the training cases to krige.
-        self.usual[MISFIT].clamp_(min=0.3)
-        self.largest.copy_(found[:, MISFIT].amax(0).clamp_min(0.7))
+        return table.amin(0) + 1e-20
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The guess, and the findings (batch, 3, channel)."""
@@ -132,11 +152,13 @@ class Kriging(nn.Module):
         loudest = least + LOUDEST_NOISE**2 / 2
 
         def between(others: Tensor) -> Tensor:
-            return kernel[offsets + others] * present
+            places = offsets + others
+            return kernel.index_select(0, places.flatten()).view(places.shape).mul_(present)
 
         def factored(nugget: Tensor) -> Tensor:
-            diagonal = nugget[..., 0].expand_as(chosen).diag_embed()
-            return torch.linalg.cholesky_ex(between(own.mT) * present.mT + diagonal).L
+            covariance = between(own.mT).mul_(present.mT)
+            covariance.diagonal(0, 1, 2).add_(nugget[..., 0])
+            return torch.linalg.cholesky_ex(covariance).L
 
         def whitened(nugget: Tensor, factor: Tensor) -> Fit:
             white = torch.linalg.solve_triangular(factor, readings, upper=False)
