@@ -33,7 +33,7 @@ def test_a_denoiser_whose_bias_grows_with_the_spread_gives_way_to_its_wiener_fil
     )
     with torch.no_grad():
         bridge.model.denoiser.network.shortcut.bias.fill_(2)
-        facts = calibration(bridge.simulator, bridge.model, [tuple(x.float() for x in pair)])
+        facts = calibration(bridge.simulator, bridge.model, [tuple(x.float() for x in pair)], [0])
     found = bridge.sample(a[300:])
     assert facts["trusted"] == [False]
     assert rms(found.samples.mean(1) - u[300:]) == pytest.approx(1, abs=0.1)

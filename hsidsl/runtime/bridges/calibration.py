@@ -9,6 +9,7 @@ from hsidsl.runtime.bridges.conditional import ConditionalModel
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.interpolant import Sampler
 from hsidsl.runtime.bridges.simulation import Simulator
+from hsidsl.runtime.bridges.views import choose_views
 from hsidsl.runtime.domains import weighed
 from hsidsl.runtime.errors import UserError
 from hsidsl.runtime.runs import Json
@@ -25,12 +26,15 @@ HARMED = 1.5  # times the CRPS of the draws as they were trained
 SIGNIFICANCE = 3.0  # standard errors, where a factor due to chance would move draws off their shapes
 
 
-def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[Pair]) -> Json:
-    """Facts for the run, from the pairs in `chunks`."""
+def calibration(
+    simulator: Simulator, model: ConditionalModel, chunks: Sequence[Pair], turns: Sequence[int]
+) -> Json:
+    """Facts for the run, from the pairs in `chunks`. μ was trained in the orientations `turns`."""
     if (step := simulator.bridge.calibration_step) is None:
         raise UserError(f"the bridge `{simulator.name}` is paired, so it needs a calibration_step")
     if model.regression.two_valued:
         _set_temperature(model, chunks)
+    choose_views(model, turns, chunks)
     given, truth = (torch.cat(parts) for parts in zip(*chunks, strict=True))
     means, _, scales = (
         torch.cat(parts) for parts in zip(*(model.guess(x0)[:3] for x0, _ in chunks), strict=True)
@@ -67,8 +71,12 @@ def calibration(simulator: Simulator, model: ConditionalModel, chunks: Sequence[
         learned = model.denoiser.variance + 1e-30
         excess = mean_square(((truth - means) / scales).nan_to_num()) / learned
         model.inflation.clamp_(max=excess.sqrt().clamp_min(1))
-    trusted = model.denoiser.trusted.tolist()
-    return {"inflation": model.inflation.tolist(), "enough_steps": model.enough_steps, "trusted": trusted}
+    return {
+        "inflation": model.inflation.tolist(),
+        "enough_steps": model.enough_steps,
+        "trusted": model.denoiser.trusted.tolist(),
+        "views": [list(view) for view in model.regression.views],
+    }
 
 
 def _set_steps(

@@ -1,9 +1,9 @@
-"""Keeping μ's errors below the data's own spectrum, so that a result is fit to be the next input.
+"""Keeping μ's errors below the data's own spectrum, where the target is smooth or is to be the next input.
 
 A network errs about equally in every mode, and a smooth field is a million times fainter in some than in
-others. There its errors would be all that the next step sees, and would pile up. So in faint modes its output
-is filtered down, the input is carried on only as far as the data's own is, and the loss counts the error
-against the mode's own power.
+others. So in faint modes its output is filtered down, and the input is carried on only as far as the data's
+own is. In a rollout, errors there would be all that the next step sees, and would pile up, so its loss also
+counts the error against the mode's own power.
 """
 
 import torch

@@ -129,7 +129,7 @@ class ConditionalModel(Objective):
 
     def calibrate(self, facts: Json) -> None:
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
-        self.enough_steps = facts.get("enough_steps")
+        self.enough_steps, self.regression.views = facts.get("enough_steps"), facts.get("views", [])
         self.denoiser.trusted.copy_(torch.tensor(facts.get("trusted", True)))
 
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:

@@ -25,6 +25,7 @@ class Design:
     flow: bool = False  # show the gradient of the inverse Laplacian, as the velocity is of the vorticity
     kriging: bool = False
     faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
+    smooth: bool = False  # every channel of the target does
     transforms: Transforms = field(default_factory=dict)  # the channels that are not plainly standardised
     stepping: bool = False  # the target is a later state of the source, and may be fed back in
     drifting: bool = False  # its history never comes back to where it was, and so has no climate
@@ -38,7 +39,8 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Des
     grid, source = space.grid, space.source
     if source is None or given is None or not space.informative or not grid.regular:
         return network
-    periodic = any(axis.periodic for axis in grid.axes)
+    periodic, power = any(axis.periodic for axis in grid.axes), _power(wanted, grid)
+    network = replace(network, smooth=not network.perceptron and bool(_fades(power, grid).all()))
     if source.readings:
         far_apart = grid.ndim == 2 and grid.size >= max(4**2 * source.readings, 96**2)
         return replace(
@@ -46,12 +48,16 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Des
         )
 
     finest = wave_numbers(grid) * min(axis.spacing for axis in grid.axes) > torch.pi / 2
-    power = _power(wanted, grid)
     rough = grid.ndim == 2 and bool((power[finest].sum(0) > ROUGH_SHARE * power.sum((0, 1))).any())
-    shares = (_power(given, grid) * grid.size < FAINT**2).flatten(0, -2).float().mean(0)
+    fades = _fades(_power(given, grid), grid)
     whitened = periodic and not (source.gappy or network.stepping)
-    faint = [c for c in source.continuous if whitened and shares[c] > FAINT_SHARE and source.noise[c] < FAINT]
+    faint = [c for c in source.continuous if whitened and fades[c] and source.noise[c] < FAINT]
     return replace(network, patch=1 if rough else None, flow=periodic, faint=tuple(faint))
+
+
+def _fades(power: Tensor, grid: Grid) -> Tensor:
+    """Whether each channel has many faint modes."""
+    return (power * grid.size < FAINT**2).flatten(0, -2).float().mean(0) > FAINT_SHARE
 
 
 def _power(x: Tensor, grid: Grid) -> Tensor:

@@ -6,11 +6,14 @@ tried.
 """
 
 import itertools
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.domains import Grid
+
+View = Sequence[int]  # an orientation, and the points that a case is slid by along each axis
 
 
 class Orientations(nn.Module):
@@ -56,6 +59,15 @@ class Orientations(nn.Module):
         if which is None or 1 in self.turning.shape:
             return network(features)
         return self.turn_back(network(self.turn(features, which)), which)
+
+    def averaged(self, network: nn.Module, features: Tensor, views: Sequence[View]) -> Tensor:
+        """The position channels slide with the field, so every view poses the same problem."""
+        dims, outputs = tuple(range(1, features.ndim - 1)), []
+        for turn, *slides in views:
+            which = torch.full((len(features),), turn, device=features.device) if turn else None
+            output = self.through(network, features.roll(slides, dims) if any(slides) else features, which)
+            outputs.append(output.roll([-slide for slide in slides], dims))
+        return torch.stack(outputs).mean(0)
 
     def turn(self, features: Tensor, which: Tensor) -> Tensor:
         moved = gather(features, self.turning[which]).flatten(1, -2)

@@ -12,7 +12,7 @@ from hsidsl.runtime.bridges.emulator import Emulator
 from hsidsl.runtime.bridges.features import Features, mean_field, mean_square
 from hsidsl.runtime.bridges.mesh_features import MeshFeatures
 from hsidsl.runtime.bridges.objective import Build
-from hsidsl.runtime.bridges.orientations import Orientations
+from hsidsl.runtime.bridges.orientations import Orientations, View
 from hsidsl.runtime.bridges.remoteness import Remoteness
 from hsidsl.runtime.bridges.state_space import StateSpace
 from hsidsl.runtime.bridges.symmetries import Symmetries
@@ -49,7 +49,8 @@ class Regression(nn.Module):
         for name in ("spread", "variance", "temperature"):
             self.register_buffer(name, torch.ones(channels))
         self.design, on_grid = design, design.stepping and not design.perceptron and grid.regular
-        self.colouring = Colouring(grid, channels, design.drifting) if on_grid else None
+        self.colouring = Colouring(grid, channels, design.drifting) if on_grid or design.smooth else None
+        self.views: list[View] = []  # to average over, once training has ended
         self.remoteness = Remoteness((*grid.shape, source.channels)) if source and design.drifting else None
         kind: type[Any] = Features if grid.regular else MeshFeatures
         self.features: Features | None = kind(grid, source, design) if source and space.informative else None
@@ -114,7 +115,8 @@ class Regression(nn.Module):
 
     def error_by_mode(self, error: Tensor) -> Tensor | float:
         """Where μ is fed back in, the loss also counts each mode's error against that mode's own power."""
-        return self.colouring.relative(error) if self.colouring and not self.design.drifting else 0.0
+        fed_back = self.design.stepping and not self.design.drifting
+        return self.colouring.relative(error) if self.colouring and fed_back else 0.0
 
     def forward(self, given: Tensor, orientation: Tensor | None = None) -> Regressed:
         usual = self.mean_field.expand(len(given), *self.mean_field.shape)
@@ -130,7 +132,11 @@ class Regression(nn.Module):
             anomaly, doubt = self.emulator(filled)
             shown[1] = usual = usual + anomaly
         inputs = torch.cat([*shown, *self.ways.shown(filled)], -1)
-        output = self.ways.summed(self.orientations.through(self.network, inputs, orientation))
+        output = self.ways.summed(
+            self.orientations.averaged(self.network, inputs, self.views)
+            if self.views
+            else self.orientations.through(self.network, inputs, orientation)
+        )
         linear, learned = filled @ self.linear, self.spread * (output if doubt is None else doubt * output)
         mean = self.colouring(linear, learned) + usual if self.colouring else linear + usual + learned
         if self.two_valued:

@@ -169,7 +169,8 @@ class BridgeTask(Task):
             chunks = [pair for pair, _ in self._held_out(chosen)]
             if model.regression.remoteness:
                 model.regression.remoteness.calibrate(model, chunks)
-            facts |= calibration(Simulator(self.setup, self.name, model, self.device), model, chunks)
+            simulator = Simulator(self.setup, self.name, model, self.device)
+            facts |= calibration(simulator, model, chunks, self.curriculum.turns.tolist())
         most = self.space.grid.rows_per_chunk(self.device) // 2
         starts = min(max(rows // ROWS_PER_FOLLOWED, FOLLOWED_POINTS // self.space.grid.size, 8), most, 256)
         return facts | fit_stepping(model, examples, chunks, max(starts, 1))
