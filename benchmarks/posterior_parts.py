@@ -85,7 +85,8 @@ PARTS = {
     "inflation": Part(
         patch.object(ConditionalModel, "calibrate", lambda *_: None), "few", "spread over skill", False
     ),
-    "turning": Part(patch.object(curriculum, "LEAST_TURNED_EPOCHS", math.inf), "few", "mean's error"),
+    "turning": Part(patch.object(curriculum.Curriculum, "_choose_turns"), "few", "mean's error"),
+    "views": Part(patch.object(calibration, "choose_views"), "smooth", "mean's error"),
     "early_stopping": Part(
         patch.object(early_stopping, "OVERFITTED", math.inf), "vector", LIKELIER, budget="steps = 4000"
     ),

@@ -79,8 +79,7 @@ def test_a_replayed_round_of_paths_gives_the_same_examples(name, device, tmp_pat
 
 def test_what_the_host_decides_later_reaches_the_graph(device, tmp_path, monkeypatch):
     """A review brings new turns, and then μ is held at its best weights."""
-    for key, value in {"FIRST_REVIEW": 8, "FIRST_TURNING_EPOCH": 0, "LEAST_TURNED_EPOCHS": 0}.items():
-        monkeypatch.setattr(curriculum, key, value)
+    monkeypatch.setattr(curriculum, "FIRST_REVIEW", 8)
     learner = warm_learner(compiled(KINDS["coarser input"], tmp_path), device, steps=RECORDED)
     assert learner.replay.recorded
     learner.step(8, 0.01)

@@ -14,8 +14,6 @@ from hsidsl.runtime.bridges import curriculum
 def hurried(monkeypatch):
     """Three steps reach a review of the symmetries, and figures are made but not rendered."""
     monkeypatch.setattr(curriculum, "FIRST_REVIEW", 1)
-    monkeypatch.setattr(curriculum, "FIRST_TURNING_EPOCH", 0)
-    monkeypatch.setattr(curriculum, "LEAST_TURNED_EPOCHS", 0)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 

@@ -11,8 +11,6 @@ from hsidsl.runtime.randomness import Draws
 
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
 SCALING_STEPS = 512  # in which ℓ learns at every step. After them, it keeps up at the denoiser's pace
-FIRST_TURNING_EPOCH = 1.0  # until cases repeat, turning them gains nothing
-LEAST_TURNED_EPOCHS = 10  # a shorter run hardly overfits, and would only have more to learn
 TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
 
 
@@ -42,10 +40,8 @@ class Curriculum:
         return step >= FIRST_REVIEW and step.bit_count() == 1
 
     @torch.no_grad()
-    def review(
-        self, model: ConditionalModel, given: Tensor, wanted: Tensor, epoch: float, epochs: float
-    ) -> None:
-        """On a few held-out pairs, at `epoch` of about `epochs`."""
+    def review(self, model: ConditionalModel, given: Tensor, wanted: Tensor) -> None:
+        """On a few held-out pairs."""
         # The denoiser needs few steps only if μ leaves little, and that little is nearly Gaussian. On a GPU
         # it costs little.
         unexplained = float((model.mean_square_error / (model.regression.variance + 1e-12)).max())
@@ -55,9 +51,12 @@ class Curriculum:
             )
             if self.period == 6 and unexplained < 1e-4 and model.regression.design.stepping:
                 self.period = 24  # a rollout will not use it
-        if epoch < FIRST_TURNING_EPOCH or epochs < LEAST_TURNED_EPOCHS or model.space.grid.size == 1:
-            return
-        # A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem to learn.
+        if model.space.grid.size > 1:
+            few = model.space.grid.rows_per_chunk(self.device)
+            self._choose_turns(model, given[:few], wanted[:few])
+
+    def _choose_turns(self, model: ConditionalModel, given: Tensor, wanted: Tensor) -> None:
+        """A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem."""
         errors = []
         model.eval()
         for which in range(model.regression.orientations.count):

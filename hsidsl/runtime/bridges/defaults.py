@@ -14,8 +14,7 @@ VECTOR_DEPTH, VECTOR_BATCH, VECTOR_WEIGHT_DECAY, VECTOR_EPOCHS = 5, 512, 0.3, 50
 WIDTHS = {"cpu": 32, "cuda": 64}  # of the spectral network
 WIDEST = 256  # that many channels may make it
 LARGEST_BATCH, LARGEST_BATCH_POINTS = 32, 2**18
-# Roughly what a step costs in itself, and for each point. The GPU's figures are guesses.
-SECONDS = {"cpu": (12e-3, 5e-7), "cuda": (5e-3, 2e-8)}
+STEP_SECONDS, POINT_SECONDS = 12e-3, 5e-7  # roughly what a step costs a CPU in itself, and for each point
 
 
 def network(setup: Setup, cases: int, values: int, device: torch.device) -> Design:
@@ -53,13 +52,6 @@ def training(setup: Setup, cases: int, device: torch.device) -> Training:
     )
 
 
-def expected_rows(setup: Setup, defaults: Training, batch: int, device: torch.device) -> float:
-    """About how many rows the whole run will train on."""
-    budget = setup.training if setup.training.steps or setup.training.minutes else defaults
-    by_time = _steps(budget.minutes or math.inf, batch * setup.grid.size, device)
-    return batch * min(budget.steps or math.inf, by_time)
-
-
 def _batch(setup: Setup, cases: int, device: torch.device) -> int:
     points, given = setup.grid.size, setup.training
     batch = min(max(2 ** round(9 - math.log2(points) / 2), 2), LARGEST_BATCH)
@@ -67,7 +59,7 @@ def _batch(setup: Setup, cases: int, device: torch.device) -> int:
         batch *= 4
     elif given.minutes and not given.steps and given.objective == "target":
         # A long run is limited by its gradients' noise, so its batch grows as the root of its length.
-        steps = _steps(given.minutes, batch * points, device)
+        steps = 60 * given.minutes / (STEP_SECONDS + POINT_SECONDS * batch * points)
         while steps > 4000 and 2 * batch <= min(LARGEST_BATCH, LARGEST_BATCH_POINTS / points, cases / 16):
             batch, steps = 2 * batch, steps / 4
     if setup.coupling.lag and device.type == "cpu" and not given.steps:
@@ -75,8 +67,3 @@ def _batch(setup: Setup, cases: int, device: torch.device) -> int:
         batch = max(min(batch // 2, cases // 32), 2)
     # A smaller batch would leave the pairs all but independent.
     return max(batch, 32) if setup.coupling.pairing == "optimal_transport" else batch
-
-
-def _steps(minutes: float, points: int, device: torch.device) -> float:
-    fixed, each = SECONDS[device.type]
-    return 60 * minutes / (fixed + each * points)

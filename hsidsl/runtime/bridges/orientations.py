@@ -1,4 +1,4 @@
-"""Showing a network its cases flipped and transposed, which curbs overfitting once cases repeat.
+"""Showing a network its cases flipped and transposed, which curbs overfitting and gives μ its `views`.
 
 The position channels turn with the field, so the network can tell which way up it is. So a turn need only
 be nearly a symmetry, as a flip is when the points are off centre. One that changes the cells' sizes is never

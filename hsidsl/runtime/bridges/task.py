@@ -105,10 +105,9 @@ class BridgeTask(Task):
         if not (isinstance(model, ConditionalModel) and model.features):
             return *pairs, None
         if self.curriculum.is_due(step):
-            few, cases = self.validated[spread_out(len(self.validated), 16)], len(self.examples.train)
+            few = self.validated[spread_out(len(self.validated), 16)]
             held_out = self.examples.held_out(few, Draws([("review",)], len(few), self.device))
-            expected = defaults.expected_rows(self.setup, self.defaults, draws.count, self.device)
-            self.curriculum.review(model, *held_out, step * draws.count / cases, expected / cases)
+            self.curriculum.review(model, *held_out)
             if isinstance(model.regression.orientations, Symmetries):
                 model.regression.orientations.review(model.regression, *held_out)
         return *pairs, self.curriculum.lesson(step, self.stopping.stopped)
