@@ -56,10 +56,10 @@ class Crossing(nn.Module):
         self.centre.copy_(x.mean(0))
         x -= x.mean(0)
         count = max(min(self.directions.shape[1], len(x) // CASES_PER_COMPONENT), 1)
-        scores, sizes, directions = torch.linalg.svd(x @ (leading := _leading(x, count)), full_matrices=False)
+        scores, sizes, directions = truncated_svd(x, count)
         sizes = sizes * (sizes > 1e-6 * sizes[0])  # below lies the rounding of float32
         scores, root = (scores * (sizes > 0)).to(anomalies), len(x) ** 0.5
-        self.directions[:, :count] = leading @ directions.T * (root / sizes).where(sizes > 0, 0)
+        self.directions[:, :count] = directions.T * (root / sizes).where(sizes > 0, 0)
         self.sizes[:count] = (sizes / sizes[0].clamp_min(1e-30))[: self.shown].sqrt()
 
         y = anomalies.flatten(1)
@@ -82,12 +82,15 @@ class Crossing(nn.Module):
         return anomaly, shown.expand(*filled.shape[:-1], -1)
 
 
-def _leading(x: Tensor, count: int) -> Tensor:
-    """Orthonormal directions that span the first principal components, (value, count)."""
+def truncated_svd(x: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """U, S and Vᵀ of the first components. If x is both tall and wide, some of its rows give their span."""
     if x.shape[1] <= LARGEST_GRAM:
-        return torch.linalg.eigh(x.T @ x).eigenvectors[:, -count:]
-    few = x[:: -(-len(x) // LARGEST_GRAM)]
-    return torch.linalg.qr(few.T @ torch.linalg.eigh(few @ few.T).eigenvectors[:, -count:]).Q
+        span = torch.linalg.eigh(x.T @ x).eigenvectors[:, -count:]
+    else:
+        few = x[:: -(-len(x) // LARGEST_GRAM)]
+        span = torch.linalg.qr(few.T @ torch.linalg.eigh(few @ few.T).eigenvectors[:, -count:]).Q
+    scores, sizes, turn = torch.linalg.svd(x @ span, full_matrices=False)
+    return scores, sizes, turn @ span.T
 
 
 def same_space(space: StateSpace) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hsidsl.runtime.bridges import kernel
+from hsidsl.runtime.bridges.crossing import truncated_svd
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.state_space import StateSpace
 
@@ -87,7 +88,7 @@ class Emulator(nn.Module):
         bars = bars if len(filled) <= 2 * MOST_CENTRES else bars.minimum(EXACT * variance)
         for channel in (wanted & (bars > 0)).nonzero()[:, 0].tolist() if scalings else ():
             fields, bar = anomalies[kept, ..., channel].flatten(1).double().cpu(), float(bars[channel])
-            patterns = _leading(fields, self.patterns.shape[1])[0]
+            patterns = truncated_svd(fields, self.patterns.shape[1])[2]
             y = fields @ patterns.T
             beyond = float((fields - y @ patterns).square().mean())
             for gains in scalings:
@@ -143,17 +144,10 @@ class Emulator(nn.Module):
         if not (count := self.directions.shape[1]):
             self.centres.copy_(self._inputs(filled))
             return [ones]
-        directions, sizes = _leading(fields, count)
+        _, sizes, directions = truncated_svd(fields, count)
         if not sizes.square().sum() > (1 - UNSEEN) * fields.square().sum():
             return []
         clear = sizes > ROUNDING * sizes[0]
         self.directions.copy_(directions.T * (len(fields) ** 0.5 / sizes).where(clear, 0))
         self.centres.copy_(self._inputs(filled))
         return [torch.cat([ones, own / own.square().mean().sqrt()]) for own in (sizes, clear.double())]
-
-
-def _leading(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The first right singular vectors, as rows, and their singular values."""
-    span = torch.linalg.qr(rows.T @ torch.linalg.eigh(rows @ rows.T).eigenvectors[:, -count:]).Q
-    _, sizes, turn = torch.linalg.svd(rows @ span, full_matrices=False)
-    return turn @ span.T, sizes
