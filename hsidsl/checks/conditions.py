@@ -20,11 +20,19 @@ from hsidsl.model.lists import leaves
 
 RULES = (
     Rule(
-        "condition_open",
-        "A condition can be met, and an event at any time does not hold at the start.",
-        "Otherwise its probability is 0 or 1, and there is nothing to draw or to learn. This rule is "
-        "reported only when it fails.",
-        "Move the value or the threshold into the range of `Y`, or give `Y` some `noise`.",
+        "condition_possible",
+        "`Y` can take the value, or pass the threshold, that a condition names. A bridge's condition needs a "
+        "conditional bridge, or `x0 = gaussian`.",
+        "Otherwise no draw can meet it. The range of `Y` is judged from its formula and the process's bounds "
+        "alone, so this rule is reported only when it fails.",
+        "Move the value or the threshold into the range of `Y`, or give an exact reading some `noise`.",
+    ),
+    Rule(
+        "event_uncertain",
+        "An event that may happen at any time does not hold at the start already.",
+        "Otherwise every path meets it, and there is nothing to learn. This rule is reported only when it "
+        "fails.",
+        "Move the threshold past the value that `Y` starts from, or ask about one time, as with `X(T)`.",
     ),
 )
 Range = tuple[float, float]
@@ -39,20 +47,21 @@ def judge(program: Program) -> Iterator[Finding]:
             tests += [
                 partial(_beyond, asked.observation.expr, {}, each, each) for each in leaves(asked.given)
             ]
-        yield from refutations("condition_open", asked, asked.span_of("Y"), partial(first, tests))
+        yield from refutations("condition_possible", asked, asked.span_of("Y"), partial(first, tests))
     if (process := program.one(Process)) and process.equation:
         for condition in program.all(Condition):
-            tests = [
-                partial(test, process, condition) for test in (_already_holds, _off_the_sphere, _unreached)
-            ]
-            yield from refutations("condition_open", condition, condition.span_of("Y"), partial(first, tests))
+            span, holds = condition.span_of("Y"), partial(_already_holds, process, condition)
+            tests = [partial(test, process, condition) for test in (_off_the_sphere, _unreached)]
+            yield from refutations("event_uncertain", condition, span, holds)
+            yield from refutations("condition_possible", condition, span, partial(first, tests))
 
 
 def _has_no_law(coupling: Coupling | None, bridges: list[Bridge]) -> Failure | None:
     """From noise there is no input, so a marginal bridge's own law is the one to condition."""
     if (coupling and coupling.x0 == "gaussian") or any(bridge.type != "marginal" for bridge in bridges):
         return None
-    return Failure("a marginal bridge has no law given its input to condition", help="use type = conditional")
+    message = "a marginal bridge cannot take a condition, since it does not learn the law of x1 given x0"
+    return Failure(message, help="use type = conditional")
 
 
 def _each(value: Value, condition: Condition) -> list[Expr | None]:

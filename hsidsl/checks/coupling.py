@@ -1,4 +1,4 @@
-"""Whether the coupling can supply what the other blocks ask of it, as far as the spec alone tells."""
+"""Whether the coupling agrees with itself and with the other blocks, as far as the spec alone tells."""
 
 import math
 from collections.abc import Iterator
@@ -11,10 +11,12 @@ from hsidsl.model.named_spaces import space_of
 
 RULES = (
     Rule(
-        "coupling_usable",
-        "The coupling can give each bridge what it needs.",
-        "Some keys contradict each other whatever the files hold, and a built-in problem's sizes are known. "
-        "This rule is reported only when it fails.",
+        "coupling_consistent",
+        "The coupling's keys do not contradict each other, the space, a bridge, or the sizes of a built-in "
+        "problem.",
+        "Some faults show whatever the files hold: more readings than points, a `slice` that leaves too few, "
+        "a `lag` with no axis of time, or a `split` of more cases than a problem has. No file is opened, so "
+        "this rule is reported only when it fails.",
         "The message names the key to change.",
     ),
 )
@@ -35,7 +37,7 @@ def judge(program: Program) -> Iterator[Finding]:
                 tests.append(partial(_unsolved, problem, field, space, coupling))
         tests.append(partial(_timeless, coupling))
         for test in tests:
-            yield from refutations("coupling_usable", coupling, coupling.span, test)
+            yield from refutations("coupling_consistent", coupling, coupling.span, test)
 
 
 def _unusable_bridge(coupling: Coupling, bridge: Bridge) -> Failure | None:
@@ -88,16 +90,15 @@ def _too_few_cases(coupling: Coupling) -> Failure | None:
         message = f"`split` asks for {int(wanted):,} cases, but the problem has {data.samples:,}"
         return Failure(message, help="raise `samples`, or write fractions", span=coupling.span_of("split"))
     if data.samples < FEWEST_SAMPLES - bool(test) and not coupling.split:
-        message = "these leave no case to train on, once some are held out"
+        message = "so few `samples` leave no case to train on, once some are held out"
         return Failure(message, help="ask for hundreds or thousands", span=data.span_of("samples"))
     return None
 
 
 def _misplaced(field: Field, space: Space | None) -> Failure | None:
     if field.time is not None and field.axes and "time" not in field.axes:
-        return Failure(
-            "this field has no axis of time", help="name one in `axes`", span=field.span_of("time")
-        )
+        message = "`time` picks from an axis of time, and this field's `axes` name none"
+        return Failure(message, help="name `time` in its `axes`", span=field.span_of("time"))
     if not (space and field.slice) or space.mesh:
         return None
     strides = field.stride if isinstance(field.stride, tuple) else (field.stride or 1,) * space.dimension

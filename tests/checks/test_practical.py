@@ -57,7 +57,7 @@ NEAR_MISSES = {
         ("process { dX = -#*X*dt + dB, X0 = 1 }", "1e5", "1e3"),
         ("space { D = torus(16) }\nprocess { dX = (Δ(X)/9 - X^3)*dt + dB, X0 = 0, steps = # }", "130", "150"),
     ],
-    "condition_open": [
+    "condition_possible": [
         ("process { dX = sqrt(X)*dB, X0 = 1 }\ncondition { given = # }", "-1", "0.1"),
         ("process { dX = dB, X0 = 0 }\ncondition { Y = 2*X(T)^2 + 1, given = 0.9# }", "", ", noise = 0.1"),
         ("process { dX = dB, X0 = 0 }\ncondition { Y = -erf(X(T)), below = # }", "-1.01", "-0.99"),
@@ -69,6 +69,8 @@ NEAR_MISSES = {
             "field('a')",
             "gaussian",
         ),
+    ],
+    "event_uncertain": [
         ("process { dX = dB, X0 = [1, 3] }\ncondition { Y = abs(X(t)), above = # }", "0.5", "2"),
     ],
     "epsilon_nonnegative": [("sampler s { ε(t) = (t - 0.3)^2/99 # 1e-12 }", "-", "+")],
@@ -84,7 +86,7 @@ NEAR_MISSES = {
         (FIELD + "space { D = box(32) }\ncovariance { C = rbf(0.2) + #*matern(0.2) }", "0", "0.01"),
         (FIELD + "space { D = box(8, basis = dirichlet, points = #) }", "nodes", "centres"),
     ],
-    "coupling_usable": [
+    "coupling_consistent": [
         (DATA + "coupling { x0 = gaussian }\nbridge b { given = # }", "x1", "x0"),
         (DATA + "coupling { x0 = observe(x1, count = 3) }\nbridge b { type = # }", "marginal", "conditional"),
         (DATA + "coupling { x0 = observe(x1, count = #) }", "9", "8"),
