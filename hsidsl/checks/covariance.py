@@ -14,8 +14,8 @@ from hsidsl.checks.findings import Failure, Finding, Rule, decide, defined, pass
 from hsidsl.checks.gram import counterexample
 from hsidsl.checks.lattice import Lattice
 from hsidsl.model import Axis, Covariance, Formula, Program, Space, k, r
+from hsidsl.model.covariance import Part
 from hsidsl.model.named_spaces import spaces_in_use
-from hsidsl.model.space import Part
 
 RULES = (
     Rule(

@@ -13,8 +13,8 @@ from hsidsl.checks.floats import Computed, computed
 from hsidsl.checks.lattice import Lattice
 from hsidsl.checks.periodic_kernels import periods
 from hsidsl.model import Axis, Coupling, Covariance, Process, Program, Space
+from hsidsl.model.covariance import Part
 from hsidsl.model.named_spaces import spaces_in_use
-from hsidsl.model.space import Part
 
 RULES = (
     Rule(

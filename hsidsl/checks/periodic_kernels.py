@@ -17,7 +17,7 @@ from hsidsl.checks.analysis.balls import Sealed, ball, evaluate
 from hsidsl.checks.analysis.budget import spend
 from hsidsl.checks.analysis.trees import build, substitute
 from hsidsl.model import Space, r
-from hsidsl.model.space import Part
+from hsidsl.model.covariance import Part
 
 HIGHEST_HARMONIC = 64
 POINTS = 127  # around the circle, in the search for a negative eigenvalue

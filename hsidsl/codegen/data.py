@@ -7,8 +7,9 @@ from hsidsl.codegen.functions import define
 from hsidsl.codegen.literals import Call, Code, literal
 from hsidsl.codegen.module import Module, quote
 from hsidsl.model import Coupling, Covariance, Field, File, Observe, Problem, Program, Space
+from hsidsl.model.covariance import Part
 from hsidsl.model.named_spaces import LISTED, is_named, space_of, spaces_in_use
-from hsidsl.model.space import Axis, Mesh, Part, Sphere
+from hsidsl.model.space import Axis, Mesh, Sphere
 
 _MEANINGS = {
     "kernel": "{}: the covariance of two points a distance r apart.",

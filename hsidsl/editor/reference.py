@@ -5,9 +5,9 @@ import re
 from typing import Any, Literal, get_args, get_origin
 
 from hsidsl.model import Block, Formula
+from hsidsl.model.covariance import Part
 from hsidsl.model.kinds import CONSTRUCTORS, ON_BRIDGES, SCHEMAS
 from hsidsl.model.schema import Schema
-from hsidsl.model.space import Part
 
 
 def summary(schema: type[Schema]) -> str:

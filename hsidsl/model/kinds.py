@@ -3,11 +3,12 @@
 from hsidsl.model.bridge import Bridge, Sampler, Schedule
 from hsidsl.model.condition import Condition, Score
 from hsidsl.model.coupling import SOURCES, Coupling, Field, Observe
+from hsidsl.model.covariance import KERNELS, Covariance
 from hsidsl.model.learning import Network, Training
 from hsidsl.model.process import Process
 from hsidsl.model.questions import FieldCondition, Quantity
 from hsidsl.model.schema import Block, Constructor
-from hsidsl.model.space import DOMAINS, KERNELS, Covariance, Space
+from hsidsl.model.space import DOMAINS, Space
 
 # In the order that they are read: a schema's validators see the blocks before it.
 KINDS: dict[str, type[Block]] = {

@@ -12,6 +12,7 @@ from hsidsl import limits
 from hsidsl.diagnostics import SpecError, fault
 from hsidsl.model.arithmetic import by_differential
 from hsidsl.model.arrays import arrays_in
+from hsidsl.model.covariance import Covariance
 from hsidsl.model.field_state import field_equation
 from hsidsl.model.formula import Formula, Value
 from hsidsl.model.lists import leaves
@@ -19,7 +20,7 @@ from hsidsl.model.parameters import Parameter, built_in, declared
 from hsidsl.model.program import program_of
 from hsidsl.model.schema import Block, Count, Word
 from hsidsl.model.scope import DEFAULTS
-from hsidsl.model.space import Covariance, Exact, Space
+from hsidsl.model.space import Exact, Space
 from hsidsl.model.state import (
     DISTANCE,
     DT,

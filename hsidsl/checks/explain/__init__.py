@@ -11,8 +11,8 @@ from hsidsl.checks.lattice import Lattice
 from hsidsl.checks.periodic_kernels import periods
 from hsidsl.diagnostics import Verdict
 from hsidsl.model import Coupling, Covariance, Process, Program, Schedule, Space
+from hsidsl.model.covariance import Part
 from hsidsl.model.named_spaces import spaces_in_use
-from hsidsl.model.space import Part
 
 
 def explain_rule(name: str) -> str:
