@@ -18,7 +18,11 @@ from runs import kinds as stored_kinds
 import hsidsl
 from hsidsl.runtime.inference.exporting import export_bridge
 
-STORED = [name for name, kind in stored_kinds.KINDS.items() if isinstance(kind, stored_kinds.Bridge)]
+STORED = [
+    name
+    for name, kind in stored_kinds.KINDS.items()
+    if isinstance(kind, stored_kinds.Bridge) and (stored_kinds.STORED / "format-2" / name).exists()
+]
 CASES = 3
 
 WITHOUT_HSIDSL = """

@@ -1,4 +1,4 @@
-"""One small run of each kind that a user can have stored: its spec, its data and its outputs.
+"""One small run of each kind that a user can have stored: its spec, its inputs and its outputs.
 
 To store the current format's missing runs: python tests/runs/kinds.py
 A stored run is never remade, so a kind's spec and data never change either. Add a new kind instead.
@@ -6,12 +6,17 @@ A stored run is never remade, so a kind's spec and data never change either. Add
 
 import json
 import shutil
+import sys
 import tempfile
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
+
+if __name__ == "__main__":  # pytest has tests/ on the path
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from runs.datasets import datasets, labelled, write
 
 from hsidsl import compiler
 from hsidsl.runtime import precision
@@ -21,6 +26,17 @@ from hsidsl.runtime.programs.loading import program_in
 STORED = Path(__file__).parent / "stored"
 EXTENSION = 2  # steps
 CASES = 16  # enough that other draws give the same spread to a few per cent
+
+
+def summary(key, drawn, exact_mean):
+    """Named spaces give each field apart."""
+    found = {f"{key}.{name}.samples": x[:2, :2] for name, x in drawn.quantities.items()}
+    for field in drawn.mean if isinstance(drawn.mean, dict) else [None]:
+        own = f"{key}.{field}" if field else key
+        mean, samples, std = (x[field] if field else x for x in (drawn.mean, drawn.samples, drawn.std))
+        found[f"{own}.{'mean' if exact_mean else 'mean_of_draws'}"] = mean[:4]
+        found[f"{own}.samples"], found[f"{own}.std"] = samples[:2, :2], std
+    return found
 
 
 @dataclass(frozen=True)
@@ -35,14 +51,21 @@ class Bridge:
     exact_mean: bool = True  # otherwise the mean is that of the draws
     rounding: float = 2e-4
     steps: int = 30
+    cases: int = CASES
+    suffix: str = "npz"
+
+    @property
+    def file(self):
+        return f"{self.data}.{self.suffix}"
 
     def spec(self, steps):
-        data = f'coupling {{ data = file("{self.data}.npz") }}'
+        data = f'coupling {{ data = file("{self.file}") }}'
         return f"{data}\n{self.text}\ntraining {{ rate = 0.03, steps = {steps}, batch = 7 }}\n"
 
     def inputs(self, name):
         arrays = datasets()[self.data]
-        inputs = {key: arrays[key][:CASES].copy() for key in (("u",) if name == "inverse" else self.given)}
+        keys = ("u",) if name == "inverse" else self.given
+        inputs = {key: arrays[key][: self.cases].copy() for key in keys}
         for array in inputs.values() if self.readings else ():
             points = array.reshape(len(array), -1)
             points[:, np.random.RandomState(0).permutation(points.shape[1])[self.readings :]] = np.nan
@@ -54,9 +77,7 @@ class Bridge:
             bridge, inputs = load(name), self.inputs(name)
             for sampler in self.samplers:
                 drawn = bridge.sample(inputs, draws=64, sampler=sampler)
-                key = f"{name}.{sampler}"
-                found[f"{key}.{'mean' if self.exact_mean else 'mean_of_draws'}"] = drawn.mean[:4]
-                found[f"{key}.samples"], found[f"{key}.std"] = drawn.samples[:2, :2], drawn.std
+                found |= summary(f"{name}.{sampler}", drawn, self.exact_mean)
             if self.rollout:
                 drawn = bridge.sample(inputs, draws=64, rollout=self.rollout)
                 key = f"{name}.rollout"
@@ -79,11 +100,29 @@ class First(Bridge):
         return {"mean": drawn.mean, "samples": drawn.samples}
 
 
+class Labelled(Bridge):
+    """Its inputs are in other units and another order, so only the run's labels can make sense of them."""
+
+    def inputs(self, name):
+        frames = labelled(datasets()[self.data]).isel(time=slice(self.cases), level=[1, 0])
+        wind = (3.6 * frames.wind).assign_attrs(units="km h-1")
+        return frames.assign(wind=wind).roll(lon=3, roll_coords=True)
+
+
+class Questioned(Bridge):
+    """It is also drawn given the readings in its spec."""
+
+    def outputs(self, load):
+        drawn = load("forward").sample(self.inputs("forward"), draws=64, given={"wells": None, "total": None})
+        return super().outputs(load) | summary("forward.given", drawn, exact_mean=False)
+
+
 @dataclass(frozen=True)
 class Process:
     text: str
     names: tuple[str, ...] = ("forward",)
     given: object = None
+    parameters: dict[str, float] | None = None
     bridge: str | None = None  # the kind whose stored run is frozen
     rounding: float = 2e-4
     steps: int = 29  # so that an extension takes one step from the stored pool, and one from a new pool
@@ -98,7 +137,7 @@ class Process:
             if name == "score":
                 found["score.score"] = np.asarray(load(name).at(np.array(self.given)))
             else:
-                drawn = load(name).sample(given=self.given, draws=4)
+                drawn = load(name).sample(given=self.given, draws=4, parameters=self.parameters)
                 found[f"{name}.paths"] = np.asarray(drawn.paths)
                 found[f"{name}.log_weights"] = np.asarray(drawn.log_weights)
         return found
@@ -129,7 +168,33 @@ class Net(nn.Sequential):
     def __init__(self, inputs, outputs):
         super().__init__(nn.Conv1d(inputs, 4, 3, padding=1), nn.SiLU(), nn.Conv1d(4, outputs, 1))
 """
+MESH = 'space { D = mesh(2, points = "xy", cells = "cells") }\n' + PAIR + TINY
+SPACES = """
+space edge { D = box(4) }
+space ring { D = torus(8) }
+a = field("a", space = edge)
+u = field("u", space = ring)
+"""
+PROFILES = """
+space { D = box(8) }
+gain = field("gain", axes = [sample])
+shift = field("shift", axes = [sample])
+"""
+TRANSFORMS = """coupling {
+  x0 = [field("a"), field("gust", transform = asinh)]
+  x1 = [field("rain", lower = 0, upper = 1), field("size", transform = log), field("heading", period = 6)]
+}"""
+FORCED = """
+a = field("a", axes = [sample, time, x])
+coupling { x0 = [a, field("feed", axes = [sample, time, x])], x1 = a, lag = 1 }
+"""
+QUESTIONS = """
+quantity peak { Q = max(x1), above = 7 }
+condition wells { Y = at(x1, [[0.25], [0.5]]), given = [6, 7], noise = 0.5 }
+condition total { Y = mean(x1), given = 6.5 }
+"""
 WELL = "process { dX = 2*X*(1 - X^2)*dt + dB, X0 = 1, steps = 8 }\n"
+DECAY = "process { dX = -X*dt + dB, X0 = 0.1, steps = 8 }\n"
 PLANE = "process { dX = [X[1] - X[0], -sin(X[1])]*dt + [[0.5, 0], [0.3, 1]]*dB, X0 = [1, 1], steps = 8 }\n"
 
 KINDS = {
@@ -203,60 +268,52 @@ KINDS = {
         given=[0.5, 0.2],
         bridge="gaussian",
     ),
+    # New in format 3.
+    "mesh": Bridge(MESH, "mesh"),
+    "mesh_cells": Bridge(MESH + 'coupling { x1 = field("by_cell", axes = [sample, cell]) }', "mesh"),
+    "meshes": Bridge(MESH, "meshes", ("a", "xy", "cells"), cases=4),
+    "cloud": Bridge(MESH + 'space { D = mesh(3, points = "xyz") }\nnetwork { modes = 2 }', "cloud"),
+    "globe": Bridge(BOX + "space { D = sphere(5, 6) }", "globe"),
+    "stretched": Bridge(LINE + "space { D = box(8) }", "stretched"),
+    "named_spaces": Bridge(
+        SPACES + TINY + 'coupling { x0 = a, x1 = [u, field("level", axes = [sample])] }', "spaces"
+    ),
+    "smaller_space": Bridge(SPACES + TINY + "coupling { x0 = u, x1 = a }", "spaces", ("u",)),
+    "table": Bridge(PAIR + TINY, "table", suffix="csv"),
+    "emulator": Bridge(
+        PROFILES + TINY + 'coupling { x0 = [gain, shift], x1 = field("profile") }',
+        "profiles",
+        ("gain", "shift"),
+    ),
+    "to_parameters": Bridge(
+        PROFILES + TINY + 'coupling { x0 = field("profile"), x1 = [gain, shift] }', "profiles", ("profile",)
+    ),
+    "transforms": Bridge(LINE + TRANSFORMS, "shaped", ("a", "gust")),
+    "warped_prior": Bridge(
+        LINE + 'coupling { x0 = gaussian, x1 = field("gust", transform = asinh) }', "shaped", ()
+    ),
+    "invariant": Bridge(LINE + FORCED, "tracer", ("a", "feed"), rollout=3),
+    "certain_step": Bridge(LINE + FORCED, "diffusion", ("a", "feed"), rollout=3, steps=150),
+    "drifting": Bridge(
+        LINE + 'coupling { x0 = field("a", axes = [time, x]), x1 = x0, lag = 1 }', "drift", rollout=3
+    ),
+    "labelled": Labelled(LINE + 'coupling { x0 = field("wind"), x1 = x0, lag = 1 }', "weather", suffix="nc"),
+    "questions": Questioned(LINE + QUESTIONS),
+    "views": Bridge(BOX + "space { D = torus(6, 6) }", "even", steps=150),
+    "band_limited": Bridge(BOX + "space { D = torus(8, 8) }", "band_limited"),
+    "event": Process(DECAY + "condition forward { Y = X(t), above = 1 }"),
+    "inertia": Process(
+        """a = parameter(1, 2)
+        process { dX = [X[1], -a*sin(X[0])]*dt + [0, 1]*dB, X0 = [1, 0], steps = 8 }
+        condition forward { Y = [X(0.5)[0], X(T)[0]], noise = 0.1, given = [0.9, 0.3] }""",
+        parameters={"a": 1.2},
+    ),
+    "routes": Process(DECAY + "condition forward { Y = X(T)^2, given = 1 }"),
+    "open_steps": Process(
+        """process { dX = (1 - X)*dt/2 + sqrt(X)*dB/2, X0 = 1 }
+        condition forward { Y = [X(1/3), X(T)], noise = 0.2, given = [1.2, 0.8] }"""
+    ),
 }
-
-
-@cache
-def datasets():
-    """RandomState's stream is frozen, and rounding hides a processor's own, so the data never change."""
-    random, sets = np.random.RandomState(0), {}
-    for name, shape in [("line", (60, 8)), ("unused", (60, 8, 8)), ("unused", (20, 34, 34))]:
-        a = random.standard_normal(shape).round(3)
-        sets[name] = {"a": a, "u": a + np.roll(a, 1, 1) + random.standard_normal(shape).round(1)}
-    del sets["unused"]  # drawn only to reach the place in the stream where `smooth` was
-    wave = np.sin(np.pi * np.arange(8) / 4 + 7 * random.rand(60, 1))  # its other modes hold only rounding
-    sets["smooth"] = {"a": wave, "u": wave**2 + random.standard_normal((60, 8)).round(1)}
-
-    normal = np.random.RandomState(1).standard_normal
-
-    def blurred(*shape):
-        x = normal(shape)
-        for axis in 2 * list(range(1, x.ndim)):
-            x = (np.roll(x, 1, axis) + 2 * x + np.roll(x, -1, axis)) / 3
-        return x + 0.05 * normal(shape)
-
-    def response(a):  # not linear, so that the network has something to learn
-        return np.roll(a, 1, 1) + abs(a) + 0.3 * blurred(*a.shape)
-
-    a, gain = blurred(60, 8), 2 + 0.5 * normal(60)
-    u = response(a)
-    new = {
-        "wave": {
-            "a": a,
-            "u": 5 + 2 * u,
-            "phase": np.where(u > 0.7, 12.0, 3.0),
-            "gain": gain,
-            "scaled": gain[:, None] * u,
-            "level": u.mean(1),
-            "sea": np.where(np.arange(8) < 2, np.nan, u),
-        }
-    }
-    a = blurred(60, 6, 6)
-    new["plane"] = {"a": a, "u": response(a)}
-    new["rough"] = {"a": a, "u": response(a) + 0.5 * normal(a.shape)}
-    pushes = 0.2 * normal((40, 1, 8)) + 0.1 * normal((40, 5, 8))  # the lasting part gives `persistence`
-    new["series"] = {"a": blurred(40, 8)[:, None] + pushes.cumsum(1)}
-    a = blurred(60, 8) + 1j * blurred(60, 8)
-    new["complex"] = {"a": a, "u": 1j * response(a)}
-    # Only held-out cases are wilder when rough, so the learned spread misses it and `likeness` must not.
-    rough = (np.arange(124) % 2)[:, None]
-    a = np.where(rough, normal((124, 8)), blurred(124, 8))
-    new["uneven"] = {"a": a, "u": response(a) + 4 * rough * (np.arange(124) >= 40)[:, None] * normal(a.shape)}
-    modes = np.cos(np.pi * np.linspace(0, 1, 6) * np.arange(2)[:, None])  # too smooth to be given a `patch`
-    a = normal((60, 2, 2))
-    new["gentle"] = {"a": modes.T @ a @ modes + 0.05 * normal((60, 6, 6))}
-    new["gentle"]["u"] = modes.T @ (abs(a) + 0.3 * normal(a.shape)) @ modes + 0.02 * normal((60, 6, 6))
-    return sets | {name: {key: x.round(3) for key, x in arrays.items()} for name, arrays in new.items()}
 
 
 def use_float32(set_attribute=setattr):
@@ -268,7 +325,7 @@ def compiled(kind, folder, steps, stored):
     """The kind's program, with all that it reads put in `folder`. `stored` is a format's folder."""
     folder.mkdir(exist_ok=True)
     if isinstance(kind, Bridge):
-        np.savez(folder / f"{kind.data}.npz", **datasets()[kind.data])
+        write(kind.data, folder / kind.file)
         (folder / "stored_network.py").write_text(OWN_NETWORK, encoding="utf-8")
     elif kind.bridge:
         compiled(KINDS[kind.bridge], folder / "bridge", KINDS[kind.bridge].steps, stored)

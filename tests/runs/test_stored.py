@@ -14,8 +14,13 @@ import hsidsl
 
 RUNS = sorted(STORED.glob("format-*/*/"))
 SPREAD = 0.1  # a release may change how draws are made, but neither the mean nor, by more, the spread
-# The paper's solvers now cut up their long steps, so these are other draws of the same law.
-REFINED = re.compile(r"samplers/.*\b(euler|em2|heun)\b.*samples")
+# Since format 3 the paper's solvers cut up their long steps, so these are other draws of the same law.
+REFINED = re.compile(r"format-[12]/samplers/.*\b(euler|em2|heun)\b.*samples")
+IN_FORMAT_2 = """
+    amortised box complex field fno frozen gaussian inverse kriged lag likeness line marginal masked mlp own
+    parameters reference samplers score sensors smooth sparse sphere torus transport two_valued unet uno
+    vector velocity_denoiser weights
+"""
 
 each_run = pytest.mark.parametrize("stored", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
 
@@ -38,7 +43,7 @@ def assert_as_stored(found, stored, rounding):
         assert array.shape == expected[key].shape, key
         if key.endswith("std"):
             assert size(array) == pytest.approx(size(expected[key]), rel=SPREAD, abs=rounding), key
-        elif not REFINED.fullmatch(f"{stored.name}/{key}"):
+        elif not REFINED.fullmatch(f"{stored.parent.name}/{stored.name}/{key}"):
             np.testing.assert_allclose(array, expected[key], rtol=0, atol=rounding, err_msg=key)
 
 
@@ -47,7 +52,7 @@ def test_a_stored_run_gives_its_outputs(stored, run, tmp_path):
     kind = KINDS[stored.name]
     program = kinds.compiled(kind, tmp_path, kind.steps, stored.parent)
     loaders = [lambda name: program.load(run, name, device="cpu")]
-    if isinstance(kind, kinds.Bridge) or not kind.bridge:  # programs/test_frozen.py has that one
+    if stored != STORED / "format-2" / "frozen":  # has no copy of its bridge: see programs/test_frozen.py
         loaders.append(lambda name: hsidsl.load(run, name, device="cpu", network_folder=tmp_path))
     for load in loaders:
         assert_as_stored(kind.outputs(load), stored, kind.rounding)
@@ -57,9 +62,8 @@ def test_a_stored_run_gives_its_outputs(stored, run, tmp_path):
 def test_a_stored_run_can_be_extended(stored, run, tmp_path):
     kind, before = KINDS[stored.name], kinds.histories(stored)
     program = kinds.compiled(kind, tmp_path, kind.steps + EXTENSION, stored.parent)
-    if (
-        stored.name == "reference"
-    ):  # its stored losses have the guided method's term, which has no gradient there
+    if stored == STORED / "format-2" / "reference":
+        # Its stored losses have the guided method's term, which has no gradient there.
         loss = (
             kinds.compiled(KINDS["vector"], tmp_path / "guided", 1, stored.parent).conditions["forward"].loss
         )
@@ -76,7 +80,8 @@ def test_a_stored_run_can_be_extended(stored, run, tmp_path):
 
 
 def test_every_kind_is_stored_in_the_last_released_format():
-    assert {run.name for run in RUNS if run.parent.name == "format-2"} == set(KINDS)
+    assert {run.name for run in RUNS if run.parent.name == "format-3"} == set(KINDS)
+    assert {run.name for run in RUNS if run.parent.name == "format-2"} == set(IN_FORMAT_2.split())
     assert {run.name for run in RUNS if run.parent.name == "format-1"} == {"line", "smooth", "sparse"}
 
 
