@@ -16,6 +16,8 @@ RUNS = sorted(STORED.glob("format-*/*/"))
 SPREAD = 0.1  # a release may change how draws are made, but neither the mean nor, by more, the spread
 # Since format 3 the paper's solvers cut up their long steps, so these are other draws of the same law.
 REFINED = re.compile(r"format-[12]/samplers/.*\b(euler|em2|heun)\b.*samples")
+# Its routes are searched for anew at each draw, which magnifies a processor's own rounding.
+SEARCHED = {STORED / "format-3" / "frozen": 1e-2}
 IN_FORMAT_2 = """
     amortised box complex field fno frozen gaussian inverse kriged lag likeness line marginal masked mlp own
     parameters reference samplers score sensors smooth sparse sphere torus transport two_valued unet uno
@@ -55,7 +57,7 @@ def test_a_stored_run_gives_its_outputs(stored, run, tmp_path):
     if stored != STORED / "format-2" / "frozen":  # has no copy of its bridge: see programs/test_frozen.py
         loaders.append(lambda name: hsidsl.load(run, name, device="cpu", network_folder=tmp_path))
     for load in loaders:
-        assert_as_stored(kind.outputs(load), stored, kind.rounding)
+        assert_as_stored(kind.outputs(load), stored, SEARCHED.get(stored, kind.rounding))
 
 
 @each_run

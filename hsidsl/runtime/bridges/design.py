@@ -40,7 +40,9 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Des
     if source is None or given is None or not space.informative or not grid.regular:
         return network
     periodic, power = any(axis.periodic for axis in grid.axes), _power(wanted, grid)
-    network = replace(network, smooth=not network.perceptron and bool(_fades(power, grid).all()))
+    # Values that are only copied across the grid leave modes empty too.
+    whole = not (network.perceptron or space.target.spaces.copies or all(space.target.scalar))
+    network = replace(network, smooth=whole and bool(_fades(power, grid).all()))
     if source.readings:
         far_apart = grid.ndim == 2 and grid.size >= max(4**2 * source.readings, 96**2)
         return replace(
