@@ -12,6 +12,7 @@ from hsidsl.runtime.randomness import Draws
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
 SCALING_STEPS = 512  # in which ℓ learns at every step. After them, it keeps up at the denoiser's pace
 TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
+SLIGHT_ASYMMETRY = 0.25  # of what the network has to learn. Any less is tolerated, however small its error
 
 
 class Lesson(NamedTuple):
@@ -63,7 +64,9 @@ class Curriculum:
             x0, x1 = model.regression.orientations.pair(given, wanted, which)
             errors.append((model.regression(x0).mean - x1).square().nanmean().sqrt())
         model.train()
-        self.turns = (~(torch.stack(errors) > TOLERATED_ASYMMETRY * errors[0])).nonzero()[:, 0]
+        slight = SLIGHT_ASYMMETRY * model.regression.spread.square().mean().sqrt()
+        tolerated = slight.maximum(TOLERATED_ASYMMETRY * errors[0])
+        self.turns = (~(torch.stack(errors) > tolerated)).nonzero()[:, 0]
 
     def lesson(self, step: int, stopped: bool) -> Lesson:
         return Lesson(self.turns, stopped, 2 if step % self.period == 0 else int(step < SCALING_STEPS))

@@ -26,6 +26,7 @@ class Design:
     kriging: bool = False
     faint: tuple[int, ...] = ()  # the source's channels whose spectrum falls to the level of rounding
     smooth: bool = False  # every channel of the target does
+    flagged: bool = False  # μ is told how each case was turned
     transforms: Transforms = field(default_factory=dict)  # the channels that are not plainly standardised
     stepping: bool = False  # the target is a later state of the source, and may be fed back in
     drifting: bool = False  # its history never comes back to where it was, and so has no climate
@@ -42,7 +43,7 @@ def choose(space: StateSpace, given: Tensor | None, wanted: Tensor, network: Des
     periodic, power = any(axis.periodic for axis in grid.axes), _power(wanted, grid)
     # Values that are only copied across the grid leave modes empty too.
     whole = not (network.perceptron or space.target.spaces.copies or all(space.target.scalar))
-    network = replace(network, smooth=whole and bool(_fades(power, grid).all()))
+    network = replace(network, flagged=True, smooth=whole and bool(_fades(power, grid).all()))
     if source.readings:
         far_apart = grid.ndim == 2 and grid.size >= max(4**2 * source.readings, 96**2)
         return replace(

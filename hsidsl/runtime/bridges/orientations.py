@@ -1,8 +1,8 @@
 """Showing a network its cases flipped and transposed, which curbs overfitting and gives μ its `views`.
 
-The position channels turn with the field, so the network can tell which way up it is. So a turn need only
-be nearly a symmetry, as a flip is when the points are off centre. One that changes the cells' sizes is never
-tried.
+Last channels flag how a row was turned, so a turn need only be nearly a symmetry, as a flip is when the
+points are off centre. Without them, a network that is given a false turn learns only what that turn keeps,
+and no review can then tell that it is false. A turn that changes the cells' sizes is never tried.
 """
 
 import itertools
@@ -23,9 +23,8 @@ class Orientations(nn.Module):
     returning: Tensor
     sources: Tensor  # (orientation, feature), the feature that takes each one's place
     signs: Tensor
-    flags = 0  # the channels that are added to say how a row was turned
 
-    def __init__(self, grid: Grid, fields: int, features: int) -> None:
+    def __init__(self, grid: Grid, fields: int, features: int, flagged: bool = True) -> None:
         """The first of the `features` are the gradient of `fields` channels, axis by axis."""
         super().__init__()
         axes = list(range(grid.ndim))
@@ -43,11 +42,15 @@ class Orientations(nn.Module):
             flips.append(
                 torch.cat([torch.tensor(signs)[order].repeat_interleave(fields), torch.ones(len(rest))])
             )
-        self.count = len(turning)
+        self.count, self.flagged = len(turning), flagged
         self.register_buffer("turning", torch.stack(turning), persistent=False)
         self.register_buffer("returning", self.turning.argsort(), persistent=False)
         self.register_buffer("sources", torch.stack(sources), persistent=False)
         self.register_buffer("signs", torch.stack(flips), persistent=False)
+
+    @property
+    def flags(self) -> int:
+        return (self.count - 1).bit_length() * self.flagged
 
     def pair(self, given: Tensor, wanted: Tensor, which: int) -> tuple[Tensor, Tensor]:
         """Turned as a whole, with nothing to tell that it was."""
@@ -57,8 +60,14 @@ class Orientations(nn.Module):
     def through(self, network: nn.Module, features: Tensor, which: Tensor | None) -> Tensor:
         """The network's output for the turned features, turned back."""
         if which is None or 1 in self.turning.shape:
-            return network(features)
-        return self.turn_back(network(self.turn(features, which)), which)
+            return network(self.with_flags(features))
+        return self.turn_back(network(self.with_flags(self.turn(features, which), which)), which)
+
+    def with_flags(self, features: Tensor, which: Tensor | None = None) -> Tensor:
+        flags = features.new_zeros(len(features), *[1] * (features.ndim - 2), self.flags)
+        if which is not None:
+            flags += ((which[:, None] >> torch.arange(self.flags, device=which.device)) & 1).view(flags.shape)
+        return torch.cat([features, flags.expand(*features.shape[:-1], -1)], -1)
 
     def averaged(self, network: nn.Module, features: Tensor, views: Sequence[View]) -> Tensor:
         """The position channels slide with the field, so every view poses the same problem."""

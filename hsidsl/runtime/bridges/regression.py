@@ -67,7 +67,7 @@ class Regression(nn.Module):
             self.orientations = (
                 Symmetries(space, self.features, inputs)
                 if on_grid
-                else Orientations(grid, self.features.sloped, inputs)
+                else Orientations(grid, self.features.sloped, inputs, design.flagged)
             )
             self.network = build(
                 inputs + self.orientations.flags,

@@ -1,7 +1,7 @@
 """A time series has few independent cases, so it is also shown negated, and slid round a circle.
 
-A slid row has that circle's position channels blank, and last channels say how a row was turned. Plain
-rows, and every input after training, have the truth, so a symmetry that is only near costs no bias.
+A slid row has that circle's position channels blank. Plain rows, and every input after training, have the
+truth, so a symmetry that is only near costs no bias.
 """
 
 import torch
@@ -47,7 +47,6 @@ class Symmetries(Orientations):
             self.count, self.signs = 2 * self.count, torch.cat([self.signs, self.signs * signs])
             for name in ("turning", "returning", "sources"):
                 setattr(self, name, getattr(self, name).repeat(2, 1))
-        self.flags = (self.count - 1).bit_length()
 
     def pair(self, given: Tensor, wanted: Tensor, which: int) -> tuple[Tensor, Tensor]:
         given, wanted = super().pair(given, wanted, which)
@@ -62,9 +61,8 @@ class Symmetries(Orientations):
         return turns + self.count * number
 
     def through(self, network: torch.nn.Module, features: Tensor, which: Tensor | None) -> Tensor:
-        flag = features.new_zeros(*features.shape[:-1], self.flags)
         if which is None:
-            return network(torch.cat([features, flag], -1))
+            return network(self.with_flags(features))
         turns, number, slides = which % self.count, which // self.count, []
         for size in self.shape:
             slides.append(number % (size + 1))
@@ -74,8 +72,7 @@ class Symmetries(Orientations):
         turned = self.turn(
             gather(features * shown.view(*rows, shown.shape[1]), self._points(slides, 1)), turns
         )
-        bits = (turns[:, None] >> torch.arange(self.flags, device=turns.device)) & 1
-        output = network(torch.cat([turned, flag + bits.view(len(turns), *rows[1:], self.flags)], -1))
+        output = network(self.with_flags(turned, turns))
         output = gather(self.turn_back(output, turns), self._points(slides, -1))
         return output * torch.where(turns < self.upright, 1.0, -1.0).view(*rows, 1)
 
