@@ -33,12 +33,14 @@ def batches(train: Pairs, sides: tuple[str, str], batch: int) -> Iterator[list[T
             yield [train.take(indices, side).movedim(-1, 1).contiguous() for side in sides]
 
 
-def fit(model: nn.Module, loss: Loss, data: Iterator[list[Tensor]], rate: float, seconds: float) -> None:
+def fit(model: nn.Module, loss: Loss, data: Batches, rate: float, seconds: float, clip: bool = False) -> None:
     optimiser, started = torch.optim.AdamW(model.parameters(), rate, weight_decay=1e-4), time.perf_counter()
     while (share := (time.perf_counter() - started) / seconds) < 1:
         optimiser.param_groups[0]["lr"] = rate * min(share / WARMUP, 1) * (1 + math.cos(math.pi * share)) / 2
         optimiser.zero_grad()
         loss(*next(data)).backward()
+        if clip:
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimiser.step()
     model.eval()
 
@@ -126,7 +128,7 @@ def diffusion(data: Batches, task: Task, rate: float, width: int, levels: int, n
             estimate = sum(denoised(x, estimate + sign * sigma * z, sigma) for sign in (1, -1)) / 2
         return estimate.movedim(1, -1)
 
-    fit(model, loss, data, rate, task.seconds)
+    fit(model, loss, data, rate, task.seconds, clip=True)  # or long runs diverge at the short ones' best rate
     return mean
 
 

@@ -50,7 +50,7 @@ LADDERS = {
     "width": (4, 8, 16, 32, 64),
     "modes": (4, 8, 16, 32, 64),
     "levels": (2, 3, 4, 5, 6),
-    "noise": (0.03, 0.3, 3, 30),
+    "noise": (0.03, 0.3, 3, 30, 300),
 }
 
 
@@ -75,7 +75,7 @@ PEERS = {
     "diffusion": Peer(
         "a plain diffusion model",
         peer_models.diffusion,
-        {"rate": 3e-3, "batch": 4, "width": 16, "levels": 5, "noise": 3},
+        {"rate": 3e-3, "batch": 4, "width": 16, "levels": 5, "noise": 30},
     ),
     "published": Peer("the paper's recipe", None, {"rate": 1e-2, "width": 16}),
     "torchcfm": Peer("torchcfm's U-Net", peer_models.flow_matching, {"rate": 1e-3, "batch": 4, "levels": 4}),

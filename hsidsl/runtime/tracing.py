@@ -29,7 +29,7 @@ def every_branch() -> Iterator[None]:
 
 
 def is_tracing() -> bool:
-    return _TRACING.get()
+    return torch.compiler.is_compiling() or _TRACING.get()
 
 
 def some(flags: Tensor) -> bool:

@@ -28,13 +28,25 @@ def test_a_term_that_changes_sign_with_a_turn_is_learned_in_spite_of_it(tmp_path
     assert rms(bridge.sample(a[600:], draws=1).mean - u[600:]) < 0.01
 
 
-@pytest.mark.parametrize(("asymmetry", "kept"), [(0.07, [0, 1]), (0.5, [0])])
-def test_a_slight_asymmetry_keeps_its_turn_however_well_it_is_learned(tmp_path, asymmetry, kept):
-    field = waves(np.random.default_rng(0), 400, (32,), orders=3)
+def kept_turns(folder, asymmetry, steps, noise=0.0):
+    """For a target of which only the part of size `asymmetry` changes sign with a flip."""
+    random = np.random.default_rng(0)
+    field = waves(random, 400, (32,), orders=3)
     a, slope = field(), field(lambda k: 1j * k[:, 0])
-    u = a**2 / (a**2).std() + asymmetry * slope / rms(slope)
-    model = trained(tmp_path, SPEC % 32 + "training { steps = 300, batch = 8 }", a=a[:384], u=u[:384])().model
+    u = a**2 / (a**2).std() + asymmetry * slope / rms(slope) + noise * random.standard_normal(a.shape)
+    spec = SPEC % 32 + f"training {{ steps = {steps}, batch = 8 }}"
+    model = trained(folder, spec, a=a[:384], u=u[:384])().model
     sides = (model.space.source, a[384:]), (model.space.target, u[384:])
     review = curriculum.Curriculum(torch.device("cpu"))
     review.review(model, *(side.standardise(torch.tensor(x).float()[..., None]) for side, x in sides))
-    assert review.turns.tolist() == kept
+    return review.turns.tolist()
+
+
+@pytest.mark.parametrize(("asymmetry", "kept"), [(0.07, [0, 1]), (0.5, [0])])
+def test_a_slight_asymmetry_keeps_its_turn_however_well_it_is_learned(tmp_path, asymmetry, kept):
+    assert kept_turns(tmp_path, asymmetry, 300) == kept
+
+
+@pytest.mark.parametrize(("asymmetry", "kept"), [(0, [0, 1]), (0.5, [0])])
+def test_a_large_error_does_not_hide_a_false_turn(tmp_path, asymmetry, kept):
+    assert kept_turns(tmp_path, asymmetry, 100, noise=1) == kept

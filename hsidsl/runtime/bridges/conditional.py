@@ -220,7 +220,7 @@ class ConditionalModel(Objective):
         return self._guess(regressed, self.inflation * factor)
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
-        (mean, shown, filled, doubt), features = regressed, self.features
+        (mean, shown, filled, doubt, _), features = regressed, self.features
         shares = self.space.grid.shares(shown, mean.device)
         shares = None if shares is None else shares.expand(len(mean), *shares.shape[1:])
         if features is None or shown is None or filled is None:

@@ -11,8 +11,7 @@ from hsidsl.runtime.randomness import Draws
 
 FIRST_REVIEW = 64  # and again each time that the number of steps has doubled
 SCALING_STEPS = 512  # in which ℓ learns at every step. After them, it keeps up at the denoiser's pace
-TOLERATED_ASYMMETRY = 3.0  # in units of the model's own error
-SLIGHT_ASYMMETRY = 0.25  # of what the network has to learn. Any less is tolerated, however small its error
+TOLERATED_ASYMMETRY = 1 / 8  # what a turn may add to the squared error, over the square of what was learned
 
 
 class Lesson(NamedTuple):
@@ -57,16 +56,18 @@ class Curriculum:
             self._choose_turns(model, given[:few], wanted[:few])
 
     def _choose_turns(self, model: ConditionalModel, given: Tensor, wanted: Tensor) -> None:
-        """A turn helps if turned pairs obey nearly the same law. Otherwise it is a second problem."""
-        errors = []
+        """A turn helps if what the network has learned holds for turned pairs, and is otherwise a hindrance.
+
+        The network's own error is no yardstick: early on, or where x0 leaves much open, any turn would pass.
+        """
+        errors, regression = [], model.regression
         model.eval()
-        for which in range(model.regression.orientations.count):
-            x0, x1 = model.regression.orientations.pair(given, wanted, which)
-            errors.append((model.regression(x0).mean - x1).square().nanmean().sqrt())
+        for which in range(regression.orientations.count):
+            x0, x1 = regression.orientations.pair(given, wanted, which)
+            errors.append((regression(x0).mean - x1).square().nanmean())
+        tolerated = TOLERATED_ASYMMETRY * regression(given).learned.square().mean()
         model.train()
-        slight = SLIGHT_ASYMMETRY * model.regression.spread.square().mean().sqrt()
-        tolerated = slight.maximum(TOLERATED_ASYMMETRY * errors[0])
-        self.turns = (~(torch.stack(errors) > tolerated)).nonzero()[:, 0]
+        self.turns = (~(torch.stack(errors) - errors[0] > tolerated)).nonzero()[:, 0]
 
     def lesson(self, step: int, stopped: bool) -> Lesson:
         return Lesson(self.turns, stopped, 2 if step % self.period == 0 else int(step < SCALING_STEPS))

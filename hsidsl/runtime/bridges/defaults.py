@@ -7,6 +7,7 @@ import torch
 from hsidsl.runtime import ranks
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.setup import FEWEST_POINTS, Setup
+from hsidsl.runtime.fields import Observe
 from hsidsl.runtime.training import Training
 
 MOST_EPOCHS = 150
@@ -44,6 +45,8 @@ def training(setup: Setup, cases: int, device: torch.device) -> Training:
     elif (channels := _width(setup, device)) and setup.training.objective == "target":
         # At the rate that suits the usual size, a wider or deeper network is noisy or diverges.
         rate = 1e-2 * min(32 / channels, 1) / math.sqrt(setup.network.depth or 1)
+        if isinstance(setup.coupling.x0, Observe):  # readings leave much open, so gradients are noisier
+            rate /= 2
     return Training(
         minutes=1 if setup.grid.size <= 1024 else 3,
         steps=max((VECTOR_EPOCHS if _is_vector(setup) else MOST_EPOCHS) * cases // batch, 2000),

@@ -72,7 +72,7 @@ class Format2Conditional(_ResidualAlone, ConditionalModel):
         return super()._context_channels() + self.space.channels * self.regression.two_valued
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
-        mean, shown, filled, _ = regressed
+        mean, shown, filled, *_ = regressed
         if shown is None or filled is None:
             return super()._guess(regressed)
         logs, (low, high) = self._logs(mean, shown, None), self.regression.levels
@@ -97,7 +97,7 @@ class Format2Conditional(_ResidualAlone, ConditionalModel):
         return guess._replace(scale=scale)
 
     def _signature(self, regressed: Regressed, guess: Guess) -> Tensor:
-        (mean, shown, filled, _), grid = regressed, self.space.grid
+        (mean, shown, filled, *_), grid = regressed, self.space.grid
         assert self.features and shown is not None and filled is not None
         fields = torch.cat([filled, mean - filled @ self.regression.linear - self.regression.mean_field], -1)
         logs = (radial_spectrum(fields, grid)[1] * grid.size + 1e-10).log().mT

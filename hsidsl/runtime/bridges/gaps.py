@@ -44,9 +44,9 @@ class Patterns(nn.Module):
         precisions = []
         for rows in weights.split(cases_at_once(x, patterns.numel())):
             read = rows_where(rows.any(0))
-            seen = patterns.index_select(1, read)
+            seen = patterns.index_select(1, read).double()  # so that skipped points change no rounding
             precisions.append((seen * rows[:, None, read]) @ seen.T)
-        precision = torch.cat(precisions).double() + torch.eye(len(patterns), device=x.device)
+        precision = torch.cat(precisions) + torch.eye(len(patterns), device=x.device)
         evidence = (x.nan_to_num().flatten(1) * weights) @ patterns.T
         amounts = torch.linalg.solve_ex(precision, evidence.double()).result
         return (amounts.float() @ patterns).view(x.shape)

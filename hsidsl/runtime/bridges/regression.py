@@ -26,6 +26,7 @@ class Regressed(NamedTuple):
     features: Tensor | None = None  # None where x0 says nothing of x1
     filled: Tensor | None = None  # x0 with its gaps filled
     doubt: Tensor | None = None  # the emulator's, in each case and channel
+    learned: Tensor | None = None  # the network's part of the mean
 
 
 class Regression(nn.Module):
@@ -143,4 +144,4 @@ class Regression(nn.Module):
             low, high = self.levels
             chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
             mean = torch.where(high > low, low + (high - low) * chance, mean)
-        return Regressed(self.spaces.evened(mean), features, filled, doubt)
+        return Regressed(self.spaces.evened(mean), features, filled, doubt, learned)
