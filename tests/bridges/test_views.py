@@ -65,7 +65,8 @@ def test_views_leave_a_pointwise_map_as_it_is(axes):
     orientations, x = Orientations(grid, 0, 2), torch.randn(3, *grid.shape, 2)
     views = candidates(grid, range(orientations.count))
     assert len(views) == 8 and not any(views[0])
-    torch.testing.assert_close(orientations.averaged(lambda shown: shown[..., :2].tanh(), x, views), x.tanh())
+    for output in orientations.in_views(lambda shown: shown[..., :2].tanh(), x, views):
+        torch.testing.assert_close(output, x.tanh())
 
 
 @pytest.mark.parametrize("ndim", [1, 2, 3])

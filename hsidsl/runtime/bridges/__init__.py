@@ -9,8 +9,9 @@ The default objective, in `conditional`, splits it as m = μ(x0) + s(x0)·D(r + 
 - s is the size of μ's error in this case, from the `local_scale`.
 - D is the `denoiser`: a Wiener filter, which is exact for a Gaussian posterior, and a network for the rest.
 
-When training ends, held-out cases give the `views` that μ is averaged over, the `calibration` of s, the
-`invariants`, the `ranges` beyond which `extrapolation` widens the draws, and for a forecast the `stepping`.
+When training ends, held-out cases give the `views` that μ is averaged over, how far their `discord` widens
+a case, the `calibration` of s, the `invariants`, the `ranges` beyond which `extrapolation` widens the draws,
+and for a forecast the `stepping`.
 """
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel

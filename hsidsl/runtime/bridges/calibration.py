@@ -76,6 +76,7 @@ def calibration(
         "enough_steps": model.enough_steps,
         "trusted": model.denoiser.trusted.tolist(),
         "views": [list(view) for view in model.regression.views],
+        "discord": {name: values.tolist() for name, values in model.discord.named_buffers()},
     }
 
 

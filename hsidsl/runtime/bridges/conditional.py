@@ -8,6 +8,7 @@ from torch import Tensor
 from hsidsl.runtime.bridges.denoiser import Denoiser, noise_power
 from hsidsl.runtime.bridges.design import Design
 from hsidsl.runtime.bridges.difficulty import Difficulty
+from hsidsl.runtime.bridges.discord import Discord, relative_size
 from hsidsl.runtime.bridges.features import Features, case_size, mean_square
 from hsidsl.runtime.bridges.fine_structure import beyond_bounds, bounds_of, fine_channels, fine_structure
 from hsidsl.runtime.bridges.guess import Guess, rescaled, restrained
@@ -52,7 +53,7 @@ class ConditionalModel(Objective):
         self.register_buffer("mean_square_error", torch.ones(channels))
         self.register_buffer("profile", torch.ones(*grid.shape, channels))
         self.register_buffer("bounds", bounds_of(target), persistent=False)
-        self.vector = design.perceptron
+        self.vector, self.discord = design.perceptron, Discord(channels)
         self.regression, context = Regression(space, build, design), channels + self._field_channels()
         if self.features and source:
             kriged = source.channels * design.kriging
@@ -131,6 +132,8 @@ class ConditionalModel(Objective):
         self.inflation.copy_(torch.tensor(facts.get("inflation", 1.0)))
         self.enough_steps, self.regression.views = facts.get("enough_steps"), facts.get("views", [])
         self.denoiser.trusted.copy_(torch.tensor(facts.get("trusted", True)))
+        for name, values in facts.get("discord", {}).items():
+            self.discord.get_buffer(name).copy_(torch.tensor(values))
 
     def batch(self, given: Tensor, wanted: Tensor, z: Tensor, draws: Draws) -> Batch:
         return given, wanted, z.new_zeros(len(z), dtype=torch.long), z, LEVEL_SPREAD * draws.normal()
@@ -215,12 +218,16 @@ class ConditionalModel(Objective):
 
     def _calibrated_guess(self, regressed: Regressed) -> Guess:
         """The denoiser judges shapes on the field itself, so a larger s moves draws along them, not off."""
-        remote = self.regression.remoteness
-        factor = remote(regressed.filled, self._guess(regressed).scale) if remote else 1
-        return self._guess(regressed, self.inflation * factor)
+        remote, deviation, factor = self.regression.remoteness, regressed.deviation, self.inflation
+        if remote or deviation is not None:
+            scale = self._guess(regressed, denoising=False).scale
+            factor = factor * remote(regressed.filled, scale) if remote else factor
+            if deviation is not None:
+                factor = factor * self.discord(relative_size(deviation * self.varies, scale))
+        return self._guess(regressed, factor)
 
     def _guess(self, regressed: Regressed, inflation: Tensor | float = 1.0, denoising: bool = True) -> Guess:
-        (mean, shown, filled, doubt, _), features = regressed, self.features
+        (mean, shown, filled, doubt, *_), features = regressed, self.features
         shares = self.space.grid.shares(shown, mean.device)
         shares = None if shares is None else shares.expand(len(mean), *shares.shape[1:])
         if features is None or shown is None or filled is None:

@@ -69,14 +69,14 @@ class Orientations(nn.Module):
             flags += ((which[:, None] >> torch.arange(self.flags, device=which.device)) & 1).view(flags.shape)
         return torch.cat([features, flags.expand(*features.shape[:-1], -1)], -1)
 
-    def averaged(self, network: nn.Module, features: Tensor, views: Sequence[View]) -> Tensor:
-        """The position channels slide with the field, so every view poses the same problem."""
+    def in_views(self, network: nn.Module, features: Tensor, views: Sequence[View]) -> Tensor:
+        """(view, batch, *grid, channel). The position channels slide too, so all pose the same problem."""
         dims, outputs = tuple(range(1, features.ndim - 1)), []
         for turn, *slides in views:
             which = torch.full((len(features),), turn, device=features.device) if turn else None
             output = self.through(network, features.roll(slides, dims) if any(slides) else features, which)
             outputs.append(output.roll([-slide for slide in slides], dims))
-        return torch.stack(outputs).mean(0)
+        return torch.stack(outputs)
 
     def turn(self, features: Tensor, which: Tensor) -> Tensor:
         moved = gather(features, self.turning[which]).flatten(1, -2)

@@ -27,6 +27,7 @@ class Regressed(NamedTuple):
     filled: Tensor | None = None  # x0 with its gaps filled
     doubt: Tensor | None = None  # the emulator's, in each case and channel
     learned: Tensor | None = None  # the network's part of the mean
+    deviation: Tensor | None = None  # of the views from their average, if there are any
 
 
 class Regression(nn.Module):
@@ -132,16 +133,22 @@ class Regression(nn.Module):
         if self.emulator:
             anomaly, doubt = self.emulator(filled)
             shown[1] = usual = usual + anomaly
-        inputs = torch.cat([*shown, *self.ways.shown(filled)], -1)
-        output = self.ways.summed(
-            self.orientations.averaged(self.network, inputs, self.views)
-            if self.views
-            else self.orientations.through(self.network, inputs, orientation)
-        )
-        linear, learned = filled @ self.linear, self.spread * (output if doubt is None else doubt * output)
-        mean = self.colouring(linear, learned) + usual if self.colouring else linear + usual + learned
-        if self.two_valued:
-            low, high = self.levels
-            chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
-            mean = torch.where(high > low, low + (high - low) * chance, mean)
-        return Regressed(self.spaces.evened(mean), features, filled, doubt, learned)
+        inputs, linear = torch.cat([*shown, *self.ways.shown(filled)], -1), filled @ self.linear
+
+        def completed(output: Tensor) -> tuple[Tensor, Tensor]:
+            output = self.ways.summed(output)
+            learned = self.spread * (output if doubt is None else doubt * output)
+            mean = self.colouring(linear, learned) + usual if self.colouring else linear + usual + learned
+            if self.two_valued:
+                low, high = self.levels
+                chance = (LOGIT_SCALE * output / self.temperature).sigmoid()
+                mean = torch.where(high > low, low + (high - low) * chance, mean)
+            return self.spaces.evened(mean), learned
+
+        if self.views:
+            outputs = self.orientations.in_views(self.network, inputs, self.views)
+            mean, learned = completed(outputs.mean(0))
+            deviation = torch.stack([completed(x)[0] - mean for x in outputs]).square().mean(0).sqrt()
+            return Regressed(mean, features, filled, doubt, learned, deviation)
+        mean, learned = completed(self.orientations.through(self.network, inputs, orientation))
+        return Regressed(mean, features, filled, doubt, learned)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.discord import relative_size
 from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.orientations import View
 from hsidsl.runtime.domains import Grid, weighed
@@ -40,12 +41,15 @@ def choose_views(
         return
     guesses = [model.guess(given) for given, _ in chunks]
     truth, scale = torch.cat([x1 for _, x1 in chunks]), torch.cat([guess.scale for guess in guesses])
-    total, errors = torch.zeros_like(truth), {}
+    total, squares, errors, deviations = torch.zeros_like(truth), torch.zeros_like(truth), {}, {}
+    first = torch.cat([guess.mean for guess in guesses])
     for count, view in enumerate(views, 1):
         regression.views = [view]
-        total += torch.cat([regression(given).mean for given, _ in chunks])
+        apart = torch.cat([regression(given).mean for given, _ in chunks]) - first
+        total, squares = total + apart, squares + apart.square()
         if count in COUNTS:
-            errors[count] = (truth - total / count).nan_to_num()
+            errors[count] = (truth - first - total / count).nan_to_num()
+            deviations[count] = (squares / count - (total / count).square()).relu().sqrt()
     shares = model.space.grid.shares(None, truth.device)
     sizes = {
         count: (mean_square(weighed(error, shares, 0.5)) + 1e-14).log().mean().div(2).exp()
@@ -57,3 +61,4 @@ def choose_views(
         # The denoiser learned one view's residuals. Averaging takes more from their fine scales than coarse.
         before, after = (model.denoiser.spectra_of((errors[n] / scale)[:, None]) for n in (1, count))
         model.denoiser.spectra.mul_(((after + 1e-30) / (before + 1e-30)).clamp_max(1))
+        model.discord.fit(*(relative_size(x[count] * model.varies, scale) for x in (deviations, errors)))
