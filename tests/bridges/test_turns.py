@@ -36,9 +36,13 @@ def kept_turns(folder, asymmetry, steps, noise=0.0):
     u = a**2 / (a**2).std() + asymmetry * slope / rms(slope) + noise * random.standard_normal(a.shape)
     spec = SPEC % 32 + f"training {{ steps = {steps}, batch = 8 }}"
     model = trained(folder, spec, a=a[:384], u=u[:384])().model
-    sides = (model.space.source, a[384:]), (model.space.target, u[384:])
+    return reviewed(model, a[384:, :, None], u[384:, :, None])
+
+
+def reviewed(model, a, u):
+    sides = (model.space.source, a), (model.space.target, u)
     review = curriculum.Curriculum(torch.device("cpu"))
-    review.review(model, *(side.standardise(torch.tensor(x).float()[..., None]) for side, x in sides))
+    review.review(model, *(side.standardise(torch.tensor(x).float()) for side, x in sides))
     return review.turns.tolist()
 
 
@@ -50,3 +54,12 @@ def test_a_slight_asymmetry_keeps_its_turn_however_well_it_is_learned(tmp_path, 
 @pytest.mark.parametrize(("asymmetry", "kept"), [(0, [0, 1]), (0.5, [0])])
 def test_a_large_error_does_not_hide_a_false_turn(tmp_path, asymmetry, kept):
     assert kept_turns(tmp_path, asymmetry, 100, noise=1) == kept
+
+
+def test_a_turn_must_hold_for_every_channel(tmp_path):
+    field = waves(np.random.default_rng(0), 400, (32,), orders=3)
+    a, slope = field(), field(lambda k: 1j * k[:, 0])
+    even = a**2 / (a**2).std()
+    u = np.stack([even] * 5 + [even + 0.3 * slope / rms(slope)], -1)
+    spec = SPEC % 32 + "training { steps = 200, batch = 8 }"
+    assert reviewed(trained(tmp_path, spec, a=a[:384], u=u[:384])().model, a[384:, :, None], u[384:]) == [0]

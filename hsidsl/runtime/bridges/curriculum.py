@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from hsidsl.runtime.bridges.conditional import ConditionalModel
+from hsidsl.runtime.bridges.features import mean_square
 from hsidsl.runtime.bridges.objective import Batch
 from hsidsl.runtime.randomness import Draws
 
@@ -59,15 +60,16 @@ class Curriculum:
         """A turn helps if what the network has learned holds for turned pairs, and is otherwise a hindrance.
 
         The network's own error is no yardstick: early on, or where x0 leaves much open, any turn would pass.
+        Each channel is judged alone, since rain cannot be negated even where the wind can.
         """
         errors, regression = [], model.regression
         model.eval()
         for which in range(regression.orientations.count):
             x0, x1 = regression.orientations.pair(given, wanted, which)
-            errors.append((regression(x0).mean - x1).square().nanmean())
-        tolerated = TOLERATED_ASYMMETRY * regression(given).learned.square().mean()
+            errors.append((regression(x0).mean - x1).square().flatten(0, -2).nanmean(0))
+        tolerated = TOLERATED_ASYMMETRY * mean_square(regression(given).learned)
         model.train()
-        self.turns = (~(torch.stack(errors) - errors[0] > tolerated)).nonzero()[:, 0]
+        self.turns = (~(torch.stack(errors) - errors[0] > tolerated).any(1)).nonzero()[:, 0]
 
     def lesson(self, step: int, stopped: bool) -> Lesson:
         return Lesson(self.turns, stopped, 2 if step % self.period == 0 else int(step < SCALING_STEPS))
