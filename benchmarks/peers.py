@@ -40,7 +40,7 @@ from hsidsl.runtime.evaluation.cases import Cases
 from hsidsl.runtime.evaluation.scores import by_name, calibration, ensemble_sums, error_sums, errors
 from hsidsl.runtime.report import Table
 
-SHARES = (1 / 50, 1 / 20, 1 / 10, 1 / 5, 1 / 2, 1)  # of the peers' time, that we are given
+SHARES = (1 / 50, 1 / 20, 1 / 10, 1 / 5, 1 / 3, 1 / 2, 1)  # of the peers' time, that we are given
 MEMBERS = 32
 
 
