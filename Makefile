@@ -9,8 +9,10 @@ demo: $(VENV)/.installed
 	$(BIN)/hsidsl run specs/darcy_1d.hsi
 	@echo "picture: runs/darcy_1d/report.png"
 
+# Tests start many programs, which would each compile the source where Python writes no bytecode.
 test: lint
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m compileall -q hsidsl
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

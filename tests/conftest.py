@@ -1,9 +1,16 @@
+import gc
 import os
 
 import pytest
 
 # The suite runs one process for each core, and idle OpenMP threads would spin against the other's.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Torch, SymPy and the tests themselves are millions of objects, which each search for garbage would visit.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,5 +1,6 @@
 """A tiny program with all that makes resuming hard, and ways to run it in other processes."""
 
+import gc
 import math
 import multiprocessing
 import os
@@ -194,6 +195,7 @@ def in_processes(size, function, *arguments, **options):
 
 
 def _as_rank(environment, function, arguments, options):
+    gc.freeze()  # A search for garbage would copy every page of the server.
     os.environ.update(environment | LOOPBACK)
     torch.set_num_threads(1)
     sys.exit(function(*arguments, **options))
